@@ -1,0 +1,3 @@
+from .errors import FitWarning as FitWarning
+from .errors import InputError as InputError
+from .inference.methods import SVI as SVI

@@ -1,0 +1,1 @@
+"""Files, frames and arrays to aligned, checked and scaled arrays: the only place that validates data."""

@@ -1,0 +1,1 @@
+"""Priors, noise models and penalties, one family a file."""
