@@ -1,13 +1,27 @@
 """One table of samples by features, from a frame, an array or a file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Number
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probgm.data.names import (
+    UNNAMED,
+    as_text,
+    check_no_hidden_ids,
+    find_name_column,
+    is_text,
+    may_hold_names,
+    names_samples,
+)
 from probgm.errors import InputError, listed
+
+MAX_VALUES = 2_000_000_000  # 16 GB of float64
+MAX_MAGNITUDE = 1e100  # far larger values overflow when they are squared and summed
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,92 +46,249 @@ def as_table(source: Any, name: str = "the data") -> Table:
         from probgm.data.files import read_table
 
         source = read_table(source)
-    if isinstance(source, pd.Series):
-        source = source.to_frame()
+    source = _unwrapped(source, name)
     table = _from_frame(source, name) if isinstance(source, pd.DataFrame) else _from_array(source, name)
     if 0 in table.values.shape:
         raise InputError(
             f"There are no rows or no columns in {name}. Give samples in rows, features in columns."
         )
-    infinite = np.isinf(table.values)
-    if infinite.any():
-        row, column = np.argwhere(infinite)[0]
-        raise InputError(
-            f"There is an infinite value in {name}, at sample {listed([table.samples[row]])}, column "
-            f"{listed([table.features[column]])}. Replace it, or mark it as missing with NaN."
-        )
+    _check_finite(table, name)
     return table
 
 
+def check_size(rows: int, columns: int, name: str) -> None:
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"There are more than {MAX_VALUES:,} values in {name}, which is the limit. Select features first."
+        )
+
+
+def check_unique(names: pd.Index, kind: str, name: str) -> None:
+    if names.has_duplicates:
+        repeated = listed(names[names.duplicated()].unique())
+        raise InputError(f"{kind} names are repeated in {name}: {repeated}. Make them unique.")
+
+
+def _unwrapped(source: Any, name: str) -> Any:
+    """Other libraries' containers as a frame or an array. They are known by their methods, not imported."""
+    if not isinstance(source, pd.DataFrame | pd.Series):
+        shape: tuple[int, ...] = getattr(source, "shape", ())
+        if len(shape) == 2:
+            check_size(shape[0], shape[1], name)
+        if len(shape) > 2:
+            raise InputError(
+                f"There are {len(shape)} dimensions in {name}. Reshape it to samples by features."
+            )
+        if hasattr(source, "to_df"):  # AnnData
+            source = source.to_df()
+        elif hasattr(source, "to_pandas") and len(getattr(source, "dims", ())) <= len(shape or [0]):
+            source = source.to_pandas()  # xarray, Arrow, Polars
+        elif hasattr(source, "toarray"):  # SciPy's sparse matrices, whose absent entries are zeros
+            source = source.toarray()
+        elif isinstance(source, np.ndarray) and source.dtype.names and source.ndim == 1:
+            source = pd.DataFrame(source)
+    return source.to_frame() if isinstance(source, pd.Series) else source
+
+
+def _check_finite(table: Table, name: str) -> None:
+    # These reductions skip NaN and need no temporary of the table's size.
+    lowest, highest = np.fmin.reduce(table.values, axis=None), np.fmax.reduce(table.values, axis=None)
+    for extreme in (lowest, highest):
+        if abs(float(extreme)) > MAX_MAGNITUDE:
+            row, column = np.argwhere(table.values == extreme)[0]
+            what = "an infinite value" if np.isinf(extreme) else f"a value beyond {MAX_MAGNITUDE:g}"
+            raise InputError(
+                f"There is {what} in {name}, at sample {listed([table.samples[row]])}, column "
+                f"{listed([table.features[column]])}. Replace it, or mark it as missing with NaN."
+            )
+
+
+def _flat(names: pd.Index) -> pd.Index:
+    """One level of plain names: the levels of a MultiIndex are joined by slashes."""
+    if isinstance(names, pd.MultiIndex):
+        return pd.Index(["/".join(map(str, name)) for name in names])
+    return pd.Index(np.asarray(names), name=names.name) if isinstance(names, pd.CategoricalIndex) else names
+
+
+def _is_numbered(names: pd.Index) -> bool:
+    """Whether rows are numbered by default. Under a heading, 0, 1, 2... are names like any others."""
+    return names.name is None and names.equals(pd.RangeIndex(len(names)))
+
+
+def _candidates(frame: pd.DataFrame) -> pd.DataFrame:
+    """As text, the columns that hold words, or whole numbers under a heading that marks them as ids."""
+    text = {}
+    for heading in may_hold_names([heading for heading in frame.columns if isinstance(heading, str)]):
+        column = pd.Series(as_text(frame[heading]), dtype=object)
+        marked = heading.startswith(UNNAMED) or names_samples(heading)
+        if (marked and column.str.fullmatch(r"\d+").all()) or (
+            frame[heading].dtype.kind == "O" and is_text(column)
+        ):
+            text[heading] = column
+    return pd.DataFrame(text)
+
+
+def _with_names_as_index(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Move the sample names to the index, where a frame was read or reset with them in a column."""
+    if frame.shape[1] < 2 or frame.index.name is not None or frame.index.dtype.kind not in "iu":
+        return frame
+    text = _candidates(frame)
+    column = find_name_column(text, list(text), name, labels_allowed=True)
+    if column is None or not frame[column].is_unique:
+        return frame
+    row_numbers = [other for other in text if other.startswith(UNNAMED) and other != column]
+    named = frame.drop(columns=row_numbers).set_index(column)
+    return named.rename_axis("sample") if column.startswith(UNNAMED) else named
+
+
 def _from_frame(frame: pd.DataFrame, name: str) -> Table:
-    for kind, index in (("Sample", frame.index), ("Column", frame.columns)):
-        if index.has_duplicates:
-            repeated = listed(index[index.duplicated()].unique())
-            raise InputError(f"{kind} names are repeated in {name}: {repeated}. Make them unique.")
-    unusable = [kind for kind in frame.dtypes.unique() if kind.kind not in "biuf"]
+    check_size(len(frame), frame.shape[1], name)
+    check_unique(_flat(frame.columns), "Column", name)
+    frame = _with_names_as_index(frame, name)
+    samples, features = _flat(frame.index), _flat(frame.columns)
+    check_unique(samples, "Sample", name)
+    if samples.hasnans or features.hasnans:
+        raise InputError(f"A sample or column of {name} has no name. Name it, or drop it.")
+    check_no_hidden_ids(_candidates(frame), name)
+    kinds = frame.dtypes
+    suspect = kinds.isin([kind for kind in set(kinds) if kind.kind not in "biuf"]).to_numpy()
+    unusable = [features[j] for j in np.flatnonzero(suspect) if not _holds_numbers(frame.iloc[:, j])]
     if unusable:
         raise InputError(
-            f"These columns of {name} are not numeric: {listed(frame.columns[frame.dtypes.isin(unusable)])}. "
-            "Drop them, or make the sample names the index."
+            f"These columns of {name} are not numeric: {listed(unusable)}. Drop them, convert them to "
+            "numbers, or make the sample names the index."
         )
-    precision = np.float32 if (frame.dtypes == np.float32).all() else np.float64
-    return Table(
-        frame.to_numpy(precision),
-        frame.index,
-        frame.columns,
-        named_samples=not frame.index.equals(pd.RangeIndex(len(frame))),
-    )
+    precision = np.float32 if set(kinds) == {np.dtype(np.float32)} else np.float64
+    if suspect.any():
+        values = _from_objects(frame.to_numpy(object))
+    elif all(isinstance(kind, np.dtype) for kind in set(kinds)):
+        values = frame.to_numpy(precision)
+    else:
+        values = frame.to_numpy(precision, na_value=np.nan)
+    return Table(values, samples, features, named_samples=not _is_numbered(samples))
+
+
+def _holds_numbers(values: pd.Series | np.ndarray) -> bool:
+    """Whether objects are all real numbers or missing. Categories are labels; digits in text may be ids."""
+    if values.dtype != object:
+        return False
+    objects = np.asarray(values)
+    kinds = set(map(type, objects[~pd.isna(objects)]))
+    return all(issubclass(kind, Number | np.bool_) and not issubclass(kind, complex) for kind in kinds)
+
+
+def _from_objects(objects: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
 
 
 def _from_array(array: Any, name: str) -> Table:
-    values = np.asarray(array)
-    if values.dtype.kind not in "biuf" or values.ndim not in (1, 2):
+    try:
+        values = np.asarray(array)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length. Write NaN for a missing value.") from None
+    if values.ndim not in (1, 2) or not (values.dtype.kind in "biuf" or _holds_numbers(values)):
         raise InputError(f"Give {name} as a frame, a file or a numeric array of samples by features.")
-    values = values.reshape(len(values), 1) if values.ndim == 1 else values
-    if values.dtype != np.float32:
+    if values.dtype == object:
+        values = _from_objects(values)
+    elif values.dtype != np.float32:
         values = values.astype(np.float64, copy=False)
-    features = pd.Index([f"x{j + 1}" for j in range(values.shape[1])])
-    return Table(values, pd.RangeIndex(len(values), name="sample"), features, False, False)
+    if np.ma.is_masked(array):
+        values = np.where(np.ma.getmaskarray(array), np.nan, values)
+    values = values[:, None] if values.ndim == 1 else values
+    return Table(values, pd.RangeIndex(len(values), name="sample"), _numbered(values.shape[1]), False, False)
+
+
+def _numbered(n_features: int) -> pd.Index:
+    return pd.Index([f"x{j + 1}" for j in range(n_features)])
+
+
+def positions_in(names: pd.Index, wanted: pd.Index) -> np.ndarray:
+    """Where each wanted name is, or -1. Names of different types are compared as text: 7 is "7"."""
+    if names.inferred_type != wanted.inferred_type:
+        text = pd.Index(as_text(names))
+        if text.is_unique:
+            return text.get_indexer(as_text(wanted))
+    return names.get_indexer(wanted)
 
 
 def match_columns(table: Table, features: pd.Index, name: str = "the data") -> np.ndarray:
     """New samples' values in the order of the fitted `features`: by name, or by position for an array."""
-    if not table.named_features:
+    positions = positions_in(table.features, features)
+    nameless = _is_numbered(table.features) or features.equals(_numbered(len(features)))
+    if not table.named_features or (nameless and (positions < 0).all()):
         if len(table.features) != len(features):
             raise InputError(
                 f"There are {len(table.features)} columns in {name}, but the fit has {len(features)}. "
                 "Give the same columns in the same order."
             )
         return table.values
-    positions = table.features.get_indexer(features)
     if (positions < 0).any():
         raise InputError(
             f"These fitted columns are absent from {name}: {listed(features[positions < 0])}. "
             "Add them, filled with NaN if they were not measured."
         )
-    return table.values if table.features.equals(features) else table.values[:, positions]
+    in_order = np.array_equal(positions, np.arange(len(table.features)))
+    return table.values if in_order else table.values[:, positions]
 
 
 def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False) -> pd.DataFrame:
     """Side information (labels, groups, covariates) as a frame with one row for each of `samples`.
 
-    A series, frame or mapping is matched by sample name, anything else by position. With `partial`,
-    samples may be absent or NaN.
+    A series, frame, mapping or file is matched by sample name where both sides have names, anything else
+    by position. With `partial`, samples may be absent or NaN.
     """
-    frame = pd.DataFrame(pd.Series(values) if isinstance(values, dict) else values)
-    numbered = frame.index.equals(pd.RangeIndex(len(frame))) and not isinstance(values, dict)
-    if numbered:
+    frame = _side_frame(values, name)
+    if not isinstance(values, Mapping) and _goes_by_position(frame.index, samples, values, name):
         if len(frame) != len(samples):
             raise InputError(
                 f"There are {len(frame)} rows in {name} for {len(samples)} samples. Give one each."
             )
         frame = frame.set_axis(samples)
-    elif frame.index.has_duplicates or not frame.index.isin(samples).any():
-        raise InputError(
-            f"The sample names in {name} must be unique and match the data's: {listed(samples, 3)}."
-        )
-    frame = frame.reindex(samples)
-    absent = frame.isna().any(axis=1)
+    else:
+        check_unique(frame.index, "Sample", name)
+        positions = positions_in(frame.index, samples)
+        if (positions < 0).all():
+            raise InputError(
+                f"The sample names in {name} ({listed(frame.index, 3)}) do not match the data's "
+                f"({listed(samples, 3)}). Use the same names, or give an array in the data's order."
+            )
+        frame = frame.reset_index(drop=True).reindex(positions).set_axis(samples)
+    absent = frame.isna().any(axis=1).to_numpy()
     if absent.any() and not partial:
         raise InputError(f"There is no value in {name} for samples {listed(samples[absent])}. Fill them in.")
     return frame
+
+
+def _side_frame(values: Any, name: str) -> pd.DataFrame:
+    if isinstance(values, str | PathLike):
+        from probgm.data.files import read_annotations
+
+        return read_annotations(values)
+    values = _unwrapped(values, name)
+    try:
+        frame = pd.DataFrame(pd.Series(dict(values)) if isinstance(values, Mapping) else values)
+    except (TypeError, ValueError):
+        raise InputError(f"Give {name} as a series, a frame, a file or one value for each sample.") from None
+    check_unique(frame.columns, "Column", name)
+    return _with_names_as_index(frame, name).pipe(lambda named: named.set_axis(_flat(named.index)))
+
+
+def _goes_by_position(rows: pd.Index, samples: pd.Index, values: Any, name: str) -> bool:
+    """Whether side information lines up by position. Row numbers in another order could mean either."""
+    rows_numbered = _is_numbered(rows)
+    samples_numbered = _is_numbered(samples.rename(None) if samples.name == "sample" else samples)
+    if rows_numbered and not isinstance(values, pd.Series | pd.DataFrame):
+        return True
+    if rows_numbered == samples_numbered and (not rows_numbered or len(rows) == len(samples)):
+        return rows_numbered
+    if len(rows) != len(samples):
+        # Rows were filtered from the data alone, or only some samples have a value.
+        return rows_numbered and not (samples.name is None and samples.isin(rows).all())
+    if rows.is_unique and not rows.equals(samples) and samples.isin(rows).all():
+        if rows.name is not None and rows.name == samples.name:
+            return False
+        raise InputError(
+            f"The rows of {name} and of the data have the same numbers in different orders. Give an array "
+            "in the data's order, or give both the samples' names."
+        )
+    return True

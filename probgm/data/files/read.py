@@ -1,0 +1,237 @@
+"""The two readers: a table of numbers, and a table of labels or covariates that goes with one."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.files.cells import Cells, Request, parquet_cells, read_cells, to_numbers
+from probgm.data.files.numbers import MISSING_TEXT, is_missing, is_word
+from probgm.data.files.rows import open_stream
+from probgm.data.names import (
+    UNNAMED,
+    check_no_hidden_ids,
+    clean_name,
+    find_name_column,
+    has_leading_zeros,
+    names_features,
+)
+from probgm.errors import InputError, check_choice, listed
+
+_TOTALS = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
+_ENOUGH_TO_BE_A_COUNTER = 8
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    ids: str | bool | None = None,
+    drop: str | Iterable[str] = (),
+    transpose: bool = False,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> pd.DataFrame:
+    """Read numbers, samples by features, from delimited text, a spreadsheet or a Parquet file.
+
+    Names stay text, and missing values become NaN. What can be told from the file needs no option;
+    what is ambiguous raises an `InputError` that names the option to set.
+
+    Args:
+        ids: The column that names the rows: its heading, True for the first, or False for none.
+        drop: Columns to leave out, by heading, or rows, by name.
+        transpose: The file has features in rows and samples in columns.
+        header: Whether the table's first row holds the column names.
+        separator: The character between cells. A space stands for any run of spaces.
+        decimal: "." or ",". Once it is given, thousands separators are read too.
+        sheet: The sheet to read, where a workbook has several.
+        encoding: The encoding of a text file.
+    """
+    unwanted = _names(drop)
+    request = Request(lambda name: name == ids, drop=unwanted)
+    cells = _read(path, request, header, separator, decimal, sheet, encoding)
+    frame = _numbers(cells, ids, transpose, str(path))
+    if absent := unwanted - cells.dropped - set(frame.index):
+        raise UnknownNames(absent, str(path))
+    frame = frame.drop(index=list(unwanted), errors="ignore") if unwanted - cells.dropped else frame
+    if _TOTALS.fullmatch(last := str(frame.index[-1])) and not transpose:
+        raise InputError(
+            f"The last row of {path}, {last!r}, is a summary of the others. Delete it, or set drop={last!r}."
+        )
+    if not transpose:
+        return frame
+    features = frame.index if frame.index.dtype.kind == "O" else [f"x{j + 1}" for j in range(len(frame))]
+    frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
+    return frame if cells.has_header else frame.reset_index(drop=True)
+
+
+def read_annotations(
+    path: str | os.PathLike[str],
+    columns: str | Iterable[str] | None = None,
+    *,
+    text: bool = False,
+    ids: str | bool | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> pd.DataFrame:
+    """Read labels, groups or covariates, a row for each sample. Columns may hold text or numbers.
+
+    Args:
+        columns: The columns to read; by default, all but the sample names.
+        text: Keep numbers as text, as labels need: 1.1 and 1.10 are two labels.
+
+    The other options are those of `read_table`.
+    """
+    wanted = None if columns is None else [clean_name(name) for name in _listed(columns)]
+    request = Request(lambda name: wanted is None or name in wanted or name == ids, numbers=False)
+    cells = _read(path, request, header, separator, decimal, sheet, encoding)
+    if absent := [name for name in wanted or () if name not in cells.columns]:
+        raise InputError(f"{path} has no column {listed(absent)}. It has {listed(cells.columns, 10)}.")
+    candidates = [name for name in cells.columns if name not in (wanted or ()) or name == ids]
+    if len(cells.columns) == 1 or (wanted and len(candidates) == 0):
+        ids = ids or False
+    index, name_column = _row_names(cells, candidates, ids, str(path), labels_allowed=True)
+    kept = wanted or [name for name in cells.columns if name != name_column]
+    return pd.DataFrame({name: _annotation(cells, name, text, str(path)) for name in kept}, index)
+
+
+class UnknownNames(InputError):
+    """Some of the names to drop are not in the file."""
+
+    def __init__(self, names: Iterable[str], source: str) -> None:
+        self.names = frozenset(names)
+        super().__init__(f"There is no column or row {listed(sorted(self.names))} to drop in {source}.")
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def _names(names: str | Iterable[str]) -> set[str]:
+    return set(map(clean_name, _listed(names)))
+
+
+def _read(
+    source: str | os.PathLike[str],
+    request: Request,
+    header: bool | None,
+    separator: str | None,
+    decimal: str | None,
+    sheet: str | None,
+    encoding: str,
+) -> Cells:
+    """A file's cells, less the columns that have neither a name nor a value."""
+    check_choice("decimal", decimal, (None, ".", ","))
+    check_choice("header", header, (None, True, False))
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(f"separator must be one character, such as ';', not {separator!r}.")
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Try 'cp1252' or 'utf-16'.") from None
+    path = Path(source).expanduser()
+    if not path.exists() or path.is_dir():
+        raise InputError(f"There is no file {source}. Check the name and the folder.")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        cells = parquet_cells(path, request)
+    else:
+        with open_stream(path, separator, sheet, encoding) as stream:
+            cells = read_cells(stream, request, header, decimal)
+    unused = {name for name in cells.text if name.startswith(UNNAMED) and (cells.text[name] == "").all()}
+    return replace(cells, columns=[name for name in cells.columns if name not in unused])
+
+
+def _row_names(
+    cells: Cells, columns: list[str], ids: str | bool | None, source: str, labels_allowed: bool = False
+) -> tuple[pd.Index, str | None]:
+    """The rows' names and the column that holds them; row numbers and None if there is none."""
+    if isinstance(ids, str) and ids not in cells.columns:
+        raise InputError(f"{source} has no column {ids!r} for ids. It has {listed(cells.columns)}.")
+    if ids is None:
+        column = find_name_column(cells.text, columns, source, labels_allowed)
+    else:
+        column = cells.columns[0] if ids is True else ids or None
+    if column is None:
+        if cells.empty_lines:
+            raise InputError(
+                f"Line {cells.empty_lines[0]} of {source} is empty, and without sample names it could be a "
+                "gap or a sample with no values. Delete it, or write NA in its cells."
+            )
+        return pd.RangeIndex(len(cells.text)), None
+    names = cells.text[column]
+    heading = column if cells.has_header and not column.startswith(UNNAMED) else "sample"
+    if (names == "").any():
+        raise InputError(
+            f"The row at line {names.index[names == ''][0]} of {source} has no name in column "
+            f"{column!r}. Give it one, or delete it."
+        )
+    index = pd.Index(names.tolist(), name=heading)
+    if index.has_duplicates:
+        repeated = index[index.duplicated()]
+        raise InputError(
+            f"Names are repeated in column {column!r} of {source}: {listed(repeated.unique())}. Make them "
+            f"unique, or set drop={column!r} if they are labels, not names."
+        )
+    return index, column
+
+
+def _numbers(cells: Cells, ids: str | bool | None, transpose: bool, source: str) -> pd.DataFrame:
+    index, name_column = _row_names(cells, cells.columns, ids, source)
+    if ids is None and not transpose and name_column and names_features(name_column):
+        raise InputError(
+            f"The rows of {source} are named by {name_column!r}, so they seem to be features. Set "
+            f"transpose=True if they are, or ids={name_column!r} if they are the samples."
+        )
+    columns = [name for name in cells.columns if name != name_column]
+    unnamed = [name for name in columns if name.startswith(UNNAMED)]
+    if unnamed and name_column and cells.text[unnamed[0]].str.fullmatch(r"\d+").all():
+        columns.remove(unnamed.pop(0))  # the row numbers that R and pandas save beside the names
+    if unnamed:
+        position = int(unnamed[0].removeprefix(UNNAMED)) + 1
+        raise InputError(f"Column {position} of {source} has no name. Name it, or set drop={unnamed[0]!r}.")
+    if not columns:
+        raise InputError(
+            f"There are no columns of numbers in {source}. If its cells are not split, name the character "
+            "between them, as in separator=';'."
+        )
+    kept_as_text = [name for name in columns if name in cells.text]
+    text = cells.text[kept_as_text]
+    check_no_hidden_ids(text, source)
+    values = cells.numbers.to_numpy()
+    if kept_as_text:
+        late = to_numbers(list(text.to_numpy().flat), kept_as_text, list(text.index), cells.notation, source)
+        places = pd.Index(columns).get_indexer(kept_as_text) - np.arange(len(kept_as_text))
+        values = np.insert(values, places, late, axis=1)
+    if ids is None and name_column is None and len(values) >= _ENOUGH_TO_BE_A_COUNTER:
+        _check_no_counter(values, columns, source)
+    if not cells.has_header:
+        columns = [f"x{j + 1}" for j in range(len(columns))]
+    return pd.DataFrame(values, index, pd.Index(columns), copy=False)
+
+
+def _check_no_counter(values: np.ndarray, columns: list[str], source: str) -> None:
+    for j in np.flatnonzero(values[1] - values[0] == 1):
+        if (np.diff(values[:, j]) == 1).all():
+            raise InputError(
+                f"Column {columns[j]!r} of {source} counts the rows. Set ids={columns[j]!r} if it names "
+                "the samples, or ids=False if it is a feature."
+            )
+
+
+def _annotation(cells: Cells, name: str, as_text: bool, source: str) -> np.ndarray:
+    """A column of numbers if it is mostly numbers, so that one typo does not make a category of each."""
+    column = cells.text[name]
+    present = [cell for cell in column if not is_missing(cell)]
+    if as_text or 2 * sum(map(is_word, present)) >= len(present) or has_leading_zeros(column):
+        return column.mask(column.str.lower().isin(MISSING_TEXT)).to_numpy(object)
+    return to_numbers(column.tolist(), [name], list(column.index), cells.notation, source)[:, 0]

@@ -1,0 +1,127 @@
+"""Which column of a table names its samples, and how names from different sources are compared."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import pandas as pd
+
+from probgm.errors import InputError
+
+UNNAMED = "Unnamed: "  # followed by the position: what pandas calls a column without a heading
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs text that starts so
+
+_UNITS = "sample|subject|subj|patient|participant|individual|donor|animal|mouse|specimen|barcode"
+_NAME_OF = "[ _.-]?(id|identifier|name|code|no|nr|num|number|#)s?"
+_SAMPLE_HEADING = re.compile(
+    rf"(?i:({_UNITS})s?({_NAME_OF})?|(cell|case|row|obs|scan|record){_NAME_OF}|id|iid|eid|.*[ _.-]id)"
+    r"|.*[a-z](ID|Id)"
+)
+_FEATURE_HEADING = re.compile(
+    r"(gene|protein|probe|probeset|feature|transcript|peptide|metabolite|compound|mirna|cpg|voxel|#?otu|"
+    rf"hugo|hgnc|ensembl|entrez)s?([ _.-]?gene)?([ _.-]?symbol|{_NAME_OF})?|symbol|id_ref",
+    re.IGNORECASE,
+)
+_WHOLE = r"\d+"
+# A measurement, with whatever decoration: 0.5, -3, 1,234.5, <0.1, 12%.
+_MEASURE = r"[<>~$\u20ac\u00a3]?\s?[-+\u2212]?[\d.,' ]*\d([eE][-+]\d+)?\s?%?|(?i:true|false|-?inf)"
+_NO_VALUE = r"(?i:|na|nan|n/a|#n/a|null|none|[-.?])"
+
+
+def clean_name(cell: str) -> str:
+    """A name as it reads: without padding, accents composed, and without the quote that marks it as text."""
+    name = cell.strip(" \t\r\n\0\u00a0\ufeff")
+    if name.startswith("'") and name[1:].startswith(FORMULA_STARTS):
+        name = name[1:]
+    return unicodedata.normalize("NFC", name)
+
+
+def as_text(values: pd.Series | pd.Index) -> list[str]:
+    """Values as a file would hold them, so that the sample 7 of a frame is the sample "7" of a file."""
+    return [
+        "" if value is None or value is pd.NA or value != value
+        else repr(float(value)).removesuffix(".0") if isinstance(value, float)
+        else str(value)
+        for value in values.tolist()
+    ]  # fmt: skip
+
+
+def names_samples(heading: str) -> bool:
+    """Whether a heading says that its column names samples: `sample_id`, `Subject`, `patientID`."""
+    return _SAMPLE_HEADING.fullmatch(heading) is not None and not names_features(heading)
+
+
+def names_features(heading: str) -> bool:
+    """Whether a heading says that its column names features: `gene_id`, `Hugo_Symbol`."""
+    return _FEATURE_HEADING.fullmatch(heading) is not None
+
+
+def may_hold_names(columns: Sequence[str]) -> list[str]:
+    """The columns worth a look: those with no heading or a telling one, and the first with a heading."""
+    first = next((name for name in columns if not name.startswith(UNNAMED)), None)
+    return [name for name in columns if name == first or name.startswith(UNNAMED) or names_samples(name)]
+
+
+def has_leading_zeros(column: pd.Series) -> bool:
+    """Whether a column holds codes such as 007, which are not quantities."""
+    return bool(column.str.fullmatch(r"0\d+").any())
+
+
+def find_name_column(
+    text: pd.DataFrame, columns: Sequence[str], source: str, labels_allowed: bool = False
+) -> str | None:
+    """The one of `columns` that names the rows, if any. `text` holds those that `may_hold_names`.
+
+    With `labels_allowed`, a column of a few repeated words is a label, not a faulty list of names.
+    """
+    candidates = [name for name in may_hold_names(columns) if name in text]
+    if not candidates:
+        return None
+    first = candidates[0]
+    headed = [name for name in candidates if names_samples(name) and not _is_measured(text[name])]
+    unique = [name for name in headed if text[name].is_unique]
+    if first.startswith(UNNAMED) and first == columns[0]:
+        if not text[first].str.fullmatch(_WHOLE).all():
+            return first
+        # Row numbers saved by R or pandas give way to real names.
+        named = [name for name in candidates[1:2] if is_text(text[name]) and text[name].is_unique]
+        return next(iter(unique + named), first)
+    column = text[first]
+    if first in unique or (column.is_unique and (is_text(column) or has_leading_zeros(column))):
+        return first
+    if unique or names_features(first):
+        return next(iter(unique), first)
+    repeated = headed or ([first] if is_text(column) else [])
+    if repeated:
+        is_label = 2 * text[repeated[0]].nunique() <= len(text) and not headed
+        return None if labels_allowed and is_label else repeated[0]
+    if names_samples(first) or (len(column) > 2 and column.is_unique and _is_mostly_whole(column)):
+        raise InputError(
+            f"Column {first!r} of {source} could hold sample names or values. Set ids={first!r} if they are "
+            "names, or ids=False if the rows have none."
+        )
+    return None
+
+
+def check_no_hidden_ids(text: pd.DataFrame, source: str) -> None:
+    """Refuse a column that is about to be fitted although its heading says that it holds ids."""
+    for name in filter(names_samples, text.columns):
+        if text[name].str.fullmatch(_WHOLE).all():
+            raise InputError(
+                f"Column {name!r} of {source} seems to hold ids, not measurements. Leave it out "
+                f"(drop={name!r} when reading a file), or rename it if it is a feature."
+            )
+
+
+def is_text(column: pd.Series) -> bool:
+    """Whether most of a column is words, so that a typo does not turn a feature into names."""
+    present = column[~column.str.fullmatch(_NO_VALUE)]
+    return 2 * int(present.str.fullmatch(_MEASURE).sum()) < len(present)
+
+
+def _is_measured(column: pd.Series) -> bool:
+    return not is_text(column) and bool(column.str.fullmatch(r"[-+]?\d*[.,]\d+([eE].*)?").any())
+
+
+def _is_mostly_whole(column: pd.Series) -> bool:
+    return not _is_measured(column) and 2 * int(column.str.fullmatch(_WHOLE).sum()) >= len(column)
