@@ -88,13 +88,15 @@ class _Body:
     def add_plain_lines(self, stream: Stream) -> None:
         """The fast route, for as long as lines are a few names and then nothing but plain numbers."""
         leading, count = int((~self.is_number).sum()), int(self.is_number.sum())
-        rows_to_drop = set(self.request.drop) - set(self.names)
-        names_first = leading and count and self.is_number[leading:].all()
-        if rows_to_drop or not names_first or stream.separator in ("", " "):
+        if not leading or not count or not self.is_number[leading:].all() or stream.separator in ("", " "):
             return
-        for lines, (cells, values) in stream.parsed(
-            lambda block: self.notation.plain_lines(block, stream.separator, leading, count)
-        ):
+
+        def parse(block: list[str]) -> tuple[list[str], np.ndarray] | None:
+            parsed = self.notation.plain_lines(block, stream.separator, leading, count)
+            row_names = parsed[0][::leading] if parsed and self.request.drop else ()
+            return None if any(clean_name(name) in self.request.drop for name in row_names) else parsed
+
+        for lines, (cells, values) in stream.parsed(parse):
             self._add_text(lines, cells, leading)
             self.numbers.append(values)
 

@@ -1,10 +1,9 @@
 """The two readers: a table of numbers, and a table of labels or covariates that goes with one."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,27 @@ from probgm.errors import InputError, check_choice, listed
 
 _TOTALS = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
 _ENOUGH_TO_BE_A_COUNTER = 8
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the user has said about a file. None stands for "tell from the file"."""
+
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        check_choice("decimal", self.decimal, (None, ".", ","))
+        check_choice("header", self.header, (None, True, False))
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise InputError(f"separator must be one character, such as ';', not {self.separator!r}.")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"There is no encoding {self.encoding!r}. Try 'cp1252' or 'utf-16'.") from None
 
 
 def read_table(
@@ -54,22 +74,38 @@ def read_table(
         sheet: The sheet to read, where a workbook has several.
         encoding: The encoding of a text file.
     """
-    unwanted = _names(drop)
-    request = Request(lambda name: name == ids, drop=unwanted)
-    cells = _read(path, request, header, separator, decimal, sheet, encoding)
+    options = Format(header, separator, decimal, sheet, encoding)
+    frame, unknown = read_numbers(path, options, ids, drop, transpose)
+    if unknown:
+        raise InputError(f"There is no column or row {listed(sorted(unknown))} to drop in {path}.")
+    return frame
+
+
+def read_numbers(
+    path: str | os.PathLike[str],
+    options: Format,
+    ids: str | bool | None,
+    drop: str | Iterable[str],
+    transpose: bool,
+) -> tuple[pd.DataFrame, set[str]]:
+    """`read_table` for one file of several: it also returns the names to drop that this one lacks."""
+    unwanted = set(_names(drop))
+    cells = _read(path, Request(lambda name: name == ids, drop=unwanted), options)
     frame = _numbers(cells, ids, transpose, str(path))
-    if absent := unwanted - cells.dropped - set(frame.index):
-        raise UnknownNames(absent, str(path))
-    frame = frame.drop(index=list(unwanted), errors="ignore") if unwanted - cells.dropped else frame
+    unknown = unwanted - cells.dropped
+    if rows := [name for name in unknown if name in frame.index]:
+        frame, unknown = frame.drop(index=rows), unknown - set(rows)
+    if frame.empty:
+        raise InputError(f"Every row of {path} is dropped. Keep some.")
     if _TOTALS.fullmatch(last := str(frame.index[-1])) and not transpose:
         raise InputError(
             f"The last row of {path}, {last!r}, is a summary of the others. Delete it, or set drop={last!r}."
         )
     if not transpose:
-        return frame
+        return frame, unknown
     features = frame.index if frame.index.dtype.kind == "O" else [f"x{j + 1}" for j in range(len(frame))]
     frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
-    return frame if cells.has_header else frame.reset_index(drop=True)
+    return frame if cells.has_header else frame.reset_index(drop=True), unknown
 
 
 def read_annotations(
@@ -92,9 +128,9 @@ def read_annotations(
 
     The other options are those of `read_table`.
     """
-    wanted = None if columns is None else [clean_name(name) for name in _listed(columns)]
+    wanted = None if columns is None else _names(columns)
     request = Request(lambda name: wanted is None or name in wanted or name == ids, numbers=False)
-    cells = _read(path, request, header, separator, decimal, sheet, encoding)
+    cells = _read(path, request, Format(header, separator, decimal, sheet, encoding))
     if absent := [name for name in wanted or () if name not in cells.columns]:
         raise InputError(f"{path} has no column {listed(absent)}. It has {listed(cells.columns, 10)}.")
     candidates = [name for name in cells.columns if name not in (wanted or ()) or name == ids]
@@ -105,48 +141,20 @@ def read_annotations(
     return pd.DataFrame({name: _annotation(cells, name, text, str(path)) for name in kept}, index)
 
 
-class UnknownNames(InputError):
-    """Some of the names to drop are not in the file."""
-
-    def __init__(self, names: Iterable[str], source: str) -> None:
-        self.names = frozenset(names)
-        super().__init__(f"There is no column or row {listed(sorted(self.names))} to drop in {source}.")
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [clean_name(str(name)) for name in ([names] if isinstance(names, str) else names)]
 
 
-def _listed(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
-
-
-def _names(names: str | Iterable[str]) -> set[str]:
-    return set(map(clean_name, _listed(names)))
-
-
-def _read(
-    source: str | os.PathLike[str],
-    request: Request,
-    header: bool | None,
-    separator: str | None,
-    decimal: str | None,
-    sheet: str | None,
-    encoding: str,
-) -> Cells:
+def _read(source: str | os.PathLike[str], request: Request, options: Format) -> Cells:
     """A file's cells, less the columns that have neither a name nor a value."""
-    check_choice("decimal", decimal, (None, ".", ","))
-    check_choice("header", header, (None, True, False))
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise InputError(f"separator must be one character, such as ';', not {separator!r}.")
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Try 'cp1252' or 'utf-16'.") from None
     path = Path(source).expanduser()
     if not path.exists() or path.is_dir():
         raise InputError(f"There is no file {source}. Check the name and the folder.")
     if path.suffix.lower() in (".parquet", ".pq"):
         cells = parquet_cells(path, request)
     else:
-        with open_stream(path, separator, sheet, encoding) as stream:
-            cells = read_cells(stream, request, header, decimal)
+        with open_stream(path, options.separator, options.sheet, options.encoding) as stream:
+            cells = read_cells(stream, request, options.header, options.decimal)
     unused = {name for name in cells.text if name.startswith(UNNAMED) and (cells.text[name] == "").all()}
     return replace(cells, columns=[name for name in cells.columns if name not in unused])
 
