@@ -2,4 +2,13 @@ from .data.files import read_annotations as read_annotations
 from .data.files import read_table as read_table
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
+from .ggm.lambdas import Grid as Grid
+from .ggm.lambdas import Lambdas as Lambdas
+from .ggm.model import MixtureGGM as MixtureGGM
+from .ggm.result import MixtureFit as MixtureFit
 from .inference.methods import SVI as SVI
+from .priors.penalties import MCP as MCP
+from .priors.penalties import SCAD as SCAD
+from .priors.penalties import Lasso as Lasso
+from .priors.penalties import Penalty as Penalty
+from .simulate.mixture import simulate_mixture as simulate_mixture

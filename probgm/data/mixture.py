@@ -1,0 +1,285 @@
+"""Data for the mixture: which rows and columns can be fitted, on what scale, and with which known labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from probgm.data.table import Table, as_table, match_columns, per_sample
+from probgm.errors import InputError, listed
+
+MIN_SAMPLES = 10
+MAX_VARIABLES = 2000
+MIN_CLASS = 3  # samples, where every label is known
+
+_LARGEST = 1e100  # beyond it, or below its inverse, a precision in the data's units would overflow
+_COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
+_MOST_OUTLIERS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """From a user's columns to the values that the solver sees: (transformed x - centre) / spread."""
+
+    columns: pd.Index  # all that were given
+    kept: np.ndarray  # positions of those that are modelled
+    centre: np.ndarray
+    spread: np.ndarray
+    normal_scores: tuple[tuple[np.ndarray, np.ndarray], ...] | None  # each column's values and their scores
+
+    @property
+    def variables(self) -> pd.Index:
+        return self.columns[self.kept]
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """For the modelled columns. A new value takes the score between its neighbours', or the last one."""
+        if self.normal_scores is not None:
+            values = _interpolate(values, self.normal_scores)
+        return (values - self.centre) / self.spread
+
+    def new_samples(self, source: Any) -> tuple[np.ndarray, pd.Index]:
+        """Scaled values and sample names. Columns that were set aside may be present or not."""
+        table = as_table(source, "the new data")
+        if table.named_features or len(table.features) == len(self.kept):
+            values = match_columns(table, self.variables, "the new data")
+        else:
+            values = match_columns(table, self.columns, "the new data")[:, self.kept]
+        values = values.astype(float, copy=False)
+        _check_magnitude(values, self.variables)
+        return self.apply(values), table.samples
+
+    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
+        """(n,): what turns a log density of scaled rows into one in the data's units."""
+        return -(~np.isnan(values) @ np.log(self.spread))
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureData:
+    values: np.ndarray  # (n, p): every sample, scaled, NaN where missing
+    samples: pd.Index
+    fitted: np.ndarray  # the rows that shape the fit, in an order that does not depend on the given one
+    scaling: Scaling
+    labels: np.ndarray | None  # (n,): positions in `classes`, or -1
+    classes: pd.Index
+    warnings: tuple[str, ...]
+
+
+def prepare(source: Any, labels: Any = None, scale: bool = True, transform: str | None = None) -> MixtureData:
+    """Check the data, and set aside the rows and columns on which a Gaussian mixture would degenerate."""
+    table = as_table(source)
+    _check_size(*table.values.shape)
+    values = table.values.astype(float, copy=False)
+    _check_magnitude(values, table.features)
+    codes, classes = _known_labels(labels, table.samples)
+    notes: list[str] = []
+
+    kept = _varying_columns(values, np.arange(values.shape[1]), table, notes)
+    values = _columns(values, kept)
+    rows = _distinct_rows(values, table, notes)
+    scores = tuple(_normal_scores(column) for column in values[rows].T) if transform == "rank" else None
+    shown = values if scores is None else _interpolate(values, scores)
+    rows = _inliers(shown, rows, table, notes)
+    _check_size(len(rows), len(kept))
+
+    fitted = shown[rows]
+    usable = _varying_columns(fitted, kept, table, notes)
+    usable = _independent_columns(_columns(fitted, np.searchsorted(kept, usable)), usable, table, notes)
+    _check_size(len(rows), len(usable))
+    positions = np.searchsorted(kept, usable)
+    fitted = _columns(fitted, positions)
+
+    standard, centre, spread = _standardise(fitted)
+    if spread.min() < 1 / _LARGEST:
+        raise InputError(
+            f"Column {listed([table.features[usable[spread.argmin()]]])} is too small. Rescale it."
+        )
+    rows = rows[np.argsort(np.einsum("np,np->n", standard, standard), kind="stable")]
+    if codes is not None:
+        _check_classes(codes[rows], classes)
+    scaling = Scaling(
+        table.features,
+        usable,
+        centre if scale else np.zeros_like(centre),
+        spread if scale else np.ones_like(spread),
+        None if scores is None else tuple(scores[position] for position in positions),
+    )
+    scaled = scaling.apply(_columns(values, positions))
+    return MixtureData(scaled, table.samples, rows, scaling, codes, classes, tuple(notes))
+
+
+def tie_rates(values: np.ndarray) -> np.ndarray:
+    """(p,): the chance that two observed values of a column are equal."""
+    rates = []
+    for column in values[:: len(values) // 5000 + 1].T:
+        counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+        rates.append(counts @ (counts - 1) / max(counts.sum() * (counts.sum() - 1), 1))
+    return np.array(rates)
+
+
+def _columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return values if len(positions) == values.shape[1] else values[:, positions]
+
+
+def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Standardised values with zero for missing, and the columns' means and standard deviations."""
+    missing = np.isnan(values)
+    observed = np.maximum(len(values) - missing.sum(axis=0), 1)
+    centred = np.where(missing, 0, values)
+    centre = centred.sum(axis=0) / observed
+    centred -= centre
+    centred[missing] = 0
+    spread = np.sqrt(np.einsum("np,np->p", centred, centred) / observed)
+    centred /= np.where(spread > 0, spread, 1)
+    return centred, centre, spread
+
+
+def _check_size(n: int, p: int) -> None:
+    if n < MIN_SAMPLES or p < 2:
+        raise InputError(
+            f"The data has {n} usable samples and {p} usable columns, and a network needs at least {MIN_SAMPLES} "
+            "and 2. Repeated or empty rows and constant or collinear columns do not count. Samples go in rows."
+        )
+    if p > MAX_VARIABLES:
+        raise InputError(
+            f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube. Keep the "
+            "most variable ones, or transpose the table if its samples are in columns."
+        )
+
+
+def _check_magnitude(values: np.ndarray, names: pd.Index) -> None:
+    huge = np.fmax.reduce(np.abs(values), axis=0) > _LARGEST
+    if huge.any():
+        raise InputError(
+            f"There are values beyond {_LARGEST:g} in columns {listed(names[huge])}. Rescale them, or write "
+            "NaN where they stand for a missing value."
+        )
+
+
+def _varying_columns(values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    varies = high - low > 4 * np.finfo(table.values.dtype).eps * np.abs(high)
+    if not varies.all():
+        notes.append(
+            f"Constant or empty columns were set aside: {listed(table.features[positions[~varies]])}."
+        )
+    return positions[varies]
+
+
+def _distinct_rows(values: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+    """Rows that hold something, and only the first of any that are equal beyond chance."""
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    if len(rows) < len(values):
+        notes.append(
+            f"Samples with no values were left out of the fit: {listed(table.samples.delete(rows))}."
+        )
+    _check_size(len(rows), values.shape[1])
+    mixed = np.nan_to_num(values[rows]).view(np.uint64)
+    mixed ^= mixed >> np.uint64(29)
+    hashes = mixed @ (np.random.default_rng(0).integers(2**62, size=values.shape[1], dtype=np.uint64) * 2 + 1)
+    repeated = pd.Index(hashes).duplicated()
+    if repeated.any():
+        # Rounded values in a few columns coincide honestly; copies of continuous rows do not.
+        distinct = values[rows[~repeated]]
+        log_chance = np.log(tie_rates(distinct) + 1 / len(distinct)).sum() + 2 * np.log(len(distinct))
+        if log_chance < np.log(1e-3) or np.unique(hashes, return_counts=True)[1].max() == len(rows):
+            notes.append(
+                f"Samples that duplicate an earlier row were counted once: {listed(table.samples[rows[repeated]])}."
+            )
+            return rows[~repeated]
+    return rows
+
+
+def _inliers(values: np.ndarray, rows: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+    """Without the few rows that lie far beyond all the others, in one column or over all of them.
+
+    Distances are measured against the range of everything but the most extreme rows, so a subgroup with
+    more members than that is never trimmed, however remote.
+    """
+    few = int(np.clip(len(rows) // 50, 2, _MOST_OUTLIERS))
+    if len(rows) < 10 * few:
+        return rows
+    columns = np.ascontiguousarray(values[rows].T)
+    low, high = np.partition(columns, few, axis=1)[:, [few]], -np.partition(-columns, few, axis=1)[:, [few]]
+    with np.errstate(over="ignore"):
+        offsets = np.nan_to_num((columns - (low + high) / 2) / np.where(high > low, high - low, np.inf))
+        distances = np.sqrt(np.einsum("pn,pn->n", offsets, offsets))
+    outlying = (np.abs(offsets) > 2).any(axis=0) | (
+        distances > 2.5 * np.partition(distances, -few - 1)[-few - 1]
+    )
+    if outlying.sum() > 2 * few:
+        notes.append("Many samples have extreme values. Take logs, or use transform='rank'.")
+        return rows
+    if outlying.any():
+        notes.append(
+            f"These outliers lie far from all other samples and are too few for a subgroup, so they were left out "
+            f"of the fit and then given the nearest label: {listed(table.samples[rows[outlying]])}. Check them."
+        )
+    return rows[~outlying]
+
+
+def _independent_columns(
+    values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]
+) -> np.ndarray:
+    """Without columns that earlier ones determine exactly, for which no precision matrix exists."""
+    complete = values[~np.isnan(values).any(axis=1)]
+    p = values.shape[1]
+    standard = _standardise(complete if len(complete) > p + 5 else values)[0]
+    standard /= np.sqrt(len(standard))
+    gram = standard.T @ standard
+    scales = np.sqrt(gram.diagonal())
+    scales[scales == 0] = 1
+    if len(complete) <= p + 5:
+        # Every column depends on the others here. Only copies and a fixed total can be told from chance.
+        redundant = (np.abs(np.triu(gram / np.outer(scales, scales), 1)) > 1 - _COLLINEAR**2).any(axis=0)
+        if len(complete) > 2 and complete.sum(axis=1).std() < _COLLINEAR * complete.std(axis=0).max():
+            redundant[-1] = True
+    elif np.linalg.eigvalsh(gram)[0] < _COLLINEAR**2:
+        redundant = (np.abs(np.linalg.qr(standard, mode="r").diagonal()) < _COLLINEAR) & standard.any(axis=0)
+    else:
+        return positions
+    if redundant.any():
+        notes.append(
+            f"Columns that are collinear with earlier ones were set aside: {listed(table.features[positions[redundant]])}"
+            ". If the columns are shares of a fixed total, fit their log ratios."
+        )
+    return positions[~redundant]
+
+
+def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and the standard normal quantile at each one's mid-rank."""
+    levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    return levels, ndtri((counts.cumsum() - counts / 2) / counts.sum())
+
+
+def _interpolate(values: np.ndarray, scores: tuple[tuple[np.ndarray, np.ndarray], ...]) -> np.ndarray:
+    return np.column_stack([np.interp(column, *pair) for column, pair in zip(values.T, scores, strict=True)])
+
+
+def _known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd.Index]:
+    if labels is None:
+        return None, pd.Index([])
+    if isinstance(labels, str) or not np.iterable(labels):
+        raise InputError(
+            "Give labels as a sequence, series or dict with one label a sample, None where unknown."
+        )
+    frame = per_sample(labels, samples, "labels", partial=True)
+    if frame.shape[1] != 1:
+        raise InputError(f"There are {frame.shape[1]} columns in labels. Give one.")
+    column = frame.iloc[:, 0].astype(object)
+    codes, classes = pd.factorize(column.where(column != -1))  # -1 is scikit-learn's mark for unknown
+    if classes.empty:
+        return None, pd.Index([])
+    order = np.argsort([str(name) for name in classes])
+    return np.where(codes < 0, -1, np.argsort(order)[codes]), classes[order]
+
+
+def _check_classes(codes: np.ndarray, classes: pd.Index) -> None:
+    counts = np.bincount(codes[codes >= 0], minlength=len(classes))
+    least = MIN_CLASS if (codes >= 0).all() else 1
+    if (counts < least).any():
+        raise InputError(
+            f"These labels have fewer than {least} usable samples, too few for a subgroup: "
+            f"{listed(classes[counts < least])}. Drop those samples, or mark their labels as unknown with None."
+        )

@@ -1,0 +1,1 @@
+"""The mixture of Gaussian graphical models with penalised fusion."""

@@ -1,0 +1,140 @@
+"""Candidates: fits at one setting from one start, each scored by the criterion and kept in a path."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgm.ggm.criteria import bic, extended_bic
+from probgm.ggm.lambdas import TERMS, Lambdas
+from probgm.ggm.objective import Objective
+from probgm.ggm.rows import Rows
+from probgm.ggm.solver import State, initial, settle, solve
+from probgm.ggm.state import Mixture, Moments
+
+SMALLEST_SUBGROUP = 5
+
+_LAP = 4  # sweeps before a candidate is first scored
+_LAPS = 5  # each twice as long as the last
+_HORIZON = 15  # a candidate is given up when this many more sweeps like its last could not make it the best
+
+
+class Start(NamedTuple):
+    origin: str
+    moments: Moments
+    like: Mixture | None = None  # whose networks to begin from
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    origin: str
+    lambdas: Lambdas  # as the path shows them: a refit keeps the l3 that fused its subgroups
+    mixture: Mixture
+    moments: Moments
+    criterion: float
+    step: int  # its row in the path
+    fused: State | None = None  # all the components, where the fusion term stays in the objective
+
+    def __len__(self) -> int:
+        return len(self.mixture)
+
+
+@dataclass(eq=False)
+class Judge:
+    """Fits and scores candidates on one set of rows."""
+
+    rows: Rows
+    objective: Objective
+    criterion: str
+    held_out: Rows | None = None
+    required: int | None = None  # the number of subgroups, where it is known
+    path: list[dict[str, Any]] = field(default_factory=list)
+    on_candidate: Callable[[], object] = lambda: None
+    leaders: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
+
+    @property
+    def best(self) -> Candidate:
+        if self.required is not None:
+            return self.leaders[min(self.leaders, key=lambda k: abs(k - (self.required or 0)))]
+        return min(self.leaders.values(), key=lambda candidate: candidate.criterion)
+
+    @property
+    def tolerance(self) -> float:
+        """A gain in the objective too small to change a comparison: a fifth of a nat, more for many variables."""
+        n, p = self.rows.values.shape
+        return max(0.2, p / 100, n / 1e5) / n
+
+    def on(self, rows: Rows) -> "Judge":
+        """A judge of other rows, which writes to the same path."""
+        return replace(self, rows=rows, leaders={})
+
+    def begin(self, start: Start, lambdas: Lambdas) -> State:
+        """The first M-step, without fusion, and the E-step after it."""
+        moments = start.moments.with_total(len(self.rows))
+        mixture = initial(moments, self.objective, start.like)
+        objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
+        return State.at(settle(mixture, moments, objective, 50 * self.tolerance), self.rows)
+
+    def fit(self, start: Start, lambdas: Lambdas, patient: bool = False) -> Candidate:
+        """Ascend from a start without the fusion term. Unless `patient`, stop once it is clear it cannot win."""
+        state, unfused = self.begin(start, lambdas), replace(lambdas, fusion=0)
+        for lap in range(_LAPS):
+            objective = self.objective.at(unfused, state.mixture, state.moments)
+            ascent, _ = solve(state, self.rows, objective, self.tolerance, _LAP * 2**lap, SMALLEST_SUBGROUP)
+            state = ascent.state
+            criterion = self._score(state.mixture, state.moments)
+            if ascent.converged:
+                break
+            hope = 2 * len(self.rows) * _HORIZON * (ascent.trace[-1] - ascent.trace[-2])
+            if not patient and criterion - hope > self._to_beat(len(state.mixture)):
+                break
+        return self.record(start.origin, lambdas, state.mixture, state.moments, criterion)
+
+    def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
+        """The same responsibilities at other lambdas."""
+        mixture, moments = candidate.mixture, candidate.moments
+        if (
+            lambdas.means != candidate.lambdas.means
+        ):  # means that differ together do not leave zero one by one
+            values = mixture.values.copy()
+            values[:, 0] = moments.means
+            mixture = replace(mixture, values=values)
+        objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
+        return self.record(origin, lambdas, settle(mixture, moments, objective, self.tolerance), moments)
+
+    def record(
+        self,
+        origin: str,
+        lambdas: Lambdas,
+        mixture: Mixture,
+        moments: Moments,
+        criterion: float | None = None,
+        fused: State | None = None,
+    ) -> Candidate:
+        criterion = self._score(mixture, moments) if criterion is None else criterion
+        candidate = Candidate(origin, lambdas, mixture, moments, criterion, len(self.path), fused)
+        k, p = mixture.means.shape
+        strengths = asdict(lambdas)
+        self.path.append(
+            {"origin": origin}
+            | {f"lambda_{term}": strengths[term] for term in TERMS}
+            | {"groups": k, "edges": (np.count_nonzero(mixture.precisions) - k * p) // 2}
+            | {"samples": len(self.rows), "criterion": criterion}
+        )
+        if k not in self.leaders or criterion < self.leaders[k].criterion:
+            self.leaders[k] = candidate
+        self.on_candidate()
+        return candidate
+
+    def _to_beat(self, k: int) -> float:
+        if self.required is not None:
+            return self.leaders[k].criterion if k in self.leaders else np.inf
+        return self.best.criterion if self.leaders else np.inf
+
+    def _score(self, mixture: Mixture, moments: Moments) -> float:
+        if self.held_out is not None:
+            return float(-2 * self.held_out.log_density(mixture).sum())
+        if self.criterion == "bic":
+            return bic(mixture, self.rows)
+        return extended_bic(mixture, moments, self.rows, self.objective)

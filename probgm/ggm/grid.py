@@ -1,0 +1,85 @@
+"""The search over a user's lambdas, in which the fusion term alone decides the number of subgroups."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
+from probgm.ggm.lambdas import TERMS, Grid, Lambdas
+from probgm.ggm.solver import solve
+from probgm.ggm.starts import joined
+
+_ORDER = ("fusion", "edges", "sharing", "means")
+_SHARING_RATIOS = (0.0, 0.5, 1.0, 2.0)  # of the edges' lambda, where the grid leaves sharing open
+_MAX_SWEEPS = 100
+_MAX_EXTENSIONS = 10
+
+
+@dataclass(eq=False)
+class GridSearch:
+    judge: Judge
+    grid: Grid
+    sharing: bool
+    refit: bool
+    adaptive: bool = False
+    _fitted: dict[tuple[int, Lambdas], Candidate] = field(default_factory=dict)
+    _refitted: dict[tuple[int, Lambdas, bytes], Candidate] = field(default_factory=dict)
+
+    def run(self, starts: list[Start]) -> Candidate:
+        """Search the grid from each start."""
+        for start in starts:
+            best = replace(self.grid.centre, adaptive=self.adaptive)
+            if self.grid.full:
+                settings = product(*(self._values(term, best) for term in TERMS))
+                best = self._best(
+                    start, [replace(best, **dict(zip(TERMS, each, strict=True))) for each in settings]
+                )
+            for term in _ORDER:
+                best = self._search_line(start, best, term)
+        return self.judge.best
+
+    def _values(self, term: str, at: Lambdas) -> list[float]:
+        given = getattr(self.grid, term)
+        if given is not None:
+            return list(given)
+        return sorted({ratio * at.edges * self.sharing for ratio in _SHARING_RATIOS})
+
+    def _search_line(self, start: Start, at: Lambdas, term: str) -> Lambdas:
+        values = sorted({*self._values(term, at), getattr(at, term)})
+        for _ in range(_MAX_EXTENSIONS + 1):
+            best = self._best(start, [replace(at, **{term: value}) for value in values])
+            chosen = getattr(best, term)
+            if not self.grid.extend or len(values) < 2 or chosen == 0 or values[0] < chosen < values[-1]:
+                break
+            inner = values[1] if chosen == values[0] else values[-2]
+            # A tie is no reason to go on: past some value, a lambda changes nothing.
+            if self._fit(start, replace(at, **{term: inner})).criterion <= self._fit(start, best).criterion:
+                break
+            values = sorted([*values, chosen * (chosen / inner if inner else 2)])
+        return best
+
+    def _best(self, start: Start, settings: list[Lambdas]) -> Lambdas:
+        return min(settings, key=lambda lambdas: self._fit(start, lambdas).criterion)
+
+    def _fit(self, start: Start, lambdas: Lambdas) -> Candidate:
+        key = (id(start), lambdas)
+        if key not in self._fitted:
+            self._fitted[key] = self._fuse_and_refit(start, lambdas)
+        return self._fitted[key]
+
+    def _fuse_and_refit(self, start: Start, lambdas: Lambdas) -> Candidate:
+        judge = self.judge
+        if not lambdas.fusion:
+            return judge.fit(start, lambdas, patient=True)
+        state = judge.begin(start, lambdas)
+        objective = judge.objective.at(lambdas, state.mixture, state.moments)
+        state = solve(state, judge.rows, objective, judge.tolerance, _MAX_SWEEPS, SMALLEST_SUBGROUP)[0].state
+        if not self.refit:
+            distinct = state.distinct(objective)
+            return judge.record(start.origin, lambdas, distinct.mixture, distinct.moments, fused=state)
+        key = (id(start), replace(lambdas, fusion=0), state.groups.tobytes())
+        if key in self._refitted:
+            same = self._refitted[key]
+            return judge.record(start.origin, lambdas, same.mixture, same.moments, same.criterion)
+        fused = joined(start.origin, state.mixture, state.moments, state.groups)
+        self._refitted[key] = judge.fit(fused, lambdas, patient=True)
+        return self._refitted[key]

@@ -1,0 +1,186 @@
+"""`MixtureGGM`: the model's settings, and what can be done with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from probgm.data.mixture import MixtureData, prepare
+from probgm.errors import InputError, check_choice, check_count, check_positive, warn
+from probgm.ggm.fitting import base_objective, find_solution, fitted_rows
+from probgm.ggm.lambdas import Grid, Lambdas
+from probgm.ggm.notes import notes_on
+from probgm.ggm.result import MixtureFit
+from probgm.ggm.tuning import Thresholds
+from probgm.inference.methods import SVI, Method, resolve_method
+from probgm.inference.progress import progress_bar
+from probgm.priors.penalties import MCP, Penalty
+
+if TYPE_CHECKING:
+    from probgm.simulate.mixture import SimulatedMixture
+
+MAX_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class MixtureGGM:
+    """A mixture of Gaussian graphical models with a fusion penalty: subgroups, each with a sparse network.
+
+    Args:
+        max_groups: The most subgroups there may be; with `fusion=False`, how many there are.
+        penalty: `MCP()`, `SCAD()`, `Lasso()` or your own `Penalty`, for every term.
+        lambdas: None to choose them from the data; (l1, l2, l3) for the means, the edges and fusion, with
+            l4 for sharing as an optional fourth; or a `Grid`.
+        share_edges: Whether subgroups may borrow evidence for an edge from each other. The strength is
+            chosen from the data, zero included, unless `lambdas` gives it.
+        scale: Standardise the columns. Results are in the original units either way.
+        fusion: True, False for exactly `max_groups` subgroups, or "means" to compare only their means.
+        criterion: "ebic", the plain "bic", or "holdout" for the likelihood of a quarter of the samples.
+        transform: "rank" replaces each column by its normal scores, for skewed data.
+        base_priors: Weak proper priors on weights, means and precisions. False is the published objective.
+        search: With `lambdas` given, "published" starts from k-means alone.
+        refit: With `lambdas` given, refit the fused subgroups without the fusion term.
+        tolerance: The last ascent ends when a sweep gains less than this, per sample and variable.
+        max_sweeps: Its longest run.
+    """
+
+    max_groups: int = 6
+    penalty: Penalty = MCP()  # noqa: RUF009 (a penalty is immutable)
+    lambdas: Sequence[float] | Lambdas | Grid | None = None
+    share_edges: bool = True
+    scale: bool = True
+    fusion: bool | Literal["means"] = True
+    criterion: Literal["ebic", "bic", "holdout"] = "ebic"
+    transform: Literal["rank"] | None = None
+    base_priors: bool = True
+    search: Literal["thorough", "published"] = "thorough"
+    refit: bool = True
+    tolerance: float = 1e-8
+    max_sweeps: int = 1000
+
+    def __post_init__(self) -> None:
+        check_count("max_groups", self.max_groups, most=MAX_GROUPS)
+        check_count("max_sweeps", self.max_sweeps, least=2)
+        check_positive("tolerance", self.tolerance)
+        for name in ("share_edges", "scale", "base_priors", "refit"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_choice("fusion", self.fusion, (True, False, "means"))
+        check_choice("criterion", self.criterion, ("ebic", "bic", "holdout"))
+        check_choice("transform", self.transform, (None, "rank"))
+        check_choice("search", self.search, ("thorough", "published"))
+        if not isinstance(self.penalty, Penalty):
+            raise InputError(
+                f"penalty must be pg.MCP(), pg.SCAD(), pg.Lasso() or an instance of your own pg.Penalty, "
+                f"not {self.penalty!r}."
+            )
+        if self.lambdas is None:
+            if self.search == "published" or not self.refit:
+                raise InputError(
+                    "search='published' and refit=False need lambdas, such as pg.Grid.published()."
+                )
+            return
+        if not isinstance(self.lambdas, Lambdas | Grid):
+            if np.asarray(self.lambdas, object).shape not in ((3,), (4,)):
+                raise InputError(
+                    "lambdas must be three numbers (means, edges, fusion), four with sharing, or a pg.Grid, "
+                    f"not {self.lambdas!r}."
+                )
+            object.__setattr__(self, "lambdas", tuple(self.lambdas))
+        if any(self.grid.sharing or ()) and not self.share_edges:
+            raise InputError(
+                "lambdas has a strength for sharing, but share_edges is False. Change one of them."
+            )
+
+    @property
+    def grid(self) -> Grid:
+        """The given lambdas as a grid, which for fixed ones has a single point."""
+        given = self.lambdas
+        if given is None:
+            raise InputError("This model builds its grids from the data. See the fit's `path` for them.")
+        if isinstance(given, Grid):
+            return given
+        if isinstance(given, Lambdas):
+            given = (given.means, given.edges, given.fusion, given.sharing)
+        return Grid([given[0]], [given[1]], [given[2]], given[3:] or None, extend=False)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        labels: Any = None,
+        method: str | Method = "closed_form",
+        seed: int = 0,
+        restarts: int = 1,
+        init: MixtureFit | None = None,
+        progress: bool = True,
+    ) -> MixtureFit:
+        """Find the subgroups and their networks.
+
+        Args:
+            data: Samples by variables, as a frame, an array or a file. NaN is a missing value.
+            labels: The subgroups of some or all samples, with None, NaN or -1 where unknown.
+            method: "closed_form", or "svi" (or a `pg.SVI`) to go on from there by variational inference.
+            seed: The same seed gives the same result.
+            restarts: How many times each kind of start is drawn.
+            init: An earlier fit of the same variables, to start from as well.
+            progress: Show a bar if the work takes a while.
+        """
+        method = resolve_method(method)
+        check_count("seed", seed, least=0)
+        check_count("restarts", restarts)
+        prepared = self._prepare(data, labels)
+        start = None
+        if init is not None:
+            if not isinstance(init, MixtureFit) or init.n_groups > self.max_groups:
+                raise InputError(
+                    f"init must be an earlier mixture fit with at most {self.max_groups} subgroups."
+                )
+            start = init.predict_proba(data).to_numpy().T
+        with progress_bar("Subgroups", progress, unit="candidate") as bar:
+            solution = find_solution(self, prepared, np.random.default_rng(seed), restarts, start, bar.update)
+        fit = MixtureFit.of(self, prepared, solution)
+        if isinstance(method, SVI):
+            from probgm.ggm.guide import refine
+
+            fit = refine(fit, method, seed, progress)
+        warnings, remarks = notes_on(fit)
+        for message in warnings:
+            warn(message)
+        return replace(fit, notes=(*warnings, *remarks))
+
+    def declare(self, data: Any, labels: Any = None) -> dict[str, Any]:
+        """The NumPyro program with `max_groups` components. Call it inside your own; it returns its latents.
+
+        Nothing is searched. Without fixed lambdas it uses the middle of the grid, or the default search's
+        first thresholds. `fit.numpyro_model()` has the subgroups and lambdas that a fit selected.
+        """
+        from probgm.ggm.declaration import declare
+
+        rows = fitted_rows(self._prepare(data, labels))
+        (n, p), k = rows.values.shape, max(self.max_groups, rows.n_classes)
+        if self.lambdas is None:
+            lambdas = Thresholds.universal(p, self.share_edges).lambdas(n, k)
+        else:
+            lambdas = self.lambdas if isinstance(self.lambdas, Lambdas) else self.grid.centre
+        if not self.fusion or rows.labels is not None:
+            lambdas = replace(lambdas, fusion=0)
+        alike = rows.independent().take([0] * k)
+        return declare(rows, k, base_objective(self, rows).at(lambdas, alike, rows.expect(alike)[0]))
+
+    def simulate(
+        self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
+    ) -> "SimulatedMixture":
+        """Data with known subgroups and networks. `design` goes to `pg.simulate_mixture`."""
+        from probgm.simulate.mixture import simulate_mixture
+
+        return simulate_mixture(sizes, n_variables, seed=seed, **design)
+
+    def _prepare(self, data: Any, labels: Any) -> MixtureData:
+        prepared = prepare(data, labels, self.scale, self.transform)
+        if len(prepared.classes) > MAX_GROUPS:
+            raise InputError(
+                f"There are {len(prepared.classes)} distinct labels, and the limit is {MAX_GROUPS}. Labels name "
+                "subgroups: merge the rare ones, or bin a continuous value."
+            )
+        return prepared

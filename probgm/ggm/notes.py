@@ -1,0 +1,67 @@
+"""What a user should know about a fit, in plain sentences."""
+
+import numpy as np
+
+from probgm.data.mixture import tie_rates
+from probgm.errors import listed
+from probgm.ggm.result import MixtureFit
+from probgm.ggm.rows import Rows
+from probgm.ggm.state import diagonal
+
+_DISCRETE = 0.2  # the chance that two values of a column are equal
+_INFLATED = 1e3  # a variable's variance over its variance given the others
+_SKEWED = 2.0
+
+
+def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
+    """The notes that call for action, and those that only inform."""
+    model, data = fit.model, fit.data
+    warnings, remarks = list(data.warnings), []
+    all_known = data.labels is not None and bool((data.labels[data.fitted] >= 0).all())
+
+    if not fit.converged:
+        remedy = "max_sweeps" if fit.approximation is None else "the steps of pg.SVI"
+        warnings.append(f"The fit did not converge. Raise {remedy}.")
+    if not all_known and not model.fusion and fit.n_groups < model.max_groups:
+        warnings.append(
+            f"Only {fit.n_groups} of the {model.max_groups} subgroups kept enough samples. Lower max_groups."
+        )
+    searched = model.fusion and not all_known and model.max_groups > max(len(data.classes), 1)
+    if searched and fit.n_groups >= model.max_groups:
+        remedy = "Raise max_groups" if model.lambdas is None else "Raise max_groups or the fusion lambda"
+        warnings.append(
+            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. Skewed or "
+            "heavy-tailed data also takes many Gaussians to cover."
+        )
+    if data.labels is not None and model.lambdas is not None and model.fusion and any(model.grid.fusion):
+        remarks.append("Known subgroups are never fused, so the fusion lambda was not used.")
+
+    values, variables = data.values[data.fitted[:: len(data.fitted) // 5000 + 1]], data.scaling.variables
+    discrete = tie_rates(values) > _DISCRETE
+    if discrete.any():
+        remarks.append(
+            f"These columns repeat a few values, which a Gaussian fits poorly: {listed(variables[discrete])}."
+        )
+    inflation = diagonal(fit.mixture.precisions) * diagonal(fit.mixture.covariances)
+    collinear = (inflation > _INFLATED).all(axis=0)
+    if collinear.any():
+        remarks.append(
+            f"These columns are nearly collinear, and their edges say little else: {listed(variables[collinear])}. "
+            "Drop one, or fit log ratios if they are shares of a total."
+        )
+    if model.transform is None:
+        skewed = _skewness_within_subgroups(fit, values) > _SKEWED + 10 / np.sqrt(len(values))
+        if skewed.any():
+            warnings.append(
+                f"These columns are strongly skewed within subgroups: {listed(variables[skewed])}. Take logs, or "
+                "use transform='rank'."
+            )
+    return warnings, remarks
+
+
+def _skewness_within_subgroups(fit: MixtureFit, values: np.ndarray) -> np.ndarray:
+    groups = Rows(values).responsibilities(fit.mixture).argmax(axis=0)
+    scores = np.nan_to_num(
+        (values - fit.mixture.means[groups]) / np.sqrt(diagonal(fit.mixture.covariances))[groups]
+    )
+    return np.abs((scores**3).mean(axis=0))

@@ -1,0 +1,253 @@
+"""`MixtureFit`: a fitted mixture, in the data's own names and units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.mixture import MixtureData
+from probgm.errors import check_count, listed
+from probgm.ggm.fitting import Solution, fitted_rows
+from probgm.ggm.lambdas import TERMS, Lambdas
+from probgm.ggm.networks import Networks, partial_correlations
+from probgm.ggm.rows import Rows
+from probgm.ggm.state import Mixture, outer
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from probgm.ggm.model import MixtureGGM
+    from probgm.ggm.plots import MixturePlots
+    from probgm.inference.svi import Approximation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixtureFit(Networks):
+    """Subgroups, numbered from 0 by falling weight, and their networks.
+
+    With `transform="rank"`, the units of means, precisions and scores are those of the normal scores.
+    """
+
+    model: "MixtureGGM"
+    data: MixtureData
+    solution: Solution
+    mixture: Mixture  # the distinct subgroups in their order, on the solver's scale
+    order: np.ndarray  # each subgroup's position among the solver's, where known labels come first
+    approximation: "Approximation | None" = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: "MixtureGGM", data: MixtureData, solution: Solution) -> "MixtureFit":
+        mixture = solution.state.distinct(solution.objective).mixture
+        order = np.argsort(-mixture.weights.round(12), kind="stable")
+        return cls(model, data, solution, mixture.take(order), order)
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.mixture)
+
+    @property
+    def variables(self) -> pd.Index:
+        """The columns that were modelled."""
+        return (
+            self.data.scaling.variables.rename("variable")
+            if self.data.scaling.columns.nlevels == 1
+            else self.data.scaling.variables
+        )
+
+    @property
+    def weights(self) -> pd.Series:
+        return pd.Series(self.mixture.weights, self._groups, name="weight", copy=True)
+
+    @property
+    def responsibilities(self) -> pd.DataFrame:
+        """Samples by subgroups: the probability of membership."""
+        return pd.DataFrame(self._responsibilities, self.data.samples, self._groups, copy=True)
+
+    @property
+    def labels(self) -> pd.Series:
+        """Each sample's most probable subgroup."""
+        return pd.Series(self._responsibilities.argmax(axis=1), self.data.samples, name="group")
+
+    @property
+    def classes(self) -> pd.Series:
+        """The known label that each subgroup stands for, or None."""
+        known = self.data.classes
+        names = [known[position] if position < len(known) else None for position in self.order]
+        return pd.Series(names, self._groups, dtype=object, name="label")
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """Subgroups by variables."""
+        scaling = self.data.scaling
+        return pd.DataFrame(
+            scaling.centre + scaling.spread * self.mixture.means, self._groups, self.variables
+        )
+
+    @property
+    def nonzero_means(self) -> pd.DataFrame:
+        """`means` for the variables on which some subgroup leaves the pooled mean (zero, with `scale=False`)."""
+        return self.means.loc[:, self.mixture.means.any(axis=0)]
+
+    @property
+    def precisions(self) -> "xr.DataArray":
+        """(group, row, column): symmetric and positive definite, with exact zeros where there is no edge."""
+        return self._matrices(self._precisions, "precision")
+
+    @property
+    def partial_correlations(self) -> "xr.DataArray":
+        """(group, row, column)."""
+        return self._matrices(partial_correlations(self.mixture.precisions), "partial_correlation")
+
+    @property
+    def lambdas(self) -> Lambdas:
+        """The selected strengths. The fusion lambda is the one that joined the subgroups, or zero."""
+        return self.solution.lambdas
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """Every candidate in the order tried. Criteria can be compared where `samples` is the same."""
+        path = pd.DataFrame(self.solution.path).rename_axis("candidate")
+        return path.assign(selected=path.index == self.solution.selected)
+
+    @property
+    def criterion(self) -> float:
+        """The selected candidate's, for the data as the solver sees it. Lower is better."""
+        return float(self.solution.path[self.solution.selected]["criterion"])
+
+    @property
+    def objective(self) -> float:
+        """The log density of `numpyro_model()` at `parameters`, over the number of samples fitted."""
+        return float(self.solution.trace[-1])
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The closed-form solution as values for the sites of `numpyro_model()`."""
+        mixture = self.solution.state.mixture
+        return {name: getattr(mixture, name).copy() for name in ("weights", "means", "precisions")}
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The objective after each sweep of the last ascent or, after SVI, the ELBO at each step."""
+        return (self.approximation or self.solution).trace.copy()
+
+    @property
+    def converged(self) -> bool:
+        return (self.approximation or self.solution).converged
+
+    def predict_proba(self, data: Any) -> pd.DataFrame:
+        """New samples by subgroups: the probability of membership, given the values that are present."""
+        values, samples = self.data.scaling.new_samples(data)
+        return pd.DataFrame(_memberships(Rows(values), self.mixture), samples, self._groups)
+
+    def predict(self, data: Any) -> pd.Series:
+        """Each new sample's most probable subgroup."""
+        return self.predict_proba(data).idxmax(axis=1).rename("group")
+
+    def score_samples(self, data: Any) -> pd.Series:
+        """Each new sample's log density, in the data's units."""
+        values, samples = self.data.scaling.new_samples(data)
+        density = Rows(values).log_density(self.mixture) + self.data.scaling.log_jacobian(values)
+        return pd.Series(density, samples, name="log_density")
+
+    def score(self, data: Any) -> float:
+        """The mean log density of new samples."""
+        return float(self.score_samples(data).mean())
+
+    def numpyro_model(self) -> Callable[[], dict[str, Any]]:
+        """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool."""
+        from probgm.ggm.declaration import declare
+
+        return partial(
+            declare, fitted_rows(self.data), len(self.solution.state.mixture), self.solution.objective
+        )
+
+    def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
+        """Draws from an approximate posterior, which `posterior.attrs["approximation"]` describes."""
+        from probgm.ggm.posterior import export
+
+        check_count("draws", draws)
+        check_count("seed", seed, least=0)
+        return export(self, draws, seed)
+
+    @property
+    def plot(self) -> "MixturePlots":
+        from probgm.ggm.plots import MixturePlots
+
+        return MixturePlots(self)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The main results by name, each to be written with its index."""
+        labels = self.labels.to_frame().assign(probability=self._responsibilities.max(axis=1))
+        if len(self.data.classes):
+            labels["label"] = self.classes.to_numpy()[labels["group"]]
+        return {
+            "labels": labels,
+            "responsibilities": self.responsibilities,
+            "subgroups": self._subgroups(),
+            "means": self.means,
+            "edges": self.edges,
+            "overlap": self.overlap,
+            "hubs": self.hubs(),
+            "path": self.path,
+        }
+
+    def summary(self) -> str:
+        subgroups, hubs = self._subgroups(), self.hubs(top=3).reset_index()
+        names = hubs["variable"].astype(str).groupby(hubs["group"]).agg(", ".join)
+        subgroups["hubs"] = names.reindex(self._groups, fill_value="")
+        strengths = ", ".join(f"{term} {getattr(self.lambdas, term):.3g}" for term in TERMS)
+        lines = [
+            repr(self),
+            "",
+            subgroups.reset_index().to_string(index=False, float_format="{:.3f}".format),
+            "",
+        ]
+        if self.n_groups > 1:
+            lines.append(f"Edges in every subgroup: {len(self.common_edges)}")
+            lines.append(f"Variables with non-zero means: {listed(self.nonzero_means.columns, 10) or 'none'}")
+        lines.append(f"Penalty: {self.model.penalty!r}, with lambdas {strengths}")
+        lines.append(f"Selected by {self.model.criterion} from {len(self.solution.path)} candidates")
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def __repr__(self) -> str:
+        n, p = self.data.values.shape
+        return f"Mixture of Gaussian graphical models: {self.n_groups} subgroup{'s' * (self.n_groups > 1)} in {n} samples of {p} variables"
+
+    @property
+    def _groups(self) -> pd.Index:
+        return pd.RangeIndex(self.n_groups, name="group")
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        return self.mixture.precisions / outer(self.data.scaling.spread)
+
+    @cached_property
+    def _responsibilities(self) -> np.ndarray:
+        labels = self.data.labels
+        if labels is not None:
+            labels = np.where(labels < 0, -1, np.argsort(self.order)[labels])
+        return _memberships(Rows(self.data.values, labels), self.mixture)
+
+    def _matrices(self, values: np.ndarray, name: str) -> "xr.DataArray":
+        import xarray as xr
+
+        names = self.variables.to_numpy()
+        coords = {"group": np.arange(self.n_groups), "row": names, "column": names}
+        return xr.DataArray(values.copy(), coords, ("group", "row", "column"), name)
+
+    def _subgroups(self) -> pd.DataFrame:
+        table = self.weights.to_frame().assign(
+            samples=np.bincount(self.labels, minlength=self.n_groups),
+            edges=np.diag(self.overlap),
+            own_edges=np.bincount(self.specific_edges()["group"], minlength=self.n_groups),
+        )
+        return pd.concat([self.classes, table], axis=1) if len(self.data.classes) else table
+
+
+def _memberships(rows: Rows, mixture: Mixture) -> np.ndarray:
+    shares = rows.responsibilities(mixture).T
+    return np.where(shares > 1e-80, shares, 0.0)  # the E-step never lets a share reach zero

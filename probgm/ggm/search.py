@@ -1,0 +1,156 @@
+"""The default search: several starts, the fusion path, splits and merges, and lambdas from the data.
+
+The penalised objective cannot compare partitions, since its global maximum is often one group. Every
+ascent here is local, and the criterion decides between their ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
+from probgm.ggm.solver import solve
+from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
+from probgm.ggm.tuning import Thresholds, tune
+
+_SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
+_GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
+_FUSION_SWEEPS = 4
+_FUSION_RATIO = 1.15
+
+
+@dataclass(eq=False)
+class Search:
+    judge: Judge
+    max_groups: int
+    sharing: bool
+    rng: np.random.Generator
+    thresholds: Thresholds
+
+    def run(self, restarts: int, init: Start | None) -> Candidate:
+        judge = self.judge
+        n, p = judge.rows.values.shape
+        most = max(_SEARCH_ROWS, 20 * p)
+        if n > 2 * most and not judge.rows.all_known:
+            sample = judge.rows.take(some_rows(np.arange(n), judge.rows, most, self.rng))
+            rough = replace(self, judge=judge.on(sample))
+            found = rough.run(restarts, init)
+            self.thresholds = rough.thresholds
+            self._fit(Start("all rows", judge.rows.expect(found.mixture)[0], found.mixture))
+            self._climb(None)
+            self._tune(judge.best)
+            return judge.best
+
+        starts = Starts(judge.rows, judge.rows.independent(), self.rng)
+        known = starts.known()
+        simplest = self._fit(known, patient=True)
+        if judge.rows.all_known or self.max_groups == len(simplest):
+            self._tune(simplest)
+            return judge.best
+        if not judge.rows.complete:
+            starts = Starts(judge.rows, simplest.mixture, self.rng)
+        if init is not None:
+            self._fit(init)
+        for _ in range(restarts):
+            self._fresh_starts(starts)
+        self._climb(starts)
+
+        # The comparisons so far were at one threshold. If the winner wants another, they are made again.
+        before = self.thresholds
+        self._tune(judge.best)
+        if abs(np.log(self.thresholds.edges / before.edges)) > 0.3:
+            tuned = self._climb(starts)
+            self._tune(tuned)
+        if len(judge.best) > len(simplest) and judge.required is None:
+            self._challenge(simplest)
+        return judge.best
+
+    def _fit(self, start: Start, patient: bool = False) -> Candidate:
+        lambdas = self.thresholds.lambdas(len(self.judge.rows), len(start.moments))
+        return self.judge.fit(start, lambdas, patient)
+
+    def _tune(self, candidate: Candidate) -> None:
+        tuned = tune(self.judge, candidate, self.sharing)
+        found = Thresholds.of(tuned.lambdas, len(self.judge.rows), len(tuned))
+        self.thresholds = found if len(tuned) > 1 else found._replace(share=self.thresholds.share)
+
+    def _challenge(self, simplest: Candidate) -> None:
+        """The simplest answer gets its own lambdas too, unless it is out of reach."""
+        behind = simplest.criterion - self.judge.best.criterion
+        if behind < 2 * self.judge.rows.values.shape[1] * np.log(len(self.judge.rows)):
+            tune(self.judge, simplest, self.sharing)
+
+    def _fresh_starts(self, starts: Starts) -> None:
+        judge = self.judge
+        if judge.required is not None:
+            self._fit(starts.common_network(judge.required)[0])
+            self._fit(starts.kmeans(judge.required))
+            return
+        found = []
+        for k in range(max(2, judge.rows.n_classes), self.max_groups + 1):
+            found.append(starts.common_network(k))
+            if len(found) > 2 and found[-3][1] < min(found[-2][1], found[-1][1]):
+                break
+        self._fit(min(found, key=lambda pair: pair[1])[0])
+        crowded = starts.kmeans(min(self.max_groups, len(judge.best) + 3))
+        if judge.rows.labels is None:
+            self._fusion_path(crowded)
+        else:
+            self._fit(crowded)
+
+    def _fusion_path(self, start: Start) -> None:
+        """Raise l3 from where it first reaches a pair of components, and refit each partition on the way."""
+        judge = self.judge
+        state = self._fit(start)
+        state = judge.begin(Start("", state.moments, state.mixture), state.lambdas)
+        lambdas = self.thresholds.lambdas(len(judge.rows), len(state.mixture))
+        strength = 0.0
+        while state.n_groups > 2:
+            objective = judge.objective.at(replace(lambdas, fusion=1.0), state.mixture, state.moments)
+            distances = objective.distances(state.mixture.values)
+            nearest = distances[state.groups[:, None] != state.groups].min()
+            strength = max(strength * _FUSION_RATIO, _reaching(judge, nearest))
+            objective = replace(objective, lambdas=replace(lambdas, fusion=strength))
+            before = state.n_groups
+            state = solve(state, judge.rows, objective, judge.tolerance, _FUSION_SWEEPS, SMALLEST_SUBGROUP)[
+                0
+            ].state
+            if 1 < state.n_groups < before:
+                fused = joined("fusion path", state.mixture, state.moments, state.groups)
+                judge.fit(
+                    fused, replace(self.thresholds.lambdas(len(judge.rows), state.n_groups), fusion=strength)
+                )
+
+    def _climb(self, starts: Starts | None) -> Candidate:
+        """Take the first move that improves the best fit, until none does."""
+        judge = self.judge
+        while True:
+            parent = judge.best
+            for start in self._moves(parent, starts):
+                self._fit(start)
+                if judge.best.criterion < parent.criterion - _GAIN or len(judge.best) != len(parent):
+                    break
+            else:
+                return judge.best
+
+    def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
+        judge = self.judge
+        if starts is not None and len(parent) > 1:
+            yield starts.regroup(parent.mixture)
+        if len(parent) < self.max_groups:
+            cuts = splits(parent, judge.rows, self.rng, judge.objective.fuse_precisions)
+            for promise, start in cuts:
+                if starts is not None or promise > 2:
+                    yield start
+        if len(parent) > 2 and starts is not None:
+            yield from merges(parent, judge.rows.n_classes)
+
+
+def _reaching(judge: Judge, distance: float) -> float:
+    """The least l3, on a fine ladder, that pulls on components this far apart about as hard as data holds them."""
+    ladder = max(distance, 1e-12) * np.geomspace(0.02, 2, 60)
+    slope = judge.objective.penalty.slope
+    return next(
+        (float(l3) for l3 in ladder if slope(np.array([distance]), l3)[0] > 0.03 * distance), ladder[-1]
+    )
