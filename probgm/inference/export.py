@@ -17,7 +17,7 @@ def to_arviz(
     dims: Mapping[str, Sequence[str]],
     approximation: str,
 ) -> Any:
-    """One chain of independent draws (the draw first), as `InferenceData` on ArviZ 0.23 or a `DataTree` on 1.x.
+    """One chain of draws (the draw first), as `InferenceData` on ArviZ 0.23 or a `DataTree` on 1.x.
 
     `approximation` says in words what distribution the draws come from.
     """

@@ -1,0 +1,100 @@
+"""The intercept, sample groups and covariates as one design matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.table import per_sample
+from probgm.errors import InputError, listed
+
+MAX_TERMS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Turns samples' groups and covariates into columns that are orthonormal on the training samples.
+
+    So X'X = N I there, the first column is 1, and the fit does not depend on the covariates' units.
+    """
+
+    groups: pd.Index | None
+    covariates: dict[Any, pd.Index | None]  # a categorical covariate's levels; None for a number
+    centre: np.ndarray
+    whitening: np.ndarray
+
+    @classmethod
+    def learn(cls, samples: pd.Index, groups: Any, covariates: Any) -> "Design":
+        levels = None if groups is None else pd.Index(_group_column(groups, samples).unique())
+        kinds = {}
+        if covariates is not None:
+            frame = per_sample(covariates, samples, "covariates").infer_objects()
+            if frame.columns.has_duplicates:
+                raise InputError(f"Covariate names are repeated: {listed(frame.columns)}. Make them unique.")
+            kinds = {name: None if c.dtype.kind in "biuf" else pd.Index(c.unique()) for name, c in frame.items()}
+        count = sum(1 if kind is None else len(kind) for kind in kinds.values())
+        count += 0 if levels is None else len(levels)
+        if count > min(MAX_TERMS, len(samples) - 2):
+            raise InputError(
+                f"Groups and covariates make {count} terms for {len(samples)} samples; the limit is "
+                f"{min(MAX_TERMS, len(samples) - 2)}. Merge small groups, and leave out identifiers."
+            )
+        terms = cls(levels, kinds, np.empty(0), np.empty(0))._terms(samples, groups, covariates)
+        centre, spread = terms.mean(axis=0), terms.std(axis=0)
+        spread = np.where(spread > 1e-13 * np.abs(centre), spread, np.inf)
+        standard = (terms - centre) / spread
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(samples))
+        kept = variances > 1e-10  # a term that others determine adds nothing
+        return cls(levels, kinds, centre, axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None])
+
+    def matrix(self, samples: pd.Index, groups: Any = None, covariates: Any = None) -> np.ndarray:
+        """(samples, terms)."""
+        whitened = (self._terms(samples, groups, covariates) - self.centre) @ self.whitening
+        return np.column_stack([np.ones(len(samples)), whitened])
+
+    def _terms(self, samples: pd.Index, groups: Any, covariates: Any) -> np.ndarray:
+        for name, fitted, given in (
+            ("groups", self.groups is not None, groups),
+            ("covariates", bool(self.covariates), covariates),
+        ):
+            if fitted and given is None:
+                raise InputError(f"The fit used {name}, so new samples need theirs. Pass `{name}=`.")
+            if not fitted and given is not None:
+                raise InputError(f"The fit used no {name}. Leave `{name}=` out, or fit again with them.")
+        columns = [np.empty((len(samples), 0))]
+        if self.groups is not None:
+            columns.append(_indicators(_group_column(groups, samples), self.groups, "groups"))
+        if self.covariates:
+            frame = per_sample(covariates, samples, "covariates")
+            columns += [_covariate(frame, name, levels) for name, levels in self.covariates.items()]
+        return np.column_stack(columns)
+
+
+def _group_column(groups: Any, samples: pd.Index) -> pd.Series:
+    frame = per_sample(groups, samples, "groups")
+    if frame.shape[1] != 1:
+        raise InputError(f"Give groups as one label for each sample, not {frame.shape[1]} columns.")
+    return frame.iloc[:, 0]
+
+
+def _covariate(frame: pd.DataFrame, name: Any, levels: pd.Index | None) -> np.ndarray:
+    place = f"covariate {listed([name])}"
+    if name not in frame.columns:
+        raise InputError(f"The fit used {place}, which is absent. Add it.")
+    if levels is not None:
+        return _indicators(frame[name], levels, place)
+    values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float)
+    if not np.isfinite(values).all():
+        raise InputError(f"Give {place} a finite number for {listed(frame.index[~np.isfinite(values)])}.")
+    return values
+
+
+def _indicators(labels: pd.Series, levels: pd.Index, place: str) -> np.ndarray:
+    codes = levels.get_indexer(labels)
+    if (codes < 0).any():
+        raise InputError(
+            f"The fit has not seen {listed(labels[codes < 0].unique())} in {place}. "
+            f"Use one of {listed(levels)}, or fit again with these samples."
+        )
+    return np.eye(len(levels))[codes]

@@ -1,0 +1,226 @@
+"""A multi-view study, checked and ready to model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.coding import Coding, Learned, Twin, View, learn
+from probgm.data.design import Design
+from probgm.data.duplicates import find_duplicates
+from probgm.data.table import match_columns, per_sample
+from probgm.data.views import Aligned, align, place_of
+from probgm.errors import InputError, listed
+
+MIN_SAMPLES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Training or new samples on the modelled scale. Views that new samples lack are left out."""
+
+    names: pd.Index
+    views: dict[str, View]
+    design: np.ndarray  # (samples, terms)
+    log_depths: dict[str, np.ndarray]  # for every view of the fit; zero where there are no offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    samples: Samples
+    design: Design
+    codings: dict[str, Coding]
+    variances: dict[str, np.ndarray]  # of each fitted feature, on the modelled scale
+    typical_log_depths: dict[str, float]  # for the views that have offsets
+    notes: tuple[str, ...]
+
+    def new_samples(self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None) -> Samples:
+        """Other samples, with any subset of the views, coded as the training samples were."""
+        if not isinstance(getattr(data, "mod", data), Mapping):
+            given = data if isinstance(data, list | tuple) else [data]
+            if len(given) != len(self.codings):
+                raise InputError(f"Say which views these are: give a dict with some of {listed(self.codings)}.")
+            data = dict(zip(self.codings, given, strict=True))
+        aligned = align(data)
+        _check_known("new data", aligned.tables, self.codings)
+        design = self.design.matrix(aligned.samples, groups, covariates)
+        depths = _depths_by_view(offsets, list(self.typical_log_depths))
+        _check_known("offsets", depths, self.typical_log_depths)
+        log_depths = {name: np.zeros(len(design)) for name in self.codings}
+        views = {}
+        for name, coding in self.codings.items():
+            raw = None
+            if name in aligned.tables:
+                raw = aligned.spread(name, _fitted_columns(aligned, coding))
+            if name in depths:
+                log_depths[name] = _log_depth(depths[name], aligned.samples, name, raw)
+                log_depths[name] = np.nan_to_num(log_depths[name] - self.typical_log_depths[name])
+            elif raw is not None and name in self.typical_log_depths:
+                raise InputError(f"The fit used offsets for {place_of(name)}. Pass the new samples' `offsets=`.")
+            if raw is not None:
+                views[name] = coding.encode(raw, design, log_depths[name])
+        return Samples(aligned.samples, views, design, log_depths)
+
+
+def prepare(
+    data: Any,
+    likelihoods: Mapping[str, str],
+    groups: Any,
+    covariates: Any,
+    offsets: Any,
+    standardise: bool,
+    merge_duplicates: bool,
+) -> Study:
+    """Align, check and code the training data."""
+    aligned = align(data)
+    names = aligned.samples
+    if len(names) < MIN_SAMPLES:
+        raise InputError(f"There are {len(names)} samples; at least {MIN_SAMPLES} are needed. Put samples in rows.")
+    _check_known("likelihoods", likelihoods, aligned.tables)
+    counted = [name for name, likelihood in likelihoods.items() if likelihood == "poisson"]
+    depths = _depths_by_view(offsets, counted)
+    _check_known("offsets, which are for poisson views", depths, counted)
+    design = Design.learn(names, groups, covariates)
+    matrix = design.matrix(names, groups, covariates)
+
+    learned, log_depths, typical, notes = {}, {}, {}, []
+    for name, table in aligned.tables.items():
+        raw = aligned.spread(name, table.values)
+        log_depths[name] = np.zeros(len(names))
+        if name in depths:
+            logs = _log_depth(depths[name], names, name, raw)
+            typical[name] = float(np.nanmean(logs))
+            log_depths[name] = np.nan_to_num(logs - typical[name])
+        likelihood = likelihoods.get(name, "gaussian")
+        learned[name] = learn(name, likelihood, raw, table.features, matrix, log_depths[name], standardise)
+        notes += _column_notes(learned[name], raw.dtype, explained=matrix.shape[1] > 1)
+
+    copies = _copies(learned) if merge_duplicates else {}
+    codings, views, variances = _set_aside(learned, copies)
+    notes += _copy_notes(codings) + _sample_notes(names, views)
+    return Study(Samples(names, views, matrix, log_depths), design, codings, variances, typical, tuple(notes))
+
+
+def _check_known(where: str, names: Any, known: Any) -> None:
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        raise InputError(f"Views {listed(unknown)} cannot be in {where}. The choices are: {listed(known) or 'none'}.")
+
+
+def _fitted_columns(aligned: Aligned, coding: Coding) -> np.ndarray:
+    """A new table under the fit's columns. Those that were empty in training need not be there."""
+    table, place = aligned.tables[coding.name], place_of(coding.name)
+    if len(coding.reported) == len(coding.columns) or len(table.features) == len(coding.columns):
+        return match_columns(table, coding.columns, place)
+    values = np.full((len(table.samples), len(coding.columns)), np.nan)
+    values[:, coding.reported] = match_columns(table, coding.columns[coding.reported], place)
+    return values
+
+
+def _depths_by_view(offsets: Any, counted: list[str]) -> dict[str, Any]:
+    if offsets is None:
+        return {}
+    if isinstance(offsets, Mapping) and not all(map(np.isscalar, offsets.values())):
+        return {str(name): depths for name, depths in offsets.items()}
+    if isinstance(offsets, pd.DataFrame) and offsets.shape[1] > 1:
+        return {str(name): depths.dropna() if depths.hasnans else depths for name, depths in offsets.items()}
+    if not counted:
+        raise InputError("Offsets are for poisson views, and none takes them. Name one in `likelihoods`.")
+    return dict.fromkeys(counted, offsets)
+
+
+def _log_depth(depths: Any, samples: pd.Index, view: str, raw: np.ndarray | None) -> np.ndarray:
+    """NaN where a sample has neither a depth nor counts."""
+    place = f"the offsets of {place_of(view)}"
+    frame = per_sample(depths, samples, place, partial=True)
+    if frame.shape[1] != 1:
+        raise InputError(f"Give {place} as one depth for each sample.")
+    values = pd.to_numeric(frame.iloc[:, 0], errors="coerce").to_numpy(float, na_value=np.nan)
+    usable = np.isfinite(values) & (values > 0)
+    needed = ~np.isnan(values) if raw is None else ~np.isnan(raw).all(axis=1)
+    if (needed & ~usable).any() or not usable.any():
+        raise InputError(
+            f"Samples {listed(samples[~usable])} have no positive value in {place}. "
+            "Give each sample's depth or size factor, not its logarithm."
+        )
+    return np.log(np.where(usable, values, np.nan))
+
+
+def _copies(learned: dict[str, Learned]) -> dict[tuple[str, int], tuple[str, int, float]]:
+    names = [name for name, item in learned.items() if item.coding.likelihood == "gaussian"]
+    if not names:
+        return {}
+    counts = [learned[name].view.counts() for name in names]
+    norms = [np.sqrt(learned[name].variances * count) for name, count in zip(names, counts, strict=True)]
+    found = find_duplicates([learned[name].view.values for name in names], norms, counts)
+    return {(names[m], d): (names[first[0]], first[1], sign) for (m, d), (first, sign) in found.items()}
+
+
+def _set_aside(
+    learned: dict[str, Learned], copies: dict[tuple[str, int], tuple[str, int, float]]
+) -> tuple[dict[str, Coding], dict[str, View], dict[str, np.ndarray]]:
+    """Keep empty, constant and repeated columns from the model."""
+    aside = {name: item.variances == 0 for name, item in learned.items()}
+    for name, column in copies:
+        aside[name][column] = True
+    rank = {name: np.cumsum(~flags) - 1 for name, flags in aside.items()}
+    twins: dict[str, list[Twin]] = {name: [] for name in learned}
+    for (name, column), (view, source, sign) in copies.items():
+        ratio = np.sqrt(learned[name].variances[column] / learned[view].variances[source])
+        twins[name].append(Twin(int(column), view, int(rank[view][source]), sign * ratio))
+    for name, flags in aside.items():
+        if flags.all():
+            raise InputError(
+                f"Every column of {place_of(name)} is empty, constant or a copy of another. Leave that view out."
+            )
+    codings = {
+        name: replace(item.coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
+        for name, item in learned.items()
+    }
+    views = {name: item.view.without(aside[name]) for name, item in learned.items()}
+    return codings, views, {name: item.variances[~aside[name]] for name, item in learned.items()}
+
+
+def _column_notes(learned: Learned, precision: np.dtype, explained: bool) -> list[str]:
+    coding, _, variances = learned
+    empty = np.isnan(coding.mean)
+    spread = np.sqrt(variances) * coding.scale
+    coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
+    constant = "are constant" + (", or set by the groups and covariates" if explained else "")
+    findings = [
+        (empty, "are empty, and are left out of the results"),
+        (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
+        (coarse, f"vary by little more than the rounding of {precision}; subtract their mean before storing them"),
+    ]
+    return [
+        f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}."
+        for flags, finding in findings
+        if flags.any()
+    ]
+
+
+def _copy_notes(codings: dict[str, Coding]) -> list[str]:
+    notes = []
+    for name, coding in codings.items():
+        if coding.twins:
+            copies = coding.columns[[twin.column for twin in coding.twins]]
+            sources = [codings[t.view].columns[codings[t.view].fitted[t.source]] for t in coding.twins]
+            notes.append(
+                f"Columns {listed(copies)} of {place_of(name)} are duplicates of {listed(sources)}, up to "
+                "units. Each is counted once, and takes the results of the column it repeats."
+            )
+    return notes
+
+
+def _sample_notes(names: pd.Index, views: dict[str, View]) -> list[str]:
+    present = np.array([view.present for view in views.values()])
+    lonely = [name for name, rows in zip(views, present, strict=True) if present[:, rows].sum(axis=0).max() < 2]
+    if len(views) > 1 and lonely:
+        raise InputError(
+            f"No sample of {place_of(lonely[0])} ({listed(names[views[lonely[0]].present], 3)}) is in another "
+            "view. Give the views the same sample names, with samples in rows."
+        )
+    without = ~present.any(axis=0)
+    return [f"Samples {listed(names[without])} have no data, so their factors are zero."] if without.any() else []

@@ -1,0 +1,116 @@
+"""Several tables of the same samples, lined up by sample name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.table import Table, as_table, positions_in
+from probgm.errors import InputError, listed
+
+MAX_VIEWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    samples: pd.Index  # every sample of any view, in order of first appearance
+    tables: dict[str, Table]
+    rows: dict[str, np.ndarray | None]  # where each table's rows go; None where they are `samples` already
+
+    def spread(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Values with the rows of one table, moved to `samples`, with NaN for the absent."""
+        rows = self.rows[name]
+        if rows is None:
+            return values
+        spread = np.full((len(self.samples), values.shape[1]), np.nan, values.dtype)
+        spread[rows] = values
+        return spread
+
+
+def place_of(view: str) -> str:
+    return f"view {view!r}"
+
+
+def align(data: Any) -> Aligned:
+    """Check the views and match their rows: by name, or by position where a view has no names."""
+    sources = _by_name(data)
+    if not 1 <= len(sources) <= MAX_VIEWS:
+        raise InputError(f"There are {len(sources)} views. Give from 1 to {MAX_VIEWS}.")
+    tables = {name: as_table(source, place_of(name)) for name, source in sources.items()}
+    named = [name for name, table in tables.items() if table.named_samples]
+    samples = tables[named[0] if named else next(iter(tables))].samples
+    rows: dict[str, np.ndarray | None] = dict.fromkeys(tables)
+    for name in named[1:]:
+        own = tables[name].samples
+        if not own.equals(samples):
+            positions = positions_in(samples, own)
+            new = positions < 0
+            positions[new] = len(samples) + np.arange(new.sum())
+            samples, rows[name] = samples.append(own[new]).rename(samples.name), positions
+    for name, table in tables.items():
+        if table.named_samples and rows[name] is None and len(table.samples) < len(samples):
+            rows[name] = np.arange(len(table.samples))
+    _check_positional(tables, len(samples), reordered=any(r is not None for r in rows.values()))
+    return Aligned(samples, tables, rows)
+
+
+def _by_name(data: Any) -> dict[str, Any]:
+    data = data.mod if isinstance(getattr(data, "mod", None), Mapping) else data  # MuData
+    if isinstance(data, Mapping):
+        views = {str(name): source for name, source in data.items()}
+        if len(views) < len(data):
+            raise InputError(f"Two views have the same name among {listed(data)}. Rename one.")
+        return views
+    rows_of_numbers = isinstance(data, list | tuple) and all(_is_row(item) for item in data)
+    sources = data if isinstance(data, list | tuple) and not rows_of_numbers else [data]
+    return {f"view{m + 1}": source for m, source in enumerate(sources)}
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, list | tuple) and all(map(np.isscalar, item))
+
+
+def _check_positional(tables: dict[str, Table], n_samples: int, reordered: bool) -> None:
+    for name, table in tables.items():
+        if table.named_samples:
+            continue
+        if len(table.samples) != n_samples:
+            raise InputError(
+                f"There are {len(table.samples)} rows in {place_of(name)} and {n_samples} samples elsewhere. "
+                "Give every view the samples' names as its index, or the same rows in the same order."
+            )
+        if reordered:
+            raise InputError(
+                f"The rows of {place_of(name)} have no names, and the other views list theirs in different "
+                "orders. Give it the samples' names as its index."
+            )
+
+
+def split_views(table: Any, by: Any) -> dict[str, pd.DataFrame]:
+    """One wide table as views, from a label for each column, such as a voxel's region.
+
+    A series or mapping is matched by column name, anything else by position. Columns labelled NaN or
+    None are left out.
+    """
+    checked = as_table(table, "the table")
+    frame = checked.frame()
+    frame = frame if checked.named_samples else frame.reset_index(drop=True)
+    labels = pd.Series(by)
+    by_name = isinstance(by, Mapping) or not labels.index.equals(pd.RangeIndex(len(labels)))
+    if by_name and (checked.named_features or labels.index.isin(frame.columns).any()):
+        if labels.index.has_duplicates:
+            raise InputError("Some columns have two labels in `by`. Give each column one.")
+        positions = positions_in(labels.index, frame.columns)
+        if (positions < 0).any():
+            raise InputError(
+                f"There is no label for columns {listed(frame.columns[positions < 0])}. "
+                "Label them, with None to leave them out."
+            )
+        labels = labels.iloc[positions]
+    elif len(labels) != frame.shape[1]:
+        raise InputError(f"There are {len(labels)} labels for {frame.shape[1]} columns. Give one each.")
+    # Whole numbers stay whole when a missing label has made them floats.
+    codes, names = pd.factorize(labels.convert_dtypes())
+    return {str(name): frame.iloc[:, codes == code] for code, name in enumerate(names)}

@@ -1,0 +1,222 @@
+"""New factors, from the leading directions of what the fit leaves unexplained."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from probgm.gfa import stacks
+from probgm.gfa.loadings import point_loadings
+from probgm.gfa.problem import Problem
+from probgm.gfa.rows import ChunkPseudo, Reader, pass_over_rows, start_pseudo
+from probgm.gfa.sweep import Dormant, State
+
+_EXACT_SIDE = 700  # up to here a Gram matrix's eigenvectors cost less than iterating
+_POWER_STEPS = 2
+MARGIN = 2
+DOF = 0
+DOFW = 0
+FIRST = 1
+_TILE_CELLS = 1 << 18
+
+# A factor pays for itself in variational PCA once its signal is 2.5 times what noise alone reaches
+# (Nakajima, Tomioka, Sugiyama and Babacan 2015). Those a little short of that are worth a trial.
+_PROMISING = 2.0
+
+
+class Candidates(NamedTuple):
+    loadings: np.ndarray  # (features of all views, candidates), for the whitened residual
+    gains: np.ndarray  # the nats that each is expected to add
+
+
+def start_from(
+    problem: Problem,
+    means: Sequence[np.ndarray],
+    noise: Sequence[np.ndarray],
+    pseudo: Sequence[ChunkPseudo] | None = None,
+) -> State:
+    """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
+    loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]
+    readers = [Reader(*part) for part in zip(problem.blocks, loadings, noise, strict=True)]
+    pseudo = [start_pseudo(chunk) for chunk in problem.chunks] if pseudo is None else pseudo
+    statistics = pass_over_rows(problem.chunks, readers, pseudo)
+    # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
+    errors = problem.prior.sizes**2 / [[view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)]
+    squares = np.array([(mean[:, problem.n_terms :] ** 2).sum(axis=0) for mean in means]) + errors
+    return State(loadings, problem.prior.posterior(squares).mean, noise, Dormant(), statistics, -np.inf)
+
+
+def no_factors(problem: Problem) -> State:
+    means = [np.zeros((width, problem.n_terms)) for width in problem.widths]
+    noise = [
+        np.divide(block.counts, block.squares) if block.likelihood == "gaussian" else np.ones(len(block.counts))
+        for block in problem.blocks
+    ]
+    return start_from(problem, means, noise)
+
+
+def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each view's loadings on up to `room` factors that look worth adding, the best first.
+
+    It looks in all views together and then in each alone, so that a wide view hides no narrow one.
+    """
+    residual, units = _whitened_residual(problem, state)
+    edges = np.cumsum([0, *problem.widths])
+    views = [slice(first, last) for first, last in zip(edges[:-1], edges[1:], strict=True)]
+    row_counts = _row_counts(problem)
+    column_counts = [
+        np.broadcast_to(block.counts / (block.size if block.pooled else 1), width)
+        for block, width in zip(problem.blocks, problem.widths, strict=True)
+    ]
+    # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
+    search = _Search(room, state.n_factors == 0, len(residual) < problem.n_samples, rng, state.n_factors)
+    found = [search.run(residual, row_counts.sum(axis=0), np.concatenate(column_counts), problem.n_samples)]
+    if len(views) > 1:
+        for view, rows, columns, block in zip(views, row_counts, column_counts, problem.blocks, strict=True):
+            own = search.run(residual[:, view], rows, columns, block.n_present, alone=True)
+            loadings = np.zeros((edges[-1], len(own.gains)))
+            loadings[view] = own.loadings
+            found.append(Candidates(loadings, own.gains))
+    best = np.argsort(-np.concatenate([part.gains for part in found]), kind="stable")[:room]
+    loadings = np.hstack([part.loadings for part in found])[:, best]
+    return [loadings[view] * unit[:, None] for view, unit in zip(views, units, strict=True)]
+
+
+def _row_counts(problem: Problem) -> np.ndarray:
+    """(views, samples) observed cells, in the chunks' order."""
+    parts = []
+    for chunk in problem.chunks:
+        counts = np.zeros((len(problem.blocks), chunk.count))
+        for m, (view, block) in enumerate(zip(chunk.views, problem.blocks, strict=True)):
+            if view is not None and chunk.uniform:
+                counts[m] = block.size
+            elif view is not None:
+                whole = block.size - len(view.holed)
+                counts[m] = whole * view.present[chunk.rows] + view.observed[chunk.rows].sum(axis=1)
+        parts.append(counts)
+    return np.hstack(parts)
+
+
+def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Y - E[Z] E[W]' in standard deviations of the noise, 0 where missing, and each view's units.
+
+    Single precision is enough to find a direction, and halves the time and the memory.
+    """
+    means = state.statistics.means
+    residual = np.zeros((sum(map(len, means)), sum(problem.widths)), np.float32)
+    tops, lefts = np.cumsum([0, *map(len, means)]), np.cumsum([0, *problem.widths])
+    units = []
+    for m, (block, loadings) in enumerate(zip(problem.blocks, state.loadings, strict=True)):
+        columns, scale = residual[:, lefts[m] : lefts[m + 1]], np.sqrt(state.noise[m])
+        variances = np.zeros(problem.widths[m])
+        for c, (chunk, factors) in enumerate(zip(problem.chunks, means, strict=True)):
+            view, cells, out = chunk.views[m], state.statistics.pseudo[c][m], columns[tops[c] : tops[c + 1]]
+            if view is None:
+                continue
+            mask = None if chunk.uniform else view.mask(chunk.rows)
+            if view.offset is not None and block.likelihood == "bernoulli":
+                chance = expit(factors @ loadings.mean.T + view.offset[chunk.rows])
+                variances += (chance * (1 - chance) * mask).sum(axis=0)
+                out[:] = view.values[chunk.rows] - chance
+            else:
+                values = view.values[chunk.rows] if cells is None else cells.response
+                for tile in stacks.tiles(len(out), max(16, _TILE_CELLS // out.shape[1])):
+                    fitted = factors[tile] @ loadings.mean.T
+                    np.multiply(np.subtract(values[tile], fitted, out=fitted), scale, out=out[tile], casting="same_kind")
+            if mask is not None:
+                out *= mask
+        if block.likelihood == "bernoulli":
+            scale = np.sqrt(np.maximum(variances / block.counts, 1e-6))
+            columns /= scale.astype(np.float32)
+        units.append(1 / scale)
+    return residual, units
+
+
+class _Search(NamedTuple):
+    room: int
+    estimate_noise: bool
+    exact: bool
+    rng: np.random.Generator
+    used: int
+
+    def run(
+        self,
+        residual: np.ndarray,
+        row_counts: np.ndarray,
+        column_counts: np.ndarray,
+        n_samples: int,
+        alone: bool = False,
+    ) -> Candidates:
+        """The directions that stand above the noise. Unless `alone`, they are taken out of `residual`."""
+        cells = row_counts.sum()
+        # The sides of a complete matrix whose noise would reach as far.
+        height, width = column_counts @ column_counts / column_counts.sum(), row_counts @ row_counts / cells
+        most = min(self.room, int(min(height, width)) - 1)
+        estimate = self.estimate_noise and not alone
+        reach = _reach(max(height - DOF * self.used, height / 2), max(width - DOF * self.used, width / 2) if DOFW else width)
+        if most < 1:
+            return Candidates(np.zeros((residual.shape[1], 0)), np.zeros(0))
+        if self.exact or min(residual.shape) <= _EXACT_SIDE:
+            strengths, left = _exact_directions(residual, most, 0.0 if estimate else reach)
+        else:
+            strengths, left = _iterated_directions(residual, most if estimate else min(most, 10), self.rng)
+        taken = np.arange(1, len(strengths) + 1) if estimate else np.zeros(len(strengths))
+        noise = np.ones(len(strengths))
+        if estimate:
+            remaining = np.einsum("nd,nd->n", residual, residual).sum(dtype=float) - np.cumsum(strengths)
+            noise = np.maximum(remaining / cells, 1e-6) / ((1 - taken / height) * (1 - taken / width))
+        reach = max(reach * (FIRST if estimate else 1), MARGIN * max(height, width) * estimate)
+        passing = np.flatnonzero(strengths > noise * reach)
+        count = passing[-1] + 1 if len(passing) else 0
+        left = left[:, :count]
+        right = left.T @ residual
+        if count and not alone:
+            for tile in stacks.tiles(len(left), max(16, _TILE_CELLS // residual.shape[1])):
+                residual[tile] -= left[tile] @ right
+        gains = _gain(strengths[:count] / noise[count - 1 : count], height, width)
+        return Candidates(right.T * (np.sqrt(n_samples) / column_counts[:, None]), gains)
+
+
+def _reach(height: float, width: float) -> float:
+    """The squared singular value of a promising direction, in unit noise. At a factor of 1, noise's own edge."""
+    return height + width + np.sqrt(height * width) * (_PROMISING + 1 / _PROMISING)
+
+
+def _gain(strengths: np.ndarray, height: float, width: float) -> np.ndarray:
+    """The free energy that variational PCA gains from directions with these squared singular values."""
+    excess = strengths - height - width
+    signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * height * width, 0))) / 2
+    signal = np.maximum(signal, 0)
+    return (signal - height * np.log1p(signal / height) - width * np.log1p(signal / width)) / 2
+
+
+def _exact_directions(matrix: np.ndarray, most: int, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Squared singular values, falling, and their left vectors. None, quickly, if all are below `least`."""
+    wide = matrix.shape[0] <= matrix.shape[1]
+    gram = (matrix @ matrix.T if wide else matrix.T @ matrix).astype(float)
+    if least and _is_positive_definite(least * np.eye(len(gram)) - gram):
+        return np.zeros(0), matrix[:, :0]
+    strengths, vectors = np.linalg.eigh(gram)
+    count = min(most, int((strengths > max(least, 1e-6 * strengths[-1])).sum()))
+    strengths, vectors = strengths[::-1][:count], vectors[:, ::-1][:, :count]
+    return strengths, vectors.astype(np.float32) if wide else matrix @ (vectors / np.sqrt(strengths)).astype(np.float32)
+
+
+def _is_positive_definite(matrix: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _iterated_directions(matrix: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The same by randomised subspace iteration."""
+    left = np.empty((len(matrix), most + 6), np.float32)
+    # Dealt out by the rows' norms, the random start does not depend on the order of the rows.
+    left[np.argsort(np.einsum("nd,nd->n", matrix, matrix))] = rng.standard_normal(left.shape)
+    for _ in range(_POWER_STEPS):
+        left = np.linalg.qr(matrix @ (left.T @ matrix).T)[0]
+    strengths, vectors = _exact_directions(left.T @ matrix, most, 0.0)
+    return strengths, left @ vectors

@@ -1,0 +1,78 @@
+"""Binary and count cells as Gaussian pseudo-observations of eta = w'z, by variational bounds."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from probgm.data.coding import View
+
+_NEWTON_STEPS = 2  # from the last sweep's solution, which is close
+
+
+class Pseudo(NamedTuple):
+    """The cells of one view in one chunk. A cell's bound is tau (response eta - weight eta^2 / 2) + constant."""
+
+    response: np.ndarray  # (rows, features)
+    weights: np.ndarray | None  # binary views; others weigh 1 where observed
+    squares: np.ndarray | float  # (features,) count views: sum of E[h^2]
+    bound: np.ndarray | float  # (rows,) the part of the ELBO that the Gaussian terms leave out
+    log_rate: np.ndarray | None = None  # count views: where Newton's method ended
+    constant: np.ndarray | float = 0.0  # (rows,) count views: the share of `bound` that is fixed
+
+
+def first_pseudo(view: View, rows: slice | np.ndarray) -> Pseudo | None:
+    """Before any factor is known. None for a Gaussian view, whose values serve as they are."""
+    if view.offset is None:
+        return None
+    if view.likelihood == "bernoulli":
+        zero = np.zeros_like(view.offset[rows])
+        return bernoulli_pseudo(view, rows, zero, zero)
+    counts, mask = view.values[rows], view.mask(rows)
+    log_rate = np.log(counts + 0.5)
+    response = (log_rate - view.offset[rows]) * mask
+    constant = (math.log(2 * math.pi * math.e) / 2 - gammaln(counts + 1)).sum(axis=1, where=mask)
+    return Pseudo(response, None, (response**2).sum(axis=0), 0.0, log_rate, constant)
+
+
+def bernoulli_pseudo(view: View, rows: slice | np.ndarray, mean: np.ndarray, square: np.ndarray) -> Pseudo:
+    """Jaakkola and Jordan's bound, at its tightest for E[eta] = mean and E[eta^2] = square.
+
+    With s = eta + offset and xi^2 = E[s^2]: E log p(y | s) >= (y - 1/2) E[s] - log(2 cosh(xi / 2)),
+    and the bound's curvature is tanh(xi / 2) / (2 xi).
+    """
+    assert view.offset is not None
+    offset, mask = view.offset[rows], view.mask(rows)
+    logits = mean + offset
+    xi = np.sqrt(np.maximum(square + offset * (mean + logits), 1e-10))
+    tail = np.exp(-xi)
+    centred = (view.values[rows] - 0.5) * mask
+    weights = (1 - tail) / (1 + tail) / (2 * xi) * mask
+    bound = np.einsum("nd,nd->n", centred, logits) - (xi / 2 + np.log(1 + tail)).sum(axis=1, where=mask)
+    return Pseudo(centred - weights * offset, weights, 0.0, bound)
+
+
+def poisson_pseudo(
+    view: View, rows: slice | np.ndarray, mean: np.ndarray, noise: np.ndarray, last: Pseudo
+) -> Pseudo:
+    """The best q(h) = N(m, v) for y ~ Poisson(exp(h + offset)) and h ~ N(eta, 1 / tau), given E[eta] = mean.
+
+    With r = E[exp(h + offset)], it has m = mean + (y - r) / tau and v = 1 / (tau + r). That is one
+    equation in log r, which Newton's method solves.
+    """
+    assert view.offset is not None and last.log_rate is not None
+    counts, offset, mask = view.values[rows], view.offset[rows], view.mask(rows)
+    target, log_rate = mean + offset + counts / noise, last.log_rate
+    for _ in range(_NEWTON_STEPS):
+        rate = np.exp(log_rate)
+        variance = 1 / (noise + rate)
+        excess = log_rate + rate / noise - variance / 2 - target
+        log_rate = log_rate - np.maximum(excess / (1 + rate * (1 / noise + variance**2 / 2)), -1)
+    rate = np.exp(log_rate)
+    variance = 1 / (noise + rate)
+    level = log_rate - variance / 2
+    response = (level - offset) * mask
+    bound = (counts * level - rate + np.log(variance) / 2).sum(axis=1, where=mask) + last.constant
+    squares = (response**2 + variance).sum(axis=0, where=mask)
+    return Pseudo(response, None, squares, bound, log_rate, last.constant)

@@ -1,0 +1,40 @@
+"""Gaussian noise with a Gamma prior on its precision."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from probgm.errors import check_choice, check_positive
+from probgm.priors.gamma import Gamma
+
+_DEFAULT_RATE = 0.05  # times the variance: worth two samples whose noise is a twentieth of it
+
+
+@dataclass(frozen=True)
+class GammaNoise:
+    """tau ~ Gamma(shape, rate), one for each feature or one for each view.
+
+    Without a `rate`, it is 0.05 times the feature's or the view's variance, so that the prior follows
+    the data's units.
+    """
+
+    shape: float = 1.0
+    rate: float | None = None
+    per: Literal["feature", "view"] = "feature"
+
+    def __post_init__(self) -> None:
+        check_positive("The shape of GammaNoise", self.shape)
+        if self.rate is not None:
+            check_positive("The rate of GammaNoise", self.rate)
+        check_choice("per", self.per, ("feature", "view"))
+
+    def hyperprior(self, variances: np.ndarray) -> Gamma:
+        """The prior on the precisions of a view whose features have these variances: (features,) or (1,)."""
+        pooled = variances if self.per == "feature" else variances.mean(keepdims=True)
+        return Gamma(self.shape, _DEFAULT_RATE * pooled if self.rate is None else np.full(len(pooled), self.rate))
+
+    def precision(self, view: str, variances: np.ndarray) -> Any:
+        """Declare one view's noise precisions."""
+        hyperprior = self.hyperprior(variances)
+        return hyperprior.declare(f"tau_{view}", hyperprior.rate.shape)
