@@ -1,0 +1,221 @@
+"""What the plots of both models share: figures, colours, labels and heat maps. No global style is touched."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
+
+from probgm.data.table import per_sample
+from probgm.errors import InputError, listed
+
+# Okabe and Ito's palette, less its yellow, which is lost on white. Markers tell further categories apart.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+MARKERS = "os^Dv<>Ph"
+POSITIVE, NEGATIVE, MUTED = "#D55E00", "#0072B2", "#BBBBBB"
+SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
+
+_LONGEST_LABEL = 28
+_MOST_CATEGORIES = 25
+_MOST_WHOLE_LEVELS = 12
+MOST_VECTOR_POINTS = 5000
+_off_screen = ContextVar("off_screen", default=False)
+
+
+@contextmanager
+def off_screen() -> Iterator[None]:
+    """Make figures that pyplot does not know of, so that saving them needs no backend and no closing."""
+    token = _off_screen.set(True)
+    try:
+        yield
+    finally:
+        _off_screen.reset(token)
+
+
+def _figure(width: float, height: float) -> Figure:
+    if _off_screen.get():
+        return Figure((width, height), layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained")
+
+
+def one_axes(ax: Axes | None, width: float = 6.0, height: float = 4.2) -> Axes:
+    """The user's axes, or a new figure's."""
+    return _figure(width, height).add_subplot() if ax is None else ax
+
+
+def panels(axes: Any, count: int, width: float, height: float) -> np.ndarray:
+    """`count` axes in a flat array: the user's, or a new grid whose panels each have the given size."""
+    if axes is not None:
+        given = np.ravel(axes)
+        if len(given) < count:
+            raise InputError(f"This plot has {count} panels, but {len(given)} axes were given.")
+        return given[:count]
+    rows = math.ceil(count / max(3, math.ceil(math.sqrt(count))))
+    columns = math.ceil(count / rows)
+    figure = _figure(columns * width + 0.8, rows * height + 0.5)
+    return np.array([figure.add_subplot(rows, columns, k + 1) for k in range(count)])
+
+
+def inches(count: int, each: float, margin: float, least: float = 3.0, most: float = 14.0) -> float:
+    """A figure's side, for `count` rows or columns."""
+    return float(np.clip(margin + count * each, least, most))
+
+
+def label(name: object) -> str:
+    """A user's name as it should be drawn: on one line, not too long, and never parsed as mathematics."""
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    if len(text) > _LONGEST_LABEL:
+        half = _LONGEST_LABEL // 2
+        text = f"{text[:half]}\u2026{text[1 - half :]}"
+    return text.replace("$", r"\$")
+
+
+def say(ax: Axes, message: str) -> Axes:
+    """Stand in for a plot with nothing to show."""
+    ax.text(0.5, 0.5, message, ha="center", va="center", color="0.35", transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
+def open_frame(ax: Axes) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def fill_of(k: int) -> np.ndarray:
+    """A colour for areas, which have no marker: each round of the palette is paler than the last."""
+    return 1 - (1 - np.array(to_rgb(COLORS[k % len(COLORS)]))) * 0.5 ** (k // len(COLORS))
+
+
+def category_style(k: int) -> dict[str, Any]:
+    return {"color": COLORS[k % len(COLORS)], "marker": MARKERS[k % len(MARKERS)]}
+
+
+def label_ticks(axis: Axis, names: Iterable[object]) -> None:
+    """Name positions 0, 1, ... on an axis, leaving out as many as it takes to keep the rest apart."""
+    names = list(names)
+    horizontal = axis.axis_name == "x"  # type: ignore[attr-defined]
+    box = axis.axes.get_window_extent()
+    room = 72 * (box.width if horizontal else box.height) / axis.axes.figure.dpi
+    step = math.ceil(len(names) * 8.5 / room) or 1
+    shown = [label(name) for name in names[::step]]
+    size = float(np.clip(0.8 * room / max(len(shown), 1), 7, 9))
+    upright = horizontal and 0.65 * size * max(map(len, shown), default=0) * len(shown) > room
+    axis.set_ticks(range(0, len(names), step), shown, fontsize=size, rotation=90 if upright else 0)
+
+
+def color_bar(mappable: ScalarMappable, ax: Axes | Sequence[Axes], title: str) -> None:
+    axes = list(np.ravel(np.array(ax)))
+    width, height = axes[0].figure.bbox.size / axes[0].figure.dpi
+    bar = axes[0].figure.colorbar(mappable, ax=axes, pad=min(0.03, 0.15 / width), aspect=6 * height)
+    bar.set_label(title, fontsize=9)
+    bar.ax.tick_params(labelsize=8)
+
+
+def heat_map(ax: Axes, frame: pd.DataFrame, limit: float | None = None, signed: bool = False) -> AxesImage:
+    """A frame as coloured cells, with white at zero."""
+    values = frame.to_numpy(float)
+    top = limit or float(np.nanmax(np.abs(values), initial=0)) or 1.0
+    image = ax.imshow(
+        values,
+        cmap=DIVERGING if signed else SEQUENTIAL,
+        vmin=-top if signed else 0,
+        vmax=top,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    label_ticks(ax.xaxis, frame.columns)
+    label_ticks(ax.yaxis, frame.index)
+    ax.tick_params(length=0)
+    return image
+
+
+def write_cells(ax: Axes, image: AxesImage, values: np.ndarray, spec: str, least: float = 0.0) -> None:
+    """Write the values of at least `least` into a heat map's cells, if there is room."""
+    box = ax.get_window_extent()
+    if box.width / ax.figure.dpi < 0.27 * values.shape[1] or values.size > 1000:
+        return
+    for row, column in np.argwhere(np.abs(values) >= least):
+        value = values[row, column]
+        ink = "white" if abs(value) > 0.6 * image.get_clim()[1] else "black"
+        ax.text(column, row, format(value, spec), ha="center", va="center", fontsize=7.5, color=ink)
+
+
+def legend(ax: Axes, entries: Sequence[tuple[object, dict[str, Any]]], title: str | None = None) -> None:
+    """A key beside the axes, from names and line properties."""
+    ax.legend(
+        [Line2D([], [], **{"linestyle": "none", **style}) for _, style in entries],
+        [f" {label(name)}" for name, _ in entries],  # the space keeps names that start with _ from hiding
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1.0, 1.0),
+        frameon=False,
+        fontsize=8,
+        title_fontsize=9,
+        handletextpad=0.3,
+        ncols=math.ceil(len(entries) / 16),
+    )
+
+
+def sample_values(values: Any, samples: pd.Index) -> pd.Series | None:
+    """One value for each sample to colour by, with NaN where there is none."""
+    if values is None:
+        return None
+    frame = per_sample(values, samples, "color", partial=True).infer_objects()
+    if frame.shape[1] != 1:
+        raise InputError(f"Give color as one value for each sample, not the columns {listed(frame.columns)}.")
+    return frame.iloc[:, 0]
+
+
+def points(
+    ax: Axes, x: np.ndarray, y: np.ndarray, color: pd.Series | None, size: float | None = None
+) -> None:
+    """A scatter plot: a quantity gets a colour bar, and categories a legend."""
+    size = size or float(np.clip(4000 / max(len(x), 1), 3, 30))
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) > MOST_VECTOR_POINTS}
+    if color is None:
+        ax.scatter(x, y, color=COLORS[0], alpha=0.8, **style)
+        return
+    title = label(color.name) if isinstance(color.name, str) else ""
+    known = color.notna().to_numpy()
+    if _is_quantity(color):
+        ax.scatter(x[~known], y[~known], color=MUTED, **style)
+        shades = ax.scatter(x[known], y[known], c=color[known].to_numpy(float), cmap="viridis", **style)
+        color_bar(shades, ax, title)
+        return
+    counts = color.value_counts()
+    levels = sorted(counts.index[counts > 0][:_MOST_CATEGORIES], key=_reading_order)
+    codes = pd.Index(levels, dtype=object).get_indexer(color.astype(object))
+    names = [format(level, "g") if isinstance(level, float) else level for level in levels]
+    keys = [(name, category_style(k)) for k, name in enumerate(names)]
+    if (codes < 0).any():
+        keys.append(("other" if (known & (codes < 0)).any() else "unknown", {"color": MUTED, "marker": "o"}))
+    # The largest categories go underneath.
+    for code in pd.Series(codes).value_counts().index:
+        ax.scatter(x[codes == code], y[codes == code], alpha=0.85, **keys[code][1], **style)
+    legend(ax, keys, title)
+
+
+def _is_quantity(values: pd.Series) -> bool:
+    if values.dtype.kind not in "iuf":
+        return False
+    return values.nunique() > _MOST_WHOLE_LEVELS or bool((values.dropna() % 1 != 0).any())
+
+
+def _reading_order(level: object) -> tuple[float, str]:
+    """Numbers by value, even where they are text, and then words."""
+    try:
+        return float(str(level)), ""
+    except ValueError:
+        return math.inf, str(level)
