@@ -138,13 +138,14 @@ def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def _check_size(n: int, p: int) -> None:
     if n < MIN_SAMPLES or p < 2:
         raise InputError(
-            f"The data has {n} usable samples and {p} usable columns, and a network needs at least {MIN_SAMPLES} "
-            "and 2. Repeated or empty rows and constant or collinear columns do not count. Samples go in rows."
+            f"The data has {n} usable samples and {p} usable columns, and a network needs at least "
+            f"{MIN_SAMPLES} and 2. Repeated or empty rows and constant or collinear columns do not count. "
+            "Samples go in rows."
         )
     if p > MAX_VARIABLES:
         raise InputError(
-            f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube. Keep the "
-            "most variable ones, or transpose the table if its samples are in columns."
+            f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube. "
+            "Keep the most variable ones, or transpose the table if its samples are in columns."
         )
 
 
@@ -184,9 +185,8 @@ def _distinct_rows(values: np.ndarray, table: Table, notes: list[str]) -> np.nda
         distinct = values[rows[~repeated]]
         log_chance = np.log(tie_rates(distinct) + 1 / len(distinct)).sum() + 2 * np.log(len(distinct))
         if log_chance < np.log(1e-3) or np.unique(hashes, return_counts=True)[1].max() == len(rows):
-            notes.append(
-                f"Samples that duplicate an earlier row were counted once: {listed(table.samples[rows[repeated]])}."
-            )
+            copies = listed(table.samples[rows[repeated]])
+            notes.append(f"Samples that duplicate an earlier row were counted once: {copies}.")
             return rows[~repeated]
     return rows
 
@@ -213,8 +213,9 @@ def _inliers(values: np.ndarray, rows: np.ndarray, table: Table, notes: list[str
         return rows
     if outlying.any():
         notes.append(
-            f"These outliers lie far from all other samples and are too few for a subgroup, so they were left out "
-            f"of the fit and then given the nearest label: {listed(table.samples[rows[outlying]])}. Check them."
+            "These outliers lie far from all other samples and are too few for a subgroup, so they were left "
+            f"out of the fit and then given the nearest label: {listed(table.samples[rows[outlying]])}. "
+            "Check them."
         )
     return rows[~outlying]
 
@@ -236,13 +237,15 @@ def _independent_columns(
         if len(complete) > 2 and complete.sum(axis=1).std() < _COLLINEAR * complete.std(axis=0).max():
             redundant[-1] = True
     elif np.linalg.eigvalsh(gram)[0] < _COLLINEAR**2:
-        redundant = (np.abs(np.linalg.qr(standard, mode="r").diagonal()) < _COLLINEAR) & standard.any(axis=0)
+        residuals = np.abs(np.diagonal(np.linalg.qr(standard, mode="r")))
+        redundant = (residuals < _COLLINEAR) & standard.any(axis=0)
     else:
         return positions
     if redundant.any():
         notes.append(
-            f"Columns that are collinear with earlier ones were set aside: {listed(table.features[positions[redundant]])}"
-            ". If the columns are shares of a fixed total, fit their log ratios."
+            "Columns that are collinear with earlier ones were set aside: "
+            f"{listed(table.features[positions[redundant]])}. "
+            "If the columns are shares of a fixed total, fit their log ratios."
         )
     return positions[~redundant]
 
@@ -281,5 +284,5 @@ def _check_classes(codes: np.ndarray, classes: pd.Index) -> None:
     if (counts < least).any():
         raise InputError(
             f"These labels have fewer than {least} usable samples, too few for a subgroup: "
-            f"{listed(classes[counts < least])}. Drop those samples, or mark their labels as unknown with None."
+            f"{listed(classes[counts < least])}. Drop those samples, or mark them as unknown with None."
         )

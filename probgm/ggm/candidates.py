@@ -61,7 +61,7 @@ class Judge:
 
     @property
     def tolerance(self) -> float:
-        """A gain in the objective too small to change a comparison: a fifth of a nat, more for many variables."""
+        """A gain too small to change a comparison: a fifth of a nat, more for large data."""
         n, p = self.rows.values.shape
         return max(0.2, p / 100, n / 1e5) / n
 
@@ -77,7 +77,7 @@ class Judge:
         return State.at(settle(mixture, moments, objective, 50 * self.tolerance), self.rows)
 
     def fit(self, start: Start, lambdas: Lambdas, patient: bool = False) -> Candidate:
-        """Ascend from a start without the fusion term. Unless `patient`, stop once it is clear it cannot win."""
+        """Ascend from a start without the fusion term. Unless `patient`, stop once it cannot win."""
         state, unfused = self.begin(start, lambdas), replace(lambdas, fusion=0)
         for lap in range(_LAPS):
             objective = self.objective.at(unfused, state.mixture, state.moments)

@@ -48,8 +48,8 @@ def base_objective(model: "MixtureGGM", rows: Rows) -> Objective:
     if model.base_priors:
         pooled = rows.independent()
         variances = pooled.covariances[0].diagonal()
-        # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared, is about
-        # its rounding variance, and a share of that is the least that a subgroup's variance can be.
+        # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared,
+        # is about its rounding variance, and a share of that is the least that a subgroup's variance can be.
         rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.values) ** 2 / 4)
         prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
     return Objective(model.penalty, Lambdas(0, 0), prior, fuse_precisions=model.fusion != "means")

@@ -30,9 +30,7 @@ class GridSearch:
             best = replace(self.grid.centre, adaptive=self.adaptive)
             if self.grid.full:
                 settings = product(*(self._values(term, best) for term in TERMS))
-                best = self._best(
-                    start, [replace(best, **dict(zip(TERMS, each, strict=True))) for each in settings]
-                )
+                best = self._best(start, [Lambdas(a, b, c, d, self.adaptive) for a, b, c, d in settings])
             for term in _ORDER:
                 best = self._search_line(start, best, term)
         return self.judge.best
@@ -46,13 +44,13 @@ class GridSearch:
     def _search_line(self, start: Start, at: Lambdas, term: str) -> Lambdas:
         values = sorted({*self._values(term, at), getattr(at, term)})
         for _ in range(_MAX_EXTENSIONS + 1):
-            best = self._best(start, [replace(at, **{term: value}) for value in values])
+            best = self._best(start, [at.with_term(term, value) for value in values])
             chosen = getattr(best, term)
             if not self.grid.extend or len(values) < 2 or chosen == 0 or values[0] < chosen < values[-1]:
                 break
             inner = values[1] if chosen == values[0] else values[-2]
             # A tie is no reason to go on: past some value, a lambda changes nothing.
-            if self._fit(start, replace(at, **{term: inner})).criterion <= self._fit(start, best).criterion:
+            if self._fit(start, at.with_term(term, inner)).criterion <= self._fit(start, best).criterion:
                 break
             values = sorted([*values, chosen * (chosen / inner if inner else 2)])
         return best

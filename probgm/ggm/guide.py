@@ -77,7 +77,7 @@ def refine(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> MixtureFi
 
 
 def _started_at(method: SVI, model: Any, values: dict[str, np.ndarray]) -> Any:
-    """A user's guide. An autoguide is started at the fit, as its default precision matrix is near singular."""
+    """A user's guide. An autoguide starts at the fit, as its default precision matrix is near singular."""
     from numpyro.infer import autoguide, init_to_value
 
     assert method.guide is not None

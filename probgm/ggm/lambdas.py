@@ -1,8 +1,9 @@
 """The strengths of the penalties: one setting, or a grid of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Lambdas:
     def __post_init__(self) -> None:
         for term in TERMS:
             object.__setattr__(self, term, _strength(term, getattr(self, term)))
+
+    def with_term(self, term: str, strength: float) -> "Lambdas":
+        changed: dict[str, Any] = {term: strength}
+        return replace(self, **changed)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _TINY = 1e-150
 
 @dataclass(frozen=True, eq=False)
 class Majorant:
-    """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (stiffness x^2 / 2 - pull x), plus a constant."""
+    """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (stiffness x^2 / 2 - pull x) + constant."""
 
     slopes: np.ndarray  # (K, p + 1, p)
     group_slopes: np.ndarray | None  # (p + 1, p)

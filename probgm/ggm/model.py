@@ -180,7 +180,7 @@ class MixtureGGM:
         prepared = prepare(data, labels, self.scale, self.transform)
         if len(prepared.classes) > MAX_GROUPS:
             raise InputError(
-                f"There are {len(prepared.classes)} distinct labels, and the limit is {MAX_GROUPS}. Labels name "
-                "subgroups: merge the rare ones, or bin a continuous value."
+                f"There are {len(prepared.classes)} distinct labels, and the limit is {MAX_GROUPS}. "
+                "Labels name subgroups: merge the rare ones, or bin a continuous value."
             )
         return prepared

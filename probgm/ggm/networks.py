@@ -112,7 +112,7 @@ class Networks(ABC):
         return table[table["precision"] != 0].sort_values("partial_correlation", key=abs, ascending=False)
 
     def hubs(self, group: Any = None, top: int = 5) -> pd.DataFrame:
-        """The best connected variables of one subgroup or of each: degree, and summed |partial correlation|."""
+        """The best connected variables of one subgroup or each: degree, and summed |partial correlation|."""
         check_count("top", top)
         sizes, means = np.abs(partial_correlations(self._precisions)), self.means
         table = pd.DataFrame(
@@ -129,7 +129,7 @@ class Networks(ABC):
         return ranked.groupby("group").head(top)
 
     def graph(self, group: Any = 0) -> "nx.Graph":
-        """A subgroup's network. Nodes carry `mean`; edges `partial_correlation`, its size as `weight`, and more."""
+        """A subgroup's network. Nodes carry `mean`; edges `partial_correlation` and its size, `weight`."""
         import networkx as nx
 
         group, edges = self._group(group), self.edges
@@ -142,7 +142,7 @@ class Networks(ABC):
         return graph
 
     def to_graphml(self, path: str | PathLike[str], group: Any = None) -> None:
-        """Write a network for Cytoscape or Gephi: one subgroup's, or all in one graph with a column for each."""
+        """Write a network for Cytoscape or Gephi: one subgroup's, or all in one with a column for each."""
         import networkx as nx
 
         nx.write_graphml(self._union() if group is None else self.graph(group), path)

@@ -30,8 +30,8 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     if searched and fit.n_groups >= model.max_groups:
         remedy = "Raise max_groups" if model.lambdas is None else "Raise max_groups or the fusion lambda"
         warnings.append(
-            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. Skewed or "
-            "heavy-tailed data also takes many Gaussians to cover."
+            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. "
+            "Skewed or heavy-tailed data also takes many Gaussians to cover."
         )
     if data.labels is not None and model.lambdas is not None and model.fusion and any(model.grid.fusion):
         remarks.append("Known subgroups are never fused, so the fusion lambda was not used.")
@@ -46,15 +46,15 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     collinear = (inflation > _INFLATED).all(axis=0)
     if collinear.any():
         remarks.append(
-            f"These columns are nearly collinear, and their edges say little else: {listed(variables[collinear])}. "
-            "Drop one, or fit log ratios if they are shares of a total."
+            "These columns are nearly collinear, and their edges say little else: "
+            f"{listed(variables[collinear])}. Drop one, or fit log ratios if they are shares of a total."
         )
     if model.transform is None:
         skewed = _skewness_within_subgroups(fit, values) > _SKEWED + 10 / np.sqrt(len(values))
         if skewed.any():
             warnings.append(
-                f"These columns are strongly skewed within subgroups: {listed(variables[skewed])}. Take logs, or "
-                "use transform='rank'."
+                f"These columns are strongly skewed within subgroups: {listed(variables[skewed])}. "
+                "Take logs, or use transform='rank'."
             )
     return warnings, remarks
 

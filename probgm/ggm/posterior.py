@@ -20,8 +20,8 @@ _CONJUGATE = (
     "responsibilities. It leaves out the uncertainty of memberships and of the selection."
 )
 _VARIATIONAL = (
-    "Variational posterior at the selected subgroups and lambdas. The penalty is a spike at zero, so intervals "
-    "for weak edges are too narrow."
+    "Variational posterior at the selected subgroups and lambdas. The penalty is a spike at zero, so "
+    "intervals for weak edges are too narrow."
 )
 
 

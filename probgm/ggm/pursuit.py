@@ -95,7 +95,7 @@ class Pursuit:
         return Clustering(shares, gain, (len(shares) - 1) * (len(chosen) + 1))
 
     def by_networks(self) -> Clustering:
-        """The best mixture found of two components with their own covariances, from random responsibilities."""
+        """The best mixture found of two components with their own covariances, from random starts."""
         whole = self.p <= min(_WIDEST, self.n // 20)
         white = _whiten(self.columns[None]) if whole else self._white_views
         white = np.tile(white, (-(-6 // len(white)), 1, 1))
@@ -118,7 +118,7 @@ class Pursuit:
         return _one_hot(-distances)
 
     def _discriminating(self, shares: np.ndarray) -> list[int]:
-        """Forward selection by Wilks's lambda: add the variable whose residual variance the groups cut most."""
+        """Forward selection by Wilks's lambda: add the variable whose residual the groups cut most."""
         counts = shares.sum(axis=1) + 1e-9
         between = shares @ self.columns.T / np.sqrt(counts * self.n)[:, None]
         total = self._correlation + _RIDGE * np.eye(self.p)

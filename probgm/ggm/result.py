@@ -89,7 +89,7 @@ class MixtureFit(Networks):
 
     @property
     def nonzero_means(self) -> pd.DataFrame:
-        """`means` for the variables on which some subgroup leaves the pooled mean (zero, with `scale=False`)."""
+        """`means` where some subgroup leaves the pooled mean (or zero, with `scale=False`)."""
         return self.means.loc[:, self.mixture.means.any(axis=0)]
 
     @property
@@ -215,7 +215,8 @@ class MixtureFit(Networks):
 
     def __repr__(self) -> str:
         n, p = self.data.values.shape
-        return f"Mixture of Gaussian graphical models: {self.n_groups} subgroup{'s' * (self.n_groups > 1)} in {n} samples of {p} variables"
+        groups = f"{self.n_groups} subgroup{'s' * (self.n_groups > 1)}"
+        return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
 
     @property
     def _groups(self) -> pd.Index:

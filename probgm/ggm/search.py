@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
-from probgm.ggm.solver import solve
+from probgm.ggm.solver import State, solve
 from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
 from probgm.ggm.tuning import Thresholds, tune
 
@@ -102,8 +102,8 @@ class Search:
     def _fusion_path(self, start: Start) -> None:
         """Raise l3 from where it first reaches a pair of components, and refit each partition on the way."""
         judge = self.judge
-        state = self._fit(start)
-        state = judge.begin(Start("", state.moments, state.mixture), state.lambdas)
+        unfused = self._fit(start)
+        state = State.at(unfused.mixture, judge.rows)
         lambdas = self.thresholds.lambdas(len(judge.rows), len(state.mixture))
         strength = 0.0
         while state.n_groups > 2:
@@ -113,9 +113,10 @@ class Search:
             strength = max(strength * _FUSION_RATIO, _reaching(judge, nearest))
             objective = replace(objective, lambdas=replace(lambdas, fusion=strength))
             before = state.n_groups
-            state = solve(state, judge.rows, objective, judge.tolerance, _FUSION_SWEEPS, SMALLEST_SUBGROUP)[
-                0
-            ].state
+            ascent, _ = solve(
+                state, judge.rows, objective, judge.tolerance, _FUSION_SWEEPS, SMALLEST_SUBGROUP
+            )
+            state = ascent.state
             if 1 < state.n_groups < before:
                 fused = joined("fusion path", state.mixture, state.moments, state.groups)
                 judge.fit(
@@ -148,7 +149,7 @@ class Search:
 
 
 def _reaching(judge: Judge, distance: float) -> float:
-    """The least l3, on a fine ladder, that pulls on components this far apart about as hard as data holds them."""
+    """The least l3 that pulls on components this far apart about as hard as the data holds them."""
     ladder = max(distance, 1e-12) * np.geomspace(0.02, 2, 60)
     slope = judge.objective.penalty.slope
     return next(

@@ -144,7 +144,7 @@ def merges(parent: Candidate, n_classes: int) -> Iterator[Start]:
 
 
 def joined(origin: str, mixture: Mixture, moments: Moments, groups: np.ndarray) -> Start:
-    """The start in which component k has joined `groups[k]`, from the network of each group's largest part."""
+    """The start in which component k has joined `groups[k]`, with the network of its largest part."""
     largest = [int((moments.counts * (groups == group)).argmax()) for group in range(groups.max() + 1)]
     return Start(origin, moments.pool(groups), mixture.take(largest))
 

@@ -116,7 +116,7 @@ _GRAPHS: dict[str, Callable[[int, np.random.Generator], np.ndarray]] = {
 
 
 def _precision(graph: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A diagonally dominant matrix on a lower-triangular graph, with edges of size 0.2 to 0.5 and either sign."""
+    """A diagonally dominant matrix on a lower-triangular graph, with edges of size 0.2 to 0.5."""
     lower = graph * rng.uniform(0.2, 0.5, graph.shape) * rng.choice([-1, 1], graph.shape)
     edges = lower + lower.T
     return edges + np.diag(np.abs(edges).sum(axis=1) + 0.2)
