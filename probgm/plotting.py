@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
-from probgm.data.table import per_sample
+from probgm.data.table import is_quantity, per_sample
 from probgm.errors import InputError, listed
 
 # Okabe and Ito's palette, less its yellow, which is lost on white. Markers tell further categories apart.
@@ -27,7 +27,6 @@ SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
 
 _LONGEST_LABEL = 28
 _MOST_CATEGORIES = 25
-_MOST_WHOLE_LEVELS = 12
 MOST_VECTOR_POINTS = 5000
 _off_screen = ContextVar("off_screen", default=False)
 
@@ -189,7 +188,7 @@ def points(
         return
     title = label(color.name) if isinstance(color.name, str) else ""
     known = color.notna().to_numpy()
-    if _is_quantity(color):
+    if is_quantity(color):
         ax.scatter(x[~known], y[~known], color=MUTED, **style)
         shades = ax.scatter(x[known], y[known], c=color[known].to_numpy(float), cmap="viridis", **style)
         color_bar(shades, ax, title)
@@ -205,12 +204,6 @@ def points(
     for code in pd.Series(codes).value_counts().index:
         ax.scatter(x[codes == code], y[codes == code], alpha=0.85, **keys[code][1], **style)
     legend(ax, keys, title)
-
-
-def _is_quantity(values: pd.Series) -> bool:
-    if values.dtype.kind not in "iuf":
-        return False
-    return values.nunique() > _MOST_WHOLE_LEVELS or bool((values.dropna() % 1 != 0).any())
 
 
 def _reading_order(level: object) -> tuple[float, str]:

@@ -1,8 +1,7 @@
 """A fit's tables and plots as files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,7 @@ from probgm.cli.folder import safe_stems
 from probgm.data.files.numbers import looks_numeric
 from probgm.data.names import FORMULA_STARTS
 from probgm.inference.progress import progress_bar
-
-_DOTS_PER_INCH = 130
+from probgm.report.content import Plot
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path, progress: bool) -> None:
@@ -22,19 +20,25 @@ def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path, progress: boo
             bar.update()
 
 
-def write_plots(plots: Mapping[str, Callable[[], Any]], folder: Path, progress: bool) -> None:
-    from probgm.plotting import off_screen
+def write_plots(plots: Sequence[Plot], folder: Path, kind: str, progress: bool) -> dict[str, bytes]:
+    """Save the plots in one format, and return them as PNG for the report."""
+    if kind == "none":
+        return {}
+    from probgm.report.images import draw_images
 
-    with off_screen(), progress_bar("Drawing", progress, len(plots), "plot") as bar:
-        for stem, plot in zip(safe_stems(plots), plots.values(), strict=True):
-            figure = np.ravel(plot())[0].figure
-            figure.savefig(folder / f"{stem}.png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
+    pngs = {}
+    with progress_bar("Drawing", progress, len(plots), "plot") as bar:
+        for stem, plot in zip(safe_stems(plot.name for plot in plots), plots, strict=True):
+            images = draw_images(plot, kind)
+            (folder / f"{stem}.{kind}").write_bytes(images[kind])
+            pngs[plot.name] = images["png"]
             bar.update()
+    return pngs
 
 
 def _as_plain_text(table: pd.DataFrame) -> pd.DataFrame:
     """Names that a spreadsheet would run as formulas get its mark for text, a leading quote."""
-    table = table.copy(deep=False)
+    table = table.reset_index(allow_duplicates=True)
     for position in np.flatnonzero([dtype.kind == "O" for dtype in table.dtypes]):
         table.isetitem(position, table.iloc[:, position].astype(object).map(_quoted))
     return table.set_axis([_quoted(name) for name in table.columns], axis=1)

@@ -44,7 +44,9 @@ def results_folder(
         _check_free(folder, patterns, _earlier_files(folder, command, inputs))
         staging = Path(tempfile.mkdtemp(prefix="unfinished-", dir=folder))
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from None
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o."
+        ) from None
     try:
         yield staging
     except BaseException:
@@ -82,14 +84,18 @@ def _earlier_files(folder: Path, command: str, inputs: Collection[Path]) -> list
         return []
     earlier = [path for path in sorted(folder.iterdir()) if path.name in digests]
     if earlier and earlier_command != command:
-        raise InputError(f"{folder} holds results of probgm {earlier_command}. Choose another folder with -o.")
+        raise InputError(
+            f"{folder} holds results of probgm {earlier_command}. Choose another folder with -o."
+        )
     for path in earlier:
         if path.is_symlink() or not path.is_file() or _digest(path) != digests[path.name]:
             raise InputError(
                 f"{path} has been changed since probgm wrote it. Rename it, or choose another folder with -o."
             )
         if any(source.exists() and path.samefile(source) for source in inputs):
-            raise InputError(f"{path} is an input, and this run would replace it. Choose another folder with -o.")
+            raise InputError(
+                f"{path} is an input, and this run would replace it. Choose another folder with -o."
+            )
     return [*earlier, folder / RECORD]
 
 
@@ -102,5 +108,5 @@ def _check_free(folder: Path, patterns: Collection[str], earlier: list[Path]) ->
     ]
     if taken:
         raise InputError(
-            f"{folder} holds {listed(taken)}, which the results could overwrite. Choose another folder with -o."
+            f"{folder} holds {listed(taken)}, which probgm did not write. Choose another folder with -o."
         )

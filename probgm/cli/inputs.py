@@ -1,16 +1,21 @@
 """From the command line's file arguments to frames."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probgm.cli.options import Logarithm, Reading
 from probgm.data.files.read import Format, read_annotations, read_numbers
-from probgm.data.table import as_table
+from probgm.data.names import clean_name
+from probgm.data.table import as_table, per_sample
 from probgm.errors import InputError, listed
 from probgm.inference.progress import progress_bar
 
@@ -64,40 +69,44 @@ def view_names(sources: Sequence[Source]) -> list[str]:
     return [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]
 
 
+def check_views(option: str, names: Iterable[str], views: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in views]:
+        raise InputError(f"{option} names {listed(unknown)}, but the views are {listed(views, 10)}.")
+
+
 class Inputs:
     """The data files of one run, and the side tables that go with them."""
 
-    def __init__(
-        self,
-        files: Sequence[str],
-        annotations: Iterable[str | None],
-        options: Format,
-        ids: str | bool | None,
-        drop: Collection[str],
-    ) -> None:
+    def __init__(self, files: Sequence[str], annotations: Iterable[str | None], reading: Reading) -> None:
+        if reading.ids is not None and reading.no_ids:
+            raise InputError("--ids and --no-ids contradict each other. Give one.")
         sources = [Source.of_data(file) for file in files]
         self.sources = dict(zip(view_names(sources), sources, strict=True))
         self.side = {text: Source.of_annotation(text) for text in annotations if text is not None}
-        self.options, self.ids, self.drop = options, ids, set(drop)
+        check_views("--transpose-view", reading.transpose_view, self.sources)
+        separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
+        self._format = Format(reading.header, separator, reading.decimal, encoding=reading.encoding)
+        self._ids = False if reading.no_ids else reading.ids
+        self._drop = set(map(clean_name, reading.drop))
+        self._transposed = self.sources if reading.transpose else reading.transpose_view
         self._home_of: dict[str, Source] = {}  # the data file in which a side column was found
 
     @property
     def paths(self) -> list[Path]:
         return [source.path for source in (*self.sources.values(), *self.side.values()) if source.path]
 
-    def check_views(self, option: str, names: Iterable[str], views: Collection[str] | None = None) -> None:
-        views = self.sources if views is None else views
-        if unknown := [name for name in names if name not in views]:
-            raise InputError(f"{option} names {listed(unknown)}, but the views are {listed(views, 10)}.")
-
-    def read(self, transposed: Collection[str], progress: bool) -> dict[str, pd.DataFrame]:
+    def read(self, progress: bool) -> dict[str, pd.DataFrame]:
         """The data, less the columns that are dropped or that serve as labels."""
-        frames, unused = {}, set(self.drop)
+        frames, unused = {}, set(self._drop)
         with progress_bar("Reading", progress, len(self.sources), "file") as bar:
             for name, source in self.sources.items():
-                path, options = Path(str(source.path)), replace(self.options, sheet=source.sheet)
-                labels = {c for side in self.side.values() if _is_in(side, source) for c in side.columns or ()}
-                frame, absent = read_numbers(path, options, self.ids, self.drop | labels, name in transposed)
+                path, options = Path(str(source.path)), replace(self._format, sheet=source.sheet)
+                labels = {
+                    c for side in self.side.values() if _is_in(side, source) for c in side.columns or ()
+                }
+                frame, absent = read_numbers(
+                    path, options, self._ids, self._drop | labels, name in self._transposed
+                )
                 as_table(frame, str(path))  # so that a fault is reported under the file's name
                 frames[name] = frame
                 unused &= absent
@@ -107,41 +116,51 @@ class Inputs:
             raise InputError(f"There is no column or row {listed(sorted(unused))} to drop.")
         return frames
 
-    def annotation(self, argument: str, text: bool = False) -> pd.DataFrame:
+    def annotation(self, argument: str | None, text: bool = False) -> pd.DataFrame | None:
+        """A side table. Call `read` first."""
+        if argument is None:
+            return None
         source = self.side[argument]
-        options = Format(decimal=self.options.decimal, sheet=source.sheet, encoding=self.options.encoding)
         if source.path is None:
             home = self._home_of.get((source.columns or ("",))[0])
             if home is None:
-                raise InputError(f"{argument!r} is neither a file nor a column of the data. Give FILE:COLUMN.")
+                raise InputError(
+                    f"{argument!r} is neither a file nor a column of the data. Give FILE:COLUMN."
+                )
             source = replace(home, columns=source.columns)
-        path = Path(str(source.path))
+        read = partial(
+            read_annotations, Path(str(source.path)), source.columns, text=text, sheet=source.sheet
+        )
+        options: dict[str, Any] = {"decimal": self._format.decimal, "encoding": self._format.encoding}
         if any(_is_in(source, data) for data in self.sources.values()):
-            options = replace(self.options, sheet=source.sheet)
-            return read_annotations(path, source.columns, text=text, ids=self.ids, **asdict(options))
-        if self.ids:
-            try:
-                return read_annotations(path, source.columns, text=text, ids=self.ids, **asdict(options))
-            except InputError:
-                pass  # --ids describes the data, and a side table may head its names otherwise
+            return read(
+                ids=self._ids, header=self._format.header, separator=self._format.separator, **options
+            )
+        # --ids and --no-ids describe the data, and a side table may name its rows otherwise.
+        first, second = (self._ids, None) if self._ids else (None, self._ids)
         try:
-            return read_annotations(path, source.columns, text=text, **asdict(options))
+            return read(ids=first, **options)
         except InputError:
-            if self.ids is not False:
+            if first == second:
                 raise
-            return read_annotations(path, source.columns, text=text, ids=False, **asdict(options))
+            return read(ids=second, **options)
 
-    def column(self, argument: str | None, text: bool = True) -> pd.Series | None:
-        """One value for each row, such as a label."""
-        if argument is None:
+    def column(self, argument: str | None) -> pd.Series | None:
+        """One label for each row."""
+        frame = self.annotation(argument, text=True)
+        if frame is None or argument is None:
             return None
-        frame = self.annotation(argument, text)
         if frame.shape[1] != 1:
             raise InputError(
                 f"{argument} has the columns {listed(frame.columns, 10)}. Choose one, as in "
                 f"{self.side[argument].path or 'FILE'}:{frame.columns[0]}."
             )
         return frame.iloc[:, 0]
+
+    def colors(self, argument: str | None, samples: pd.Index) -> pd.DataFrame | None:
+        """What to compare the results with, matched now so that a fault does not wait for the fit."""
+        frame = self.annotation(argument)
+        return None if frame is None else per_sample(frame, samples, str(argument), partial=True)
 
 
 def _is_in(side: Source, data: Source) -> bool:
@@ -150,14 +169,24 @@ def _is_in(side: Source, data: Source) -> bool:
     return side.sheet == data.sheet and side.path.resolve() == Path(str(data.path)).resolve()
 
 
-def logged(frame: pd.DataFrame, offset: float, name: str) -> pd.DataFrame:
+def take_logs(frames: dict[str, pd.DataFrame], logarithm: Logarithm) -> dict[str, pd.DataFrame]:
+    check_views("--log-view", logarithm.log_view, frames)
+    chosen, offset = frames if logarithm.log else logarithm.log_view, logarithm.log_offset
+    if offset is not None and not (chosen and math.isfinite(offset)):
+        raise InputError("--log-offset takes a finite number, and needs --log too.")
+    return {
+        name: _logged(frame, offset or 0, name) if name in chosen else frame for name, frame in frames.items()
+    }
+
+
+def _logged(frame: pd.DataFrame, offset: float, name: str) -> pd.DataFrame:
     """log(value + offset), in natural logarithms."""
     values = frame.to_numpy() + offset
     if np.fmin.reduce(values, axis=None) <= 0:
         row, column = np.argwhere(values <= 0)[0]
         raise InputError(
-            f"Cannot take the logarithm of {frame.iat[row, column]:g}, at sample {listed([frame.index[row]])}, "
-            f"column {listed([frame.columns[column]])} of {name!r}. For data with zeros, add --log-offset 1; "
-            "negative values are usually logged already."
+            f"Cannot take the logarithm of {frame.iat[row, column]:g}, at sample "
+            f"{listed([frame.index[row]])}, column {listed([frame.columns[column]])} of {name!r}. For data "
+            "with zeros, add --log-offset 1; negative values are usually logged already."
         )
     return pd.DataFrame(np.log(values, out=values), frame.index, frame.columns, copy=False)

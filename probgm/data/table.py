@@ -22,6 +22,7 @@ from probgm.errors import InputError, listed
 
 MAX_VALUES = 2_000_000_000  # 16 GB of float64
 MAX_MAGNITUDE = 1e100  # far larger values overflow when they are squared and summed
+_MOST_WHOLE_LEVELS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,6 +258,13 @@ def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False)
     if absent.any() and not partial:
         raise InputError(f"There is no value in {name} for samples {listed(samples[absent])}. Fill them in.")
     return frame
+
+
+def is_quantity(values: pd.Series) -> bool:
+    """Whether side information measures something. A few whole numbers are labels, such as batches."""
+    if values.dtype.kind not in "iuf":
+        return False
+    return values.nunique() > _MOST_WHOLE_LEVELS or bool((values.dropna() % 1 != 0).any())
 
 
 def _side_frame(values: Any, name: str) -> pd.DataFrame:

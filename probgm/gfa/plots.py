@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from probgm import plotting as draw
 from probgm.errors import InputError, check_choice, check_count, listed
 from probgm.gfa.slices import draw_slices, voxel_values
+from probgm.gfa.standardised import standardised_loadings
 
 _NO_FACTORS = "No factors were found"
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
@@ -64,7 +65,7 @@ class FactorPlots:
         """
         check_count("top", top)
         views = self._views(view)
-        blocks = [self._standardised(name)[0] for name in views]
+        blocks = [standardised_loadings(self._fit, name)[0] for name in views]
         total, share = sum(map(len, blocks)), max(top // len(views), 2)
         if total > top:
             blocks = [_strongest(block, share) for block in blocks]
@@ -105,9 +106,9 @@ class FactorPlots:
         if not self._fit.n_factors:
             return draw.say(draw.one_axes(ax), _NO_FACTORS)
         factor = self._factor(factor)
-        parts = []
+        parts: list[pd.DataFrame] = []
         for name in views:
-            mean, sd = self._standardised(name)
+            mean, sd = standardised_loadings(self._fit, name)
             parts.append(pd.DataFrame({"mean": mean[factor], "sd": sd[factor]}).assign(view=len(parts)))
         table = pd.concat(parts)
         table = table.iloc[np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[:top]]
@@ -201,7 +202,7 @@ class FactorPlots:
         if not self._fit.n_factors:
             return draw.say(draw.one_axes(ax), _NO_FACTORS)
         factor = self._factor(factor)
-        loadings = pd.concat([self._standardised(name)[0][factor] for name in views])
+        loadings = pd.concat([standardised_loadings(self._fit, name)[0][factor] for name in views])
         places, values = voxel_values(loadings, coordinates)
         ax = draw_slices(ax, places, values if signed else np.abs(values), axis, slices, signed)
         ax.set_title(draw.label(factor))
@@ -231,17 +232,10 @@ class FactorPlots:
         if isinstance(factor, Integral) and 0 <= int(factor) < len(names):
             return names[int(factor)]
         if factor not in list(names):
-            raise InputError(f"There is no factor {factor!r}. Give a position from 0, or one of {listed(names)}.")
+            raise InputError(
+                f"There is no factor {factor!r}. Give a position from 0, or one of {listed(names)}."
+            )
         return factor
-
-    def _standardised(self, view: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Loadings and their sd over each feature's modelled sd, so that features in any units compare."""
-        loadings = self._fit.loadings[view]
-        # A binary or count view has no noise variance, and its loadings no units.
-        noise = np.nan_to_num(np.asarray(self._fit.noise_variance.get(view, 1.0), float), nan=1.0)
-        spread = np.sqrt((loadings.to_numpy() ** 2).sum(axis=1) + noise)[:, None]
-        spread = np.where(spread > 0, spread, 1.0)
-        return loadings / spread, self._fit.loading_sd[view] / spread
 
 
 def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:

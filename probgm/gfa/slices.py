@@ -1,6 +1,7 @@
 """Values at voxels, drawn as a mosaic of slices."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,28 +18,57 @@ MAX_GRID = 1024  # voxels along one axis
 
 def voxel_values(values: pd.Series, coordinates: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """Three columns of coordinates, and the values, of the features that have a place."""
+    places = _places(values.index, coordinates)
+    _check_volume(places, values.index)
+    return places, values.to_numpy()[places.index]
+
+
+def volumes(features: Mapping[str, pd.Index], coordinates: Any) -> list[str | None]:
+    """The views to draw: None for all in one volume, or each that has a place, where their grids overlap."""
+    names = pd.Index(np.concatenate(list(features.values())))
+    together = _places(names, coordinates)
+    if not together.duplicated().any():
+        _check_volume(together, names)
+        return [None]
+    placed = {view: _places(own, coordinates) for view, own in features.items()}
+    views = [view for view, places in placed.items() if len(places)]
+    for view in views:
+        _check_volume(placed[view], features[view])
+    return list(views)
+
+
+def _places(features: pd.Index, coordinates: Any) -> pd.DataFrame:
+    """Indexed by position among the features."""
     table = as_table(coordinates, "coordinates")
     if len(table.features) not in (2, 3):
-        raise InputError(f"coordinates needs two or three columns, not {listed(table.features)}.")
+        raise InputError(f"Give two or three columns of coordinates, not {listed(table.features)}.")
     if table.named_samples:
-        rows = positions_in(table.samples, values.index)
-    elif len(table.samples) == len(values):
-        rows = np.arange(len(values))
+        rows = positions_in(table.samples, features)
+    elif len(table.samples) == len(features):
+        rows = np.arange(len(features))
     else:
         raise InputError(
-            f"There are {len(table.samples)} rows in coordinates for {len(values)} features. Choose a view, "
-            "or index the coordinates by feature name."
+            f"There are {len(table.samples)} rows of coordinates for {len(features)} features. Give each row "
+            "its feature's name."
         )
-    placed = (rows >= 0) & ~np.isnan(table.values[rows]).any(axis=1)
-    if not placed.any():
-        raise InputError(f"coordinates has no row for any of the features, such as {listed(values.index, 3)}.")
+    placed = np.flatnonzero((rows >= 0) & ~np.isnan(table.values[rows]).any(axis=1))
     names = list(table.features) if table.named_features else list("xyz"[: len(table.features)])
-    places = pd.DataFrame(table.values[rows[placed]], columns=names)
-    if places.duplicated().any():
-        raise InputError("Several features have the same coordinates. Choose one view with view='NAME'.")
+    places = pd.DataFrame(table.values[rows[placed]], placed, names)
     if len(names) == 2:
         places.insert(2, "slice", 0.0, allow_duplicates=True)
-    return places, values.to_numpy()[placed]
+    return places
+
+
+def _check_volume(places: pd.DataFrame, features: pd.Index) -> None:
+    if places.empty:
+        raise InputError(f"There are no coordinates for any of the features, such as {listed(features, 3)}.")
+    if len(shared := places.index[places.duplicated(keep=False)]):
+        raise InputError(
+            f"These features share their coordinates with others: {listed(features[shared])}. Give each its "
+            "own, or draw one view at a time."
+        )
+    for _, coordinate in places.items():
+        _grid_steps(coordinate)
 
 
 def draw_slices(
@@ -63,7 +93,9 @@ def draw_slices(
         ax.text(left + x.max() / 2, bottom + y.max() + 0.55, caption, ha="center", va="bottom", fontsize=8)
 
     top = np.abs(values).max() or 1.0
-    colors = colormaps[draw.DIVERGING if signed else "viridis"].with_extremes(bad="0.88" if signed else "white")
+    colors = colormaps[draw.DIVERGING if signed else "viridis"].with_extremes(
+        bad="0.88" if signed else "white"
+    )
     image = ax.imshow(
         mosaic, cmap=colors, vmin=-top if signed else 0, vmax=top, origin="lower", interpolation="nearest"
     )
@@ -79,7 +111,7 @@ def _grid_steps(coordinate: pd.Series) -> np.ndarray:
     steps = offsets / np.diff(np.unique(offsets.round(3))).min(initial=np.inf)
     if steps.max() > MAX_GRID:
         raise InputError(
-            f"Coordinate {listed([coordinate.name])} is not on a grid of at most {MAX_GRID} steps. Give voxel "
-            "indices, or round the coordinates to the voxel size."
+            f"Coordinate {listed([coordinate.name])} is not on a grid of at most {MAX_GRID} steps. Give "
+            "voxel indices, or round the coordinates to the voxel size."
         )
     return np.rint(steps).astype(int)

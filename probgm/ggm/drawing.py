@@ -32,7 +32,7 @@ class Layout:
 
 
 def lay_out(linked: np.ndarray, names: Sequence[Any]) -> Layout:
-    """Each connected part on its own, packed in rows. A large network's unconnected variables are left out."""
+    """Connected parts, packed in rows. A large network's unconnected variables are left out."""
     count = len(linked)
     if count <= _MOST_IN_A_RING:
         return Layout(np.arange(count), ring(count), list(names))
@@ -93,7 +93,14 @@ def draw_network(ax: Axes, layout: Layout, weights: np.ndarray, scale: float) ->
         ax.add_collection(lines)
     degree = np.bincount(ends.ravel(), minlength=len(layout.nodes))
     size = 30 if small else np.clip(1500 / len(layout.nodes), 3, 20)
-    ax.scatter(*layout.places.T, s=size, c=list(np.where(degree > 0, "0.2", "0.8")), linewidths=0, zorder=2)
+    ax.scatter(
+        layout.places[:, 0],
+        layout.places[:, 1],
+        s=size,
+        c=list(np.where(degree > 0, "0.2", "0.8")),
+        linewidths=0,
+        zorder=2,
+    )
     plate = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "0.7", "linewidth": 0.5}
     for node in range(len(degree)) if small else _spaced_hubs(layout.places, degree):
         ax.annotate(
@@ -116,7 +123,10 @@ def _spaced_hubs(places: np.ndarray, degree: np.ndarray) -> list[int]:
     """The best-connected nodes whose names do not cover one another."""
     hubs: list[int] = []
     for node in np.argsort(-degree, kind="stable")[: np.count_nonzero(degree)]:
-        if len(hubs) < _LABELLED_HUBS and not (np.abs(places[hubs] - places[node]) < [0.14, 0.04]).all(1).any():
+        if (
+            len(hubs) < _LABELLED_HUBS
+            and not (np.abs(places[hubs] - places[node]) < [0.14, 0.04]).all(1).any()
+        ):
             hubs.append(int(node))
     return hubs
 

@@ -36,7 +36,9 @@ class MixturePlots:
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
-    def neighborhood(self, variable: Any, groups: Iterable[Any] | None = None, axes: Any = None) -> np.ndarray:
+    def neighborhood(
+        self, variable: Any, groups: Iterable[Any] | None = None, axes: Any = None
+    ) -> np.ndarray:
         """A variable's edges in each subgroup, with its neighbours in the same places throughout."""
         if variable not in list(self._variables):
             raise InputError(f"There is no variable {variable!r}. The fit has {listed(self._variables)}.")
@@ -58,7 +60,7 @@ class MixturePlots:
     def differential(
         self, group_a: Any = None, group_b: Any = None, least: float = 0.1, ax: Axes | None = None
     ) -> Axes:
-        """Edges whose partial correlations differ by `least` or more, by default in the first two subgroups."""
+        """Edges whose partial correlations differ by `least` or more; by default, in subgroups 0 and 1."""
         if len(self._groups) == 1 and group_b is None:
             return draw.say(draw.one_axes(ax), "There is only one subgroup")
         a = 0 if group_a is None else self._positions([group_a])[0]
@@ -110,7 +112,9 @@ class MixturePlots:
         ax = draw.one_axes(ax, draw.inches(len(kept), 0.22, 2.4, 5), draw.inches(len(means), 0.3, 2.0))
         table = pd.DataFrame(shifts[:, kept], self._groups, self._variables[kept])
         draw.color_bar(draw.heat_map(ax, table, signed=True), ax, "Shift, in sd within subgroups")
-        some = "" if len(kept) == len(self._variables) else f", {len(kept)} of {len(self._variables)} variables"
+        some = (
+            "" if len(kept) == len(self._variables) else f", {len(kept)} of {len(self._variables)} variables"
+        )
         ax.set(ylabel="Subgroup", title=f"Means{some}")
         return ax
 
@@ -184,7 +188,7 @@ class MixturePlots:
 
     @cached_property
     def _layout(self) -> Layout:
-        return lay_out(self._partial.any(axis=0), list(self._variables))
+        return lay_out(np.abs(self._partial).max(axis=0) > 0, list(self._variables))
 
     @property
     def _left_out(self) -> str:

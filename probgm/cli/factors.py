@@ -1,0 +1,76 @@
+"""`probgm gfa`."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+
+import probgm as pg
+from probgm.cli.inputs import Inputs, check_views, take_logs
+from probgm.cli.options import Fitting, Logarithm, Output, Reading
+from probgm.cli.run import given, running
+from probgm.data.views import align, split_views
+from probgm.errors import InputError
+
+TABLES = ("factors", "loadings*", "activity", "active", "variance_explained", "noise*")
+
+
+def run_gfa(
+    reading: Reading,
+    logarithm: Logarithm,
+    fitting: Fitting,
+    output: Output,
+    *,
+    files: tuple[str, ...],
+    groups: str | None,
+    covariates: str | None,
+    offsets: str | None,
+    split_by: str | None,
+    color: str | None,
+    coordinates: str | None,
+    likelihood: tuple[str, ...],
+    published: bool,
+    **settings: Any,
+) -> None:
+    likelihoods = _likelihoods(likelihood)
+    model = replace(pg.GFA.published() if published else pg.GFA(), likelihoods=likelihoods, **given(settings))
+    inputs = Inputs(files, [groups, covariates, offsets, split_by, color, coordinates], reading)
+    with running("gfa", output, TABLES, inputs.paths) as run:
+        views = take_logs(read_views(inputs, split_by, run.progress), logarithm)
+        check_views("--likelihood", likelihoods, views)
+        known = inputs.colors(color, align(views).samples)
+        places = inputs.annotation(coordinates)
+        if places is not None:
+            from probgm.gfa.slices import volumes
+
+            volumes({name: view.columns for name, view in views.items()}, places)
+        design = read_design(inputs, groups, covariates, offsets)
+        fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
+        run.write(fit, known, places)
+
+
+def read_views(inputs: Inputs, split_by: str | None, progress: bool) -> dict[str, pd.DataFrame]:
+    if split_by is None:
+        return inputs.read(progress)
+    if len(inputs.sources) > 1:
+        raise InputError(f"--split-by splits one table, but {len(inputs.sources)} were given.")
+    (table,) = inputs.read(progress).values()
+    return split_views(table, inputs.column(split_by))
+
+
+def read_design(
+    inputs: Inputs, groups: str | None, covariates: str | None, offsets: str | None
+) -> dict[str, Any]:
+    return {
+        "groups": inputs.column(groups),
+        "covariates": inputs.annotation(covariates),
+        "offsets": inputs.annotation(offsets),
+    }
+
+
+def _likelihoods(arguments: tuple[str, ...]) -> dict[str, str]:
+    pairs = [argument.rpartition("=") for argument in arguments]
+    for view, _, kind in pairs:
+        if not view:
+            raise InputError(f"--likelihood needs the view's name too, as in --likelihood VIEW={kind}.")
+    return {view: kind for view, _, kind in pairs}

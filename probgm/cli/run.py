@@ -1,0 +1,74 @@
+"""What every command does around its own work: claim a folder, fill it, and say what happened."""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from probgm.cli.export import write_plots, write_tables
+from probgm.cli.folder import results_folder
+from probgm.cli.messages import in_options, one_line_warnings
+from probgm.cli.options import Output
+from probgm.report import describe
+from probgm.report.page import render
+
+REPORT = "report.html"
+
+
+def given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the user set, so that the others keep the model's own defaults."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Run:
+    output: Output
+    staging: Path
+    settings: dict[str, str]
+    lines: list[str] = field(default_factory=list)  # printed once the results are safely in place
+
+    @property
+    def progress(self) -> bool:
+        return not self.output.quiet
+
+    def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        write_tables(tables, self.staging, self.progress)
+
+    def write(self, fit: Any, color: pd.DataFrame | None, coordinates: pd.DataFrame | None = None) -> None:
+        """A fit's tables, plots and report."""
+        report = describe(fit, color, coordinates)
+        report.notes = [in_options(note) for note in report.notes]
+        report.settings |= self.settings
+        self.write_tables(fit.tables())
+        images = write_plots(report.plots, self.staging, self.output.plots, self.progress)
+        (self.staging / REPORT).write_text(render(report, images), encoding="utf-8")
+        self.lines.extend(
+            in_options(line) if line.startswith("Note: ") else line for line in fit.summary().splitlines()
+        )
+
+
+@contextmanager
+def running(command: str, output: Output, tables: Collection[str], inputs: Collection[Path]) -> Iterator[Run]:
+    """`tables` are patterns for those that the command writes, so that a clash is found before the work."""
+    settings = {"command": _command_line(), "version": version("probgm")}
+    patterns = [REPORT, *(f"{table}.csv" for table in tables)]
+    with (
+        one_line_warnings() as warned,
+        results_folder(output.out, command, settings, patterns, inputs) as staging,
+    ):
+        run = Run(output, staging, settings)
+        yield run
+        has_report = (staging / REPORT).exists()
+    if not output.quiet:
+        click.echo("\n".join(line for line in run.lines if line.removeprefix("Note: ") not in warned))
+        click.echo(f"\nThe results are in {output.out}" + (f"; start with {REPORT}." if has_report else "."))
+
+
+def _command_line() -> str:
+    return shlex.join(["probgm", *click.get_current_context().meta["arguments"]])

@@ -1,0 +1,22 @@
+"""Plots as the bytes of image files."""
+
+from io import BytesIO
+
+import numpy as np
+
+from probgm.plotting import off_screen
+from probgm.report.content import Plot
+
+_DOTS_PER_INCH = 130
+
+
+def draw_images(plot: Plot, *formats: str) -> dict[str, bytes]:
+    """The plot, drawn once, as a PNG and in any other formats."""
+    with off_screen():
+        figure = np.ravel(plot.draw())[0].figure
+    images = {}
+    for kind in dict.fromkeys(("png", *formats)):
+        file = BytesIO()
+        figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH)
+        images[kind] = file.getvalue()
+    return images

@@ -1,0 +1,44 @@
+"""From a fit of either model to its report."""
+
+from dataclasses import fields
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from probgm.errors import InputError
+from probgm.report.content import Report
+from probgm.report.factors import describe_factors
+from probgm.report.mixture import describe_mixture
+from probgm.report.page import render
+
+
+def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coordinates: Any = None) -> Path:
+    """Write one HTML page that needs no other file: the findings, diagnostics, figures and settings.
+
+    Args:
+        color: Known labels or measurements to compare the results with, a column for each.
+        coordinates: For a factor analysis, each feature's voxel, as `fit.plot.brain` takes them.
+    """
+    from probgm.report.images import draw_images
+
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
+        raise InputError(f"Cannot write the report to {path}. Name an .html file in a folder that exists.")
+    report = describe(fit, color, coordinates)
+    images = {plot.name: draw_images(plot)["png"] for plot in report.plots}
+    path.write_text(render(report, images), encoding="utf-8")
+    return path
+
+
+def describe(fit: Any, color: Any = None, coordinates: Any = None) -> Report:
+    """A report's content, with its plots not yet drawn."""
+    if hasattr(fit, "n_factors"):
+        report = describe_factors(fit, color, coordinates)
+    elif hasattr(fit, "n_groups") and coordinates is None:
+        report = describe_mixture(fit, color)
+    else:
+        raise InputError("A report needs a fit of pg.GFA, or one of pg.MixtureGGM without coordinates.")
+    report.settings = {field.name: repr(getattr(fit.model, field.name)) for field in fields(fit.model)}
+    report.settings["version"] = version("probgm")
+    return report
