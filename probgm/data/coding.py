@@ -74,9 +74,16 @@ class Coding:
         """Positions of the columns that have results: all but the empty."""
         return np.flatnonzero(~np.isnan(self.mean))
 
+    @property
+    def aside(self) -> np.ndarray:
+        """Positions of the columns that the model does not see."""
+        return np.delete(np.arange(len(self.columns)), self.fitted)
+
     def encode(self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray) -> View:
         """New samples, with every one of `columns` and NaN for missing."""
-        values = np.array(raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C")
+        values = np.array(
+            raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
+        )
         check_support(values, self.likelihood, self.name, self.columns[self.fitted])
         observed = ~np.isnan(values)
         if self.likelihood == "gaussian":
@@ -97,8 +104,24 @@ class Coding:
         restored = np.zeros((*own.shape[:-1], len(self.columns)))
         restored[..., self.fitted] = own
         for twin in self.twins:
-            restored[..., twin.column] = modelled[twin.view][..., twin.source] * (twin.gain if signed else abs(twin.gain))
+            restored[..., twin.column] = modelled[twin.view][..., twin.source] * (
+                twin.gain if signed else abs(twin.gain)
+            )
         return restored * self.scale
+
+    def values(self, modelled: Mapping[str, np.ndarray], design: np.ndarray) -> np.ndarray:
+        """The reverse of `encode`, for each view's (samples, fitted) values."""
+        values = self.restore(modelled)
+        if self.likelihood == "gaussian":
+            _subtract_product(values, design, -self.baseline)
+        else:
+            values[:, self.aside] = self.mean[self.aside]
+        return values
+
+    def frame(self, values: np.ndarray, rows: pd.Index) -> pd.DataFrame:
+        """(rows, columns) values under their names, less the empty columns."""
+        frame = pd.DataFrame(values, rows, self.columns, copy=False)
+        return frame if len(self.reported) == len(self.columns) else frame.iloc[:, self.reported]
 
 
 class Learned(NamedTuple):
@@ -142,7 +165,9 @@ def learn(
         baseline, variances = _link_baseline(view, design, log_depth, known_mean)
         offset = design @ baseline + log_depth[:, None]
         view = View(likelihood, view.values, view.present, view.holed, view.observed, offset)
-    return Learned(Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns))), view, variances)
+    return Learned(
+        Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns))), view, variances
+    )
 
 
 def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index) -> None:
@@ -163,7 +188,9 @@ def _view(
 ) -> View:
     if observed is None:
         rows = len(values)
-        return View(likelihood, values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool), offset)
+        return View(
+            likelihood, values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool), offset
+        )
     present = observed.any(axis=1)
     holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
     of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])

@@ -32,7 +32,9 @@ class Design:
             frame = per_sample(covariates, samples, "covariates").infer_objects()
             if frame.columns.has_duplicates:
                 raise InputError(f"Covariate names are repeated: {listed(frame.columns)}. Make them unique.")
-            kinds = {name: None if c.dtype.kind in "biuf" else pd.Index(c.unique()) for name, c in frame.items()}
+            kinds = {
+                name: None if c.dtype.kind in "biuf" else pd.Index(c.unique()) for name, c in frame.items()
+            }
         count = sum(1 if kind is None else len(kind) for kind in kinds.values())
         count += 0 if levels is None else len(levels)
         if count > min(MAX_TERMS, len(samples) - 2):

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_DISTANCE = 4e-3  # between unit vectors: a correlation above 0.999992, so copies rounded to three digits match
+_DISTANCE = (
+    4e-3  # between unit vectors: a correlation above 0.999992, so copies rounded to three digits match
+)
 _PROBES = 8
 _LEAST_ROWS = 10  # with fewer values, columns agree by chance
 
@@ -22,13 +24,17 @@ def find_duplicates(
 
     Copies have close projections on any direction, so only neighbours in projection are compared.
     """
-    usable = [np.flatnonzero((norm > 0) & (count >= _LEAST_ROWS)) for norm, count in zip(norms, counts, strict=True)]
+    usable = [
+        np.flatnonzero((norm > 0) & (count >= _LEAST_ROWS)) for norm, count in zip(norms, counts, strict=True)
+    ]
     columns = np.concatenate([np.column_stack([np.full(len(u), m), u]) for m, u in enumerate(usable)])
     # Projecting a few hundred rows is enough to tell columns apart, and cheap when there are many.
     stride = max(1, len(matrices[0]) // 256)
     probes = np.random.default_rng(0).standard_normal((_PROBES, len(matrices[0][::stride])))
     marks = np.abs(
-        np.hstack([(probes @ x[::stride])[:, u] / n[u] for x, n, u in zip(matrices, norms, usable, strict=True)])
+        np.hstack(
+            [(probes @ x[::stride])[:, u] / n[u] for x, n, u in zip(matrices, norms, usable, strict=True)]
+        )
     )
     window = 4 * _DISTANCE / np.sqrt(stride)
 
@@ -39,7 +45,9 @@ def find_duplicates(
     from scipy.spatial import KDTree
 
     tree = KDTree(marks.T)
-    crowded = np.flatnonzero(np.isfinite(tree.query(marks.T, [2], p=np.inf, distance_upper_bound=window)[0][:, 0]))
+    crowded = np.flatnonzero(
+        np.isfinite(tree.query(marks.T, [2], p=np.inf, distance_upper_bound=window)[0][:, 0])
+    )
     found: dict[int, tuple[int, float]] = {}
     for first in crowded:
         if first in found:

@@ -25,6 +25,7 @@ class Samples:
     views: dict[str, View]
     design: np.ndarray  # (samples, terms)
     log_depths: dict[str, np.ndarray]  # for every view of the fit; zero where there are no offsets
+    aside: dict[str, np.ndarray]  # as given, each view's columns that the model does not see
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +37,16 @@ class Study:
     typical_log_depths: dict[str, float]  # for the views that have offsets
     notes: tuple[str, ...]
 
-    def new_samples(self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None) -> Samples:
+    def new_samples(
+        self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None
+    ) -> Samples:
         """Other samples, with any subset of the views, coded as the training samples were."""
         if not isinstance(getattr(data, "mod", data), Mapping):
             given = data if isinstance(data, list | tuple) else [data]
             if len(given) != len(self.codings):
-                raise InputError(f"Say which views these are: give a dict with some of {listed(self.codings)}.")
+                raise InputError(
+                    f"Say which views these are: give a dict with some of {listed(self.codings)}."
+                )
             data = dict(zip(self.codings, given, strict=True))
         aligned = align(data)
         _check_known("new data", aligned.tables, self.codings)
@@ -49,7 +54,7 @@ class Study:
         depths = _depths_by_view(offsets, list(self.typical_log_depths))
         _check_known("offsets", depths, self.typical_log_depths)
         log_depths = {name: np.zeros(len(design)) for name in self.codings}
-        views = {}
+        views, aside = {}, {}
         for name, coding in self.codings.items():
             raw = None
             if name in aligned.tables:
@@ -58,10 +63,13 @@ class Study:
                 log_depths[name] = _log_depth(depths[name], aligned.samples, name, raw)
                 log_depths[name] = np.nan_to_num(log_depths[name] - self.typical_log_depths[name])
             elif raw is not None and name in self.typical_log_depths:
-                raise InputError(f"The fit used offsets for {place_of(name)}. Pass the new samples' `offsets=`.")
+                raise InputError(
+                    f"The fit used offsets for {place_of(name)}. Pass the new samples' `offsets=`."
+                )
             if raw is not None:
                 views[name] = coding.encode(raw, design, log_depths[name])
-        return Samples(aligned.samples, views, design, log_depths)
+                aside[name] = np.delete(raw, coding.fitted, axis=1)
+        return Samples(aligned.samples, views, design, log_depths, aside)
 
 
 def prepare(
@@ -77,7 +85,9 @@ def prepare(
     aligned = align(data)
     names = aligned.samples
     if len(names) < MIN_SAMPLES:
-        raise InputError(f"There are {len(names)} samples; at least {MIN_SAMPLES} are needed. Put samples in rows.")
+        raise InputError(
+            f"There are {len(names)} samples; at least {MIN_SAMPLES} are needed. Put samples in rows."
+        )
     _check_known("likelihoods", likelihoods, aligned.tables)
     counted = [name for name, likelihood in likelihoods.items() if likelihood == "poisson"]
     depths = _depths_by_view(offsets, counted)
@@ -100,13 +110,20 @@ def prepare(
     copies = _copies(learned) if merge_duplicates else {}
     codings, views, variances = _set_aside(learned, copies)
     notes += _copy_notes(codings) + _sample_notes(names, views)
-    return Study(Samples(names, views, matrix, log_depths), design, codings, variances, typical, tuple(notes))
+    aside = {
+        name: aligned.spread(name, np.delete(table.values, codings[name].fitted, axis=1))
+        for name, table in aligned.tables.items()
+    }
+    samples = Samples(names, views, matrix, log_depths, aside)
+    return Study(samples, design, codings, variances, typical, tuple(notes))
 
 
 def _check_known(where: str, names: Any, known: Any) -> None:
     unknown = [name for name in names if name not in known]
     if unknown:
-        raise InputError(f"Views {listed(unknown)} cannot be in {where}. The choices are: {listed(known) or 'none'}.")
+        raise InputError(
+            f"Views {listed(unknown)} cannot be in {where}. The choices are: {listed(known) or 'none'}."
+        )
 
 
 def _fitted_columns(aligned: Aligned, coding: Coding) -> np.ndarray:
@@ -192,7 +209,10 @@ def _column_notes(learned: Learned, precision: np.dtype, explained: bool) -> lis
     findings = [
         (empty, "are empty, and are left out of the results"),
         (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
-        (coarse, f"vary by little more than the rounding of {precision}; subtract their mean before storing them"),
+        (
+            coarse,
+            f"vary by little more than the rounding of {precision}; subtract their mean before storing them",
+        ),
     ]
     return [
         f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}."
@@ -216,11 +236,17 @@ def _copy_notes(codings: dict[str, Coding]) -> list[str]:
 
 def _sample_notes(names: pd.Index, views: dict[str, View]) -> list[str]:
     present = np.array([view.present for view in views.values()])
-    lonely = [name for name, rows in zip(views, present, strict=True) if present[:, rows].sum(axis=0).max() < 2]
+    lonely = [
+        name for name, rows in zip(views, present, strict=True) if present[:, rows].sum(axis=0).max() < 2
+    ]
     if len(views) > 1 and lonely:
         raise InputError(
             f"No sample of {place_of(lonely[0])} ({listed(names[views[lonely[0]].present], 3)}) is in another "
             "view. Give the views the same sample names, with samples in rows."
         )
     without = ~present.any(axis=0)
-    return [f"Samples {listed(names[without])} have no data, so their factors are zero."] if without.any() else []
+    return (
+        [f"Samples {listed(names[without])} have no data, so their factors are zero."]
+        if without.any()
+        else []
+    )

@@ -1,6 +1,7 @@
 """New factors, from the leading directions of what the fit leaves unexplained."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,12 @@ from probgm.gfa.sweep import Dormant, State
 
 _EXACT_SIDE = 700  # up to here a Gram matrix's eigenvectors cost less than iterating
 _POWER_STEPS = 2
-MARGIN = 2
-DOF = 0
-DOFW = 0
-FIRST = 1
+_FIRST_MARGIN = 2  # times the longer side: the first factors must be plain, as their noise level is a guess
 _TILE_CELLS = 1 << 18
 
 # A factor pays for itself in variational PCA once its signal is 2.5 times what noise alone reaches
 # (Nakajima, Tomioka, Sugiyama and Babacan 2015). Those a little short of that are worth a trial.
-_PROMISING = 2.0
+_PROMISING = 1.6
 
 
 class Candidates(NamedTuple):
@@ -42,7 +40,9 @@ def start_from(
     pseudo = [start_pseudo(chunk) for chunk in problem.chunks] if pseudo is None else pseudo
     statistics = pass_over_rows(problem.chunks, readers, pseudo)
     # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
-    errors = problem.prior.sizes**2 / [[view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)]
+    errors = problem.prior.sizes**2 / [
+        [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
+    ]
     squares = np.array([(mean[:, problem.n_terms :] ** 2).sum(axis=0) for mean in means]) + errors
     return State(loadings, problem.prior.posterior(squares).mean, noise, Dormant(), statistics, -np.inf)
 
@@ -50,7 +50,9 @@ def start_from(
 def no_factors(problem: Problem) -> State:
     means = [np.zeros((width, problem.n_terms)) for width in problem.widths]
     noise = [
-        np.divide(block.counts, block.squares) if block.likelihood == "gaussian" else np.ones(len(block.counts))
+        np.divide(block.counts, block.squares)
+        if block.likelihood == "gaussian"
+        else np.ones(len(block.counts))
         for block in problem.blocks
     ]
     return start_from(problem, means, noise)
@@ -63,7 +65,7 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     """
     residual, units = _whitened_residual(problem, state)
     edges = np.cumsum([0, *problem.widths])
-    views = [slice(first, last) for first, last in zip(edges[:-1], edges[1:], strict=True)]
+    views = [slice(first, last) for first, last in pairwise(edges)]
     row_counts = _row_counts(problem)
     column_counts = [
         np.broadcast_to(block.counts / (block.size if block.pooled else 1), width)
@@ -123,7 +125,12 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                 values = view.values[chunk.rows] if cells is None else cells.response
                 for tile in stacks.tiles(len(out), max(16, _TILE_CELLS // out.shape[1])):
                     fitted = factors[tile] @ loadings.mean.T
-                    np.multiply(np.subtract(values[tile], fitted, out=fitted), scale, out=out[tile], casting="same_kind")
+                    np.multiply(
+                        np.subtract(values[tile], fitted, out=fitted),
+                        scale,
+                        out=out[tile],
+                        casting="same_kind",
+                    )
             if mask is not None:
                 out *= mask
         if block.likelihood == "bernoulli":
@@ -154,21 +161,29 @@ class _Search(NamedTuple):
         height, width = column_counts @ column_counts / column_counts.sum(), row_counts @ row_counts / cells
         most = min(self.room, int(min(height, width)) - 1)
         estimate = self.estimate_noise and not alone
-        reach = _reach(max(height - DOF * self.used, height / 2), max(width - DOF * self.used, width / 2) if DOFW else width)
+        # The factors in use have taken their share of the noise out of the residual.
+        reach = _reach(max(height - self.used, height / 2), max(width - self.used, width / 2))
+        if estimate:
+            reach = max(reach, _FIRST_MARGIN * max(height, width))
         if most < 1:
             return Candidates(np.zeros((residual.shape[1], 0)), np.zeros(0))
-        if self.exact or min(residual.shape) <= _EXACT_SIDE:
-            strengths, left = _exact_directions(residual, most, 0.0 if estimate else reach)
-        else:
-            strengths, left = _iterated_directions(residual, most if estimate else min(most, 10), self.rng)
-        taken = np.arange(1, len(strengths) + 1) if estimate else np.zeros(len(strengths))
-        noise = np.ones(len(strengths))
-        if estimate:
-            remaining = np.einsum("nd,nd->n", residual, residual).sum(dtype=float) - np.cumsum(strengths)
-            noise = np.maximum(remaining / cells, 1e-6) / ((1 - taken / height) * (1 - taken / width))
-        reach = max(reach * (FIRST if estimate else 1), MARGIN * max(height, width) * estimate)
-        passing = np.flatnonzero(strengths > noise * reach)
-        count = passing[-1] + 1 if len(passing) else 0
+        exact = self.exact or min(residual.shape) <= _EXACT_SIDE
+        tried = most if exact else min(most, 64 if estimate else 10)
+        while True:
+            if exact:
+                strengths, left = _exact_directions(residual, tried, 0.0 if estimate else reach)
+            else:
+                strengths, left = _iterated_directions(residual, tried, self.rng)
+            noise = np.ones(len(strengths))
+            if estimate:
+                taken = np.arange(1, len(strengths) + 1)
+                remaining = np.einsum("nd,nd->n", residual, residual).sum(dtype=float) - np.cumsum(strengths)
+                noise = np.maximum(remaining / cells, 1e-6) / ((1 - taken / height) * (1 - taken / width))
+            passing = np.flatnonzero(strengths > noise * reach)
+            count = passing[-1] + 1 if len(passing) else 0
+            if count < tried or tried == most:
+                break
+            tried = min(most, 3 * tried)
         left = left[:, :count]
         right = left.T @ residual
         if count and not alone:
@@ -200,7 +215,9 @@ def _exact_directions(matrix: np.ndarray, most: int, least: float) -> tuple[np.n
     strengths, vectors = np.linalg.eigh(gram)
     count = min(most, int((strengths > max(least, 1e-6 * strengths[-1])).sum()))
     strengths, vectors = strengths[::-1][:count], vectors[:, ::-1][:, :count]
-    return strengths, vectors.astype(np.float32) if wide else matrix @ (vectors / np.sqrt(strengths)).astype(np.float32)
+    return strengths, vectors.astype(np.float32) if wide else matrix @ (vectors / np.sqrt(strengths)).astype(
+        np.float32
+    )
 
 
 def _is_positive_definite(matrix: np.ndarray) -> bool:
@@ -211,7 +228,9 @@ def _is_positive_definite(matrix: np.ndarray) -> bool:
     return True
 
 
-def _iterated_directions(matrix: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _iterated_directions(
+    matrix: np.ndarray, most: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The same by randomised subspace iteration."""
     left = np.empty((len(matrix), most + 6), np.float32)
     # Dealt out by the rows' norms, the random start does not depend on the order of the rows.

@@ -40,13 +40,21 @@ def compress(problem: Problem) -> Problem:
 def expand(problem: Problem, compressed: Problem, state: State) -> State:
     """A state of the compressed problem, with loadings for every feature."""
     loadings = list(state.loadings)
-    for m, (view, narrow) in enumerate(zip(problem.views, compressed.views, strict=True)):
-        if narrow.values.shape[1] < view.values.shape[1]:
+    for m, (view, small) in enumerate(zip(problem.views, compressed.views, strict=True)):
+        if small.values.shape[1] < view.values.shape[1]:
             # Both means are the same combination of their view's rows.
-            root = narrow.values
+            root = small.values
             combination = root @ np.linalg.solve(root.T @ root, loadings[m].mean)
             loadings[m] = replace(loadings[m], mean=(combination.T @ view.values).T)
     return replace(state, loadings=loadings)
+
+
+def narrow(problem: Problem, compressed: Problem, means: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The reverse of `expand`, for the loadings' means."""
+    return [
+        mean if small.values.shape[1] == len(mean) else np.linalg.lstsq(small.values, view.values @ mean)[0]
+        for view, small, mean in zip(problem.views, compressed.views, means, strict=True)
+    ]
 
 
 def restrict(problem: Problem, state: State) -> Problem:
@@ -81,7 +89,10 @@ def _fewer_rows(group: Sequence[Chunk]) -> Chunk:
     widths = [first.design.shape[1], *(0 if view is None else view.values.shape[1] for view in first.views)]
     gram = np.zeros((sum(widths), sum(widths)))
     for chunk in group:
-        parts = [chunk.design[chunk.rows], *(view.values[chunk.rows] for view in chunk.views if view is not None)]
+        parts = [
+            chunk.design[chunk.rows],
+            *(view.values[chunk.rows] for view in chunk.views if view is not None),
+        ]
         for tile in stacks.tiles(chunk.count, max(len(gram), _TILE_CELLS // len(gram))):
             rows = np.concatenate([part[tile] for part in parts], axis=1)
             gram += rows.T @ rows

@@ -50,7 +50,9 @@ class Loadings:
         """E[W'W]."""
         if not len(block.own):
             return self.mean.T @ self.mean + (self.basis * (block.shared @ self.spectrum)) @ self.basis.T
-        return self.shared_second(block, np.ones(len(block.counts))) + stacks.unpack(self.own_second.sum(axis=1))
+        return self.shared_second(block, np.ones(len(block.counts))) + stacks.unpack(
+            self.own_second.sum(axis=1)
+        )
 
     def variances(self, block: Block) -> np.ndarray:
         """(features, L)."""
@@ -99,7 +101,9 @@ class Loadings:
 def point_loadings(block: Block, mean: np.ndarray) -> Loadings:
     """Loadings with no uncertainty, to start from or to plug in."""
     size = mean.shape[1]
-    return Loadings(mean, np.eye(size), np.zeros((len(block.counts), size)), stacks.outer(mean[block.own].T), 0.0)
+    return Loadings(
+        mean, np.eye(size), np.zeros((len(block.counts), size)), stacks.outer(mean[block.own].T), 0.0
+    )
 
 
 def update_loadings(
@@ -134,7 +138,9 @@ def update_loadings(
         for tile in stacks.tiles(len(block.own), stacks.tile_length(len(precision))):
             features = block.own[tile]
             cross, second = statistics.cross[features].T, statistics.own_second[:, tile]
-            own_mean, own_second[:, tile], tile_log_det = _solve_each(cross, second, precision, own_noise[tile])
+            own_mean, own_second[:, tile], tile_log_det = _solve_each(
+                cross, second, precision, own_noise[tile]
+            )
             quadratic = stacks.multiplicity(second) @ (second * own_second[:, tile])
             own_residuals[features] = quadratic - 2 * np.einsum("ld,ld->d", own_mean, cross)
             mean[features] = own_mean.T

@@ -122,7 +122,9 @@ def _block(view: View, variances: np.ndarray, noise: GammaNoise) -> Block:
     if hyperprior is not None and noise.per == "view":
         counts, squares = counts.sum(keepdims=True), squares.sum(keepdims=True)
     present, variance = int(view.present.sum()), float(variances.mean())
-    return Block(view.likelihood, len(variances), own_features(view), present, variance, hyperprior, counts, squares)
+    return Block(
+        view.likelihood, len(variances), own_features(view), present, variance, hyperprior, counts, squares
+    )
 
 
 def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> list[Chunk]:

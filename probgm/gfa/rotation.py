@@ -67,7 +67,9 @@ def _best_rotation(
     own = strengths + squares.T @ problem.prior.rotation_term(squares)[1]
     np.fill_diagonal(own, 2 * np.maximum(strengths, problem.n_samples))
     geometric = np.sqrt(own * own.T)
-    coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (1 - _LEAST_CURVATURE)
+    coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (
+        1 - _LEAST_CURVATURE
+    )
     np.fill_diagonal(coupling, 0)
     determinant = geometric**2 - coupling**2
     direct, crossed = own.T / determinant, coupling / determinant

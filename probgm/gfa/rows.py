@@ -86,7 +86,10 @@ def infer_factors(
     precisions = stacks.unpack(_row_precisions(chunk, readers, pseudo))
     covariances, log_dets = stacks.invert(precisions[terms:, terms:])
     linear = mean.T[terms:] - np.einsum("kcn,nc->kn", precisions[terms:, :terms], design)
-    mean[:, :terms], mean[:, terms:] = design, np.einsum("jkn,kn->jn", covariances, np.ascontiguousarray(linear)).T
+    mean[:, :terms], mean[:, terms:] = (
+        design,
+        np.einsum("jkn,kn->jn", covariances, np.ascontiguousarray(linear)).T,
+    )
     return Factors(mean, covariances, log_dets)
 
 
@@ -171,10 +174,14 @@ class _ViewSums:
             self.own_second += stacks.pack(self.uniform_second)[:, None]
             products = np.einsum("pd,pd,d->p", self.own_second, reader.loadings.own_second, reader.own_noise)
             misfit += stacks.multiplicity(products) @ products
-        return ViewStatistics(self.cross.T, second, self.own_second, self.squares, self.weights), float(misfit)
+        return ViewStatistics(self.cross.T, second, self.own_second, self.squares, self.weights), float(
+            misfit
+        )
 
 
-def pass_over_rows(chunks: Sequence[Chunk], readers: Sequence[Reader], last: Sequence[ChunkPseudo]) -> Statistics:
+def pass_over_rows(
+    chunks: Sequence[Chunk], readers: Sequence[Reader], last: Sequence[ChunkPseudo]
+) -> Statistics:
     """Update q(z) and the links' bounds, and sum what the other updates need."""
     sums = [_ViewSums(reader) for reader in readers]
     terms, size = chunks[0].design.shape[1], len(readers[0].shared_precision)

@@ -74,7 +74,9 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
     transform = best_transform(problem, statistics.second, seconds, *effort)
     log_det = np.linalg.slogdet(transform)[1]
-    rotated = [part.transformed(block, transform, log_det) for part, block in zip(loadings, blocks, strict=True)]
+    rotated = [
+        part.transformed(block, transform, log_det) for part, block in zip(loadings, blocks, strict=True)
+    ]
     del loadings  # with holes in wide data, these are as large as the data
     squares = np.einsum("mjk,jk->mk", seconds @ transform, transform)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from probgm.errors import check_choice, check_count, check_positive
 
@@ -10,6 +10,8 @@ from probgm.errors import check_choice, check_count, check_positive
 @dataclass(frozen=True)
 class ClosedForm:
     """The model's own solver, with exact updates."""
+
+    remedy: ClassVar[str] = "Raise max_sweeps, or go on from it with init=."
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class SVI:
     steps: int = 5000
     learning_rate: float = 0.003
     particles: int = 2
+
+    remedy: ClassVar[str] = "Give pg.SVI more steps."
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)

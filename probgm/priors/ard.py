@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgm.errors import check_positive
+from probgm.priors.base import ScaleMixture, ViewInfo
 from probgm.priors.gamma import Gamma
 
 _DEFAULT_RATE = 1e-6  # times the view's variance; small, so that a factor can be switched well off
@@ -17,7 +18,7 @@ _LEAPS = np.exp(np.concatenate([[0.0], _STEPS, -_STEPS]))
 
 
 @dataclass(frozen=True)
-class ARD:
+class ARD(ScaleMixture):
     """alpha_mk ~ Gamma(shape, rate), and w_mdk ~ N(0, 1 / alpha_mk).
 
     Without a `rate`, it is 1e-6 times the view's variance, so that the prior follows the data's units.
@@ -36,9 +37,8 @@ class ARD:
         rate = _DEFAULT_RATE * variance if self.rate is None else np.full_like(variance, self.rate, float)
         return Gamma(self.shape, rate)
 
-    def precision(self, view: str, n_factors: int, variance: float) -> Any:
-        """Declare the prior's variables for one view, and return the precision of its loadings."""
-        return self.hyperprior(variance).declare(f"alpha_{view}", (n_factors,))
+    def precision(self, view: ViewInfo) -> Any:
+        return self.hyperprior(view.variance).declare("alpha", (view.n_factors,))
 
     def closed_form(self, sizes: np.ndarray, variances: np.ndarray) -> "ARDUpdates":
         """What the closed-form loop asks of the prior, for views of these widths and variances."""
@@ -116,7 +116,9 @@ class ARDUpdates:
         return self.hyperprior.shape * np.log(alpha) - self.hyperprior.rate * alpha
 
 
-def _information_and_signal(spread: Spread, size: Any, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _information_and_signal(
+    spread: Spread, size: Any, precision: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """What the data alone say of a loading: its precision, and the square of that times its estimate."""
     total = size / spread.variances
     return np.maximum(total - precision, 1e-12 * total), spread.mean_squares * total**2

@@ -32,9 +32,21 @@ class GammaNoise:
     def hyperprior(self, variances: np.ndarray) -> Gamma:
         """The prior on the precisions of a view whose features have these variances: (features,) or (1,)."""
         pooled = variances if self.per == "feature" else variances.mean(keepdims=True)
-        return Gamma(self.shape, _DEFAULT_RATE * pooled if self.rate is None else np.full(len(pooled), self.rate))
+        return Gamma(
+            self.shape, _DEFAULT_RATE * pooled if self.rate is None else np.full(len(pooled), self.rate)
+        )
 
-    def precision(self, view: str, variances: np.ndarray) -> Any:
+    def precision(self, variances: np.ndarray) -> Any:
         """Declare one view's noise precisions."""
         hyperprior = self.hyperprior(variances)
-        return hyperprior.declare(f"tau_{view}", hyperprior.rate.shape)
+        return hyperprior.declare("tau", hyperprior.rate.shape)
+
+    def distribution(self, mean: Any, sd: Any) -> Any:
+        """The cells' distribution. Override it for heavy tails, and fit by a gradient method."""
+        from numpyro import distributions as dist
+
+        return dist.Normal(mean, sd)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return type(self).distribution is GammaNoise.distribution

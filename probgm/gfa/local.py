@@ -1,0 +1,101 @@
+"""q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from probgm.data.coding import View
+from probgm.gfa import stacks
+from probgm.gfa.estimate import Estimate, ViewEstimate
+from probgm.gfa.loadings import Loadings
+from probgm.gfa.problem import Block, Chunk, own_features, split_rows
+from probgm.gfa.rows import (
+    ChunkPseudo,
+    Factors,
+    Reader,
+    infer_factors,
+    packed_second,
+    refresh_pseudo,
+    responses,
+    start_pseudo,
+)
+
+_LINK_TOLERANCE = 1e-5
+_LINK_STEPS = 200
+
+
+class Local(NamedTuple):
+    """The posterior of one chunk's factors."""
+
+    chunk: Chunk
+    factors: Factors
+    pseudo: ChunkPseudo
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(rows, K), or (K,) where the rows are alike."""
+        return np.einsum("kk...->...k", self.factors.covariance)
+
+    def signal(self, view: ViewEstimate) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of w'z in each cell, from the uncertainty of both."""
+        mean, covariance = self.factors.mean, self.factors.covariance
+        terms = mean.shape[1] - len(covariance)
+        squares, loadings = mean**2, view.mean[:, terms:]
+        squares[:, terms:] += self.variances
+        variance = squares @ view.variance.T
+        if covariance.ndim == 2:
+            variance += np.einsum("dk,dk->d", loadings @ covariance, loadings)
+        else:
+            packed = stacks.pack(covariance)
+            variance += (packed.T * stacks.multiplicity(packed)) @ stacks.outer(loadings.T)
+        return mean @ view.mean.T, variance
+
+    def divergence(self) -> np.ndarray:
+        """KL(q(z) | p(z)) of each row."""
+        size = len(self.factors.covariance)
+        squares = self.factors.mean[:, self.factors.mean.shape[1] - size :] ** 2 + self.variances
+        return (squares.sum(axis=1) - size - self.factors.log_det) / 2
+
+
+def for_new_samples(view: ViewEstimate) -> ViewEstimate:
+    """The loadings as known, with their uncertainty moved into the noise.
+
+    A training sample has pulled the loadings towards itself, which the mean-field update allows for. A
+    new one has not, and this matches the mean and variance of its predictive distribution.
+    """
+    noise = 1 / (view.noise_variance + view.variance.sum(axis=1))
+    return ViewEstimate(view.mean, np.zeros_like(view.variance), noise, view.noise_shape, view.residual)
+
+
+def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool) -> Iterator[Local]:
+    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time."""
+    design = design[:, : estimate.n_terms]
+    readers = [
+        _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
+        for name, view in views.items()
+    ]
+    linked = any(view.offset is not None for view in views.values())
+    for chunk in split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors):
+        pseudo, last = start_pseudo(chunk), np.array(math.inf)
+        for _ in range(_LINK_STEPS if linked else 1):
+            factors = infer_factors(chunk, readers, responses(chunk, pseudo), pseudo)
+            if linked:
+                second = None if chunk.uniform else packed_second(factors)
+                pseudo = refresh_pseudo(chunk, readers, factors, second, pseudo)
+                if np.abs(factors.mean - last).max() < _LINK_TOLERANCE:
+                    break
+                last = factors.mean
+        yield Local(chunk, factors, pseudo)
+
+
+def _reader(view: View, estimate: ViewEstimate) -> Reader:
+    (size, width), own = estimate.mean.shape, own_features(view)
+    block = Block(
+        view.likelihood, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size)
+    )
+    second = stacks.outer(estimate.mean[own].T)
+    second[stacks.diagonal(np.arange(len(second)))] += estimate.variance[own].T
+    noise = np.ones(size) if view.likelihood == "bernoulli" else estimate.noise
+    return Reader(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)

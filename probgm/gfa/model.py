@@ -1,0 +1,180 @@
+"""`GFA`: the model's settings, and what can be done with them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probgm.data.coding import LIKELIHOODS
+from probgm.data.study import Study, prepare
+from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
+from probgm.gfa.estimate import Estimate
+from probgm.gfa.fitting import FIRST_BOUND, find_solution
+from probgm.gfa.notes import notes_on
+from probgm.gfa.result import FactorFit, Run
+from probgm.inference.methods import ClosedForm, Method, resolve_method
+from probgm.inference.progress import progress_bar
+from probgm.priors.ard import ARD
+from probgm.priors.base import Prior
+from probgm.priors.noise import GammaNoise
+
+if TYPE_CHECKING:
+    from probgm.simulate.factors import SimulatedFactors
+
+MAX_FACTORS = 1000
+
+
+@dataclass(frozen=True)
+class GFA:
+    """Group factor analysis: which hidden factors tie several views of the same samples together.
+
+    Args:
+        max_factors: The most factors there may be. Without it the bound starts at 10 and doubles until
+            some are left unused, up to 160.
+        prior: On the loadings: `ARD()`, or another `Prior`.
+        noise: `GammaNoise()` has a precision for each feature, `GammaNoise(per="view")` one for each view.
+        likelihoods: "bernoulli" or "poisson" for the views that are not Gaussian, by name.
+        scale: Standardise the Gaussian features. Results are in the original units either way.
+        intercept: Infer the means, and the effects of groups and covariates. False subtracts their
+            least-squares values, and takes those as known.
+        tolerance: The fit ends when a sweep gains less than this many nats for each cell, counting a
+            million cells at most.
+        max_sweeps: The longest climb.
+    """
+
+    max_factors: int | None = None
+    prior: Prior = ARD()  # noqa: RUF009 (a prior is immutable)
+    noise: GammaNoise = GammaNoise()  # noqa: RUF009
+    likelihoods: Mapping[str, str] = field(default_factory=dict, hash=False)
+    scale: bool = True
+    intercept: bool = True
+    tolerance: float = 1e-6
+    max_sweeps: int = 2000
+
+    def __post_init__(self) -> None:
+        if self.max_factors is not None:
+            check_count("max_factors", self.max_factors, most=MAX_FACTORS)
+        check_count("max_sweeps", self.max_sweeps)
+        check_positive("tolerance", self.tolerance)
+        for name in ("scale", "intercept"):
+            check_choice(name, getattr(self, name), (True, False))
+        if not isinstance(self.prior, Prior):
+            raise InputError(
+                f"prior must be an instance of a pg.Prior, such as pg.ARD(), not {self.prior!r}."
+            )
+        if not isinstance(self.noise, GammaNoise):
+            raise InputError(f"noise must be a pg.GammaNoise(), not {self.noise!r}.")
+        if not isinstance(self.likelihoods, Mapping | None):
+            raise InputError("Give likelihoods by view, such as {'mutations': 'bernoulli'}.")
+        likelihoods = {str(view): kind for view, kind in (self.likelihoods or {}).items()}
+        object.__setattr__(self, "likelihoods", likelihoods)
+        for view, kind in likelihoods.items():
+            check_choice(f"The likelihood of view {view!r}", kind, LIKELIHOODS)
+        if not self.intercept and set(likelihoods.values()) - {"gaussian"}:
+            raise InputError("Binary and count views cannot be centred. Use intercept=True with them.")
+
+    @classmethod
+    def published(cls, max_factors: int | None = None) -> "GFA":
+        """The model of Virtanen, Klami, Khan and Kaski (2012): vague priors, and one noise level a view."""
+        vague = 1e-14
+        return cls(
+            max_factors, ARD(vague, vague), GammaNoise(vague, vague, "view"), scale=False, intercept=False
+        )
+
+    def fit(
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        method: str | Method = "closed_form",
+        seed: int = 0,
+        restarts: int = 1,
+        init: FactorFit | None = None,
+        progress: bool = True,
+    ) -> FactorFit:
+        """Find the factors, and the views in which each is active.
+
+        Args:
+            views: A dict of frames, arrays or files, each samples by features; or a MuData. Rows are
+                matched by sample name, and NaN is a missing value.
+            groups: Each sample's batch or run. Every group has its own means.
+            covariates: Samples by known variables, whose effects the factors should not absorb.
+            offsets: Each sample's depth or size factor for the count views, or a dict of them by view.
+            method: "closed_form", or another method's name or object to go on from there.
+            seed: The same seed gives the same result.
+            restarts: Fits to choose the best from. All but the first start at random.
+            init: An earlier fit of the same features, to start from.
+            progress: Show a bar if the work takes a while.
+        """
+        method = resolve_method(method)
+        check_count("seed", seed, least=0)
+        check_count("restarts", restarts)
+        study = self._prepare(views, groups, covariates, offsets)
+        start = None if init is None else self._start_at(init, study)
+        with progress_bar("Factors", progress, unit="sweep") as bar:
+            found = find_solution(self, study, np.random.default_rng(seed), restarts, start, bar.update)
+        bound, elbo = found.problem.max_factors, float(found.trace[-1])
+        run = Run(method, bound, elbo, found.trace, found.converged, found.restart_elbos, found.recurrence)
+        fit = FactorFit(self, study, found.estimate, run, mean_field=found)
+        if not isinstance(method, ClosedForm) or type(self.prior) is not ARD:
+            from probgm.gfa.refine import refine
+
+            fit = refine(fit, seed, progress)
+        notes = notes_on(fit)
+        for message in notes:
+            warn(message)
+        return replace(fit, notes=notes)
+
+    def declare(
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        summed_out: bool = False,
+    ) -> dict[str, Any]:
+        """The NumPyro program with `max_factors` factors. Call it inside your own; it returns its latents."""
+        from probgm.gfa.declaration import declare
+
+        study = self._prepare(views, groups, covariates, offsets)
+        return declare(self, study, self.max_factors or FIRST_BOUND, summed_out)
+
+    def simulate(
+        self,
+        n_samples: int = 100,
+        n_features: Sequence[int] | Mapping[str, int] = (20, 15),
+        *,
+        seed: int = 0,
+        **design: Any,
+    ) -> "SimulatedFactors":
+        """Views with known factors, and this model's likelihoods. `design` goes to `pg.simulate_factors`."""
+        from probgm.simulate.factors import simulate_factors
+
+        return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
+
+    def _prepare(self, views: Any, groups: Any, covariates: Any, offsets: Any) -> Study:
+        # Only a feature's own precision can grow without bound to explain its copy.
+        merge = self.noise.per == "feature"
+        return prepare(views, self.likelihoods, groups, covariates, offsets, self.scale, merge)
+
+    def _start_at(self, init: FactorFit, study: Study) -> Estimate:
+        """An earlier fit's loadings and noise on this study's scale, with no effects of the design."""
+        if not isinstance(init, FactorFit) or set(init.view_names) != set(study.codings):
+            raise InputError(f"init must be an earlier factor fit of the views {listed(study.codings)}.")
+        count = min(init.n_factors, self.max_factors or init.n_factors)
+        terms = study.samples.design.shape[1] * self.intercept
+        views = {}
+        for name, coding in study.codings.items():
+            old, view = init.study.codings[name], init.estimate.views[name]
+            at = old.columns[old.fitted].get_indexer(coding.columns[coding.fitted])
+            if (at < 0).any():
+                unknown = listed(coding.columns[coding.fitted][at < 0])
+                raise InputError(f"init has no loadings for {unknown} of view {name!r}. Fit without it.")
+            ratio = old.scale[old.fitted][at] / coding.scale[coding.fitted]
+            mean = np.pad(init.estimate.loadings(name)[at, :count] * ratio[:, None], ((0, 0), (terms, 0)))
+            views[name] = replace(view, mean=mean, noise=view.noise[at] / ratio**2)
+        return Estimate(views, init.estimate.activity[:, :count])

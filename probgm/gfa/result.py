@@ -1,0 +1,289 @@
+"""`FactorFit`: a fitted group factor analysis, in the data's own names and units."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.study import Samples, Study
+from probgm.errors import InputError, check_choice, check_count
+from probgm.gfa.canonical import Canonical, canonical_pairs, score_weights
+from probgm.gfa.estimate import Estimate
+from probgm.gfa.fitting import MeanField
+from probgm.gfa.local import infer
+from probgm.gfa.predict import Moments, Prediction, factor_moments, log_density, predict_views
+from probgm.inference.methods import Method
+
+if TYPE_CHECKING:
+    from probgm.gfa.model import GFA
+    from probgm.gfa.plots import FactorPlots
+    from probgm.inference.draws import Draws
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """How a fit came about."""
+
+    method: Method
+    max_factors: int
+    elbo: float
+    trace: np.ndarray
+    converged: bool
+    restart_elbos: np.ndarray
+    recurrence: np.ndarray  # (restarts, K)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorFit:
+    """Factors by falling variance explained, and what they do in each view.
+
+    Loadings of binary and count views are in logits and in log counts.
+    """
+
+    model: "GFA"
+    study: Study
+    estimate: Estimate
+    run: Run
+    notes: tuple[str, ...] = ()
+    mean_field: MeanField | None = None  # absent from a loaded fit
+    draws: "Draws | None" = None
+    scores: Moments | None = None  # the training samples' factors, where the data are not kept
+
+    @property
+    def n_factors(self) -> int:
+        return self.estimate.n_factors
+
+    @property
+    def max_factors(self) -> int:
+        """The model's bound, or the one that the search grew to."""
+        return self.run.max_factors
+
+    @property
+    def elbo(self) -> float:
+        """A lower bound on the log evidence of the data as given, with `max_factors` factors in the model."""
+        return self.run.elbo
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The objective after each sweep or step. A closed-form trace begins at the last added factors."""
+        return self.run.trace.copy()
+
+    @property
+    def converged(self) -> bool:
+        return self.run.converged
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """Samples by factors: the posterior means."""
+        return pd.DataFrame(self._scores[0], self.study.samples.names, self.factor_names, copy=True)
+
+    @property
+    def factor_sd(self) -> pd.DataFrame:
+        return pd.DataFrame(self._scores[1], self.study.samples.names, self.factor_names, copy=True)
+
+    @property
+    def loadings(self) -> dict[str, pd.DataFrame]:
+        """For each view, features by factors: the posterior means."""
+        return self._by_feature({view: self.estimate.loadings(view) for view in self.view_names})
+
+    @property
+    def loading_sd(self) -> dict[str, pd.DataFrame]:
+        sds = {view: np.sqrt(self.estimate.loading_variances(view)) for view in self.view_names}
+        return self._by_feature(sds, signed=False)
+
+    @property
+    def noise_variance(self) -> dict[str, pd.Series]:
+        """For each Gaussian view, each feature's 1 / E[tau]."""
+        sds = {name: view.noise[None] ** -0.5 for name, view in self.estimate.views.items()}
+        return {
+            name: coding.frame(coding.restore(sds) ** 2, pd.Index(["noise_variance"])).iloc[0]
+            for name, coding in self.study.codings.items()
+            if coding.likelihood == "gaussian"
+        }
+
+    @property
+    def activity(self) -> pd.DataFrame:
+        """Views by factors: alpha^-1/2, the typical size of a loading on the modelled scale."""
+        return self._by_view(self.estimate.activity)
+
+    @property
+    def active(self) -> pd.DataFrame:
+        """Views by factors: whether the loadings stand clear of their posterior uncertainty."""
+        return self._by_view(self.estimate.active)
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """Views by factors: the fraction of the view's variance, after any groups and covariates."""
+        return self._by_view(self.estimate.variance_explained)
+
+    @property
+    def variance_explained_by_view(self) -> pd.Series:
+        return self.variance_explained.sum(axis=1).rename("variance_explained")
+
+    @property
+    def variance_explained_by_factor(self) -> pd.Series:
+        """The mean over the views, which count alike whatever their width and units."""
+        return self.variance_explained.mean().rename("variance_explained")
+
+    @property
+    def total_variance_explained(self) -> float:
+        return float(self.variance_explained_by_view.mean())
+
+    @property
+    def view_names(self) -> pd.Index:
+        return pd.Index(list(self.estimate.views), name="view")
+
+    @property
+    def factor_names(self) -> pd.Index:
+        return pd.Index([f"factor{k + 1}" for k in range(self.n_factors)], dtype=str, name="factor")
+
+    def canonical(self, first: str, second: str) -> Canonical:
+        """Canonical correlations, weights and variates of two views, as the model implies them."""
+        check_choice("Each view", first, self.view_names)
+        check_choice("The second view", second, self.view_names.drop(first))
+        samples, estimate = self.training_samples("canonical variates"), self.estimate
+        count = int(self.active.loc[[first, second]].all().sum())
+        correlations, directions = canonical_pairs(estimate, first, second, count)
+        pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
+        result = Canonical(pd.Series(correlations, pairs, name="correlation"), {}, {})
+        for view, direction in directions.items():
+            coding, variates = self.study.codings[view], np.empty((len(samples.names), count))
+            for local in infer(estimate, {view: samples.views[view]}, samples.design, new=True):
+                variates[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :] @ direction
+            weights = score_weights(estimate, view) @ direction / coding.scale[coding.fitted, None]
+            result.weights[view] = pd.DataFrame(weights, coding.columns[coding.fitted], pairs)
+            result.variates[view] = pd.DataFrame(variates, samples.names, pairs)[samples.views[view].present]
+        return result
+
+    def transform(
+        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+    ) -> pd.DataFrame:
+        """The factors of new samples, from any subset of the views. Columns are matched by name."""
+        samples = self.study.new_samples(views, groups, covariates, offsets)
+        return pd.DataFrame(
+            factor_moments(self.estimate, samples)[0], samples.names, self.factor_names
+        )
+
+    def predict(
+        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+    ) -> Prediction:
+        """The views that are not given, for new samples. Given them all, each is predicted from the rest."""
+        samples = self.study.new_samples(views, groups, covariates, offsets)
+        run = partial(predict_views, self.estimate, self.study.codings, samples, new=True)
+        given = list(samples.views)
+        if absent := [view for view in self.view_names if view not in given]:
+            return run(given, absent)
+        if len(given) == 1:
+            raise InputError(
+                "The fit has one view, so there is no other to predict. Use `impute` for missing cells."
+            )
+        each = {view: run([other for other in given if other != view], [view]) for view in given}
+        return Prediction({v: each[v].mean[v] for v in given}, {v: each[v].sd[v] for v in given})
+
+    def impute(
+        self, views: Any = None, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+    ) -> Prediction:
+        """Every view of the training samples, or of new ones. Observed cells are kept, with an sd of 0."""
+        if views is None:
+            samples = self.training_samples("imputing them")
+        else:
+            samples = self.study.new_samples(views, groups, covariates, offsets)
+        codings = self.study.codings
+        return predict_views(
+            self.estimate, codings, samples, samples.views, codings, views is not None, "imputed"
+        )
+
+    def signal(self) -> Prediction:
+        """The training views without their noise: the baseline plus W z."""
+        samples, codings = self.training_samples("the signal"), self.study.codings
+        return predict_views(self.estimate, codings, samples, samples.views, codings, False, "signal")
+
+    def score_samples(
+        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+    ) -> pd.Series:
+        """Each new sample's log predictive density, in the data's units, over the values that it has."""
+        samples = self.study.new_samples(views, groups, covariates, offsets)
+        density = log_density(self.estimate, self.study.codings, samples)
+        return pd.Series(density, samples.names, name="log_density")
+
+    def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
+        """The mean log predictive density of new samples."""
+        return float(self.score_samples(views, groups=groups, covariates=covariates, offsets=offsets).mean())
+
+    def numpyro_model(self, summed_out: bool = False) -> Callable[[], dict[str, Any]]:
+        """The declaration, bound to the training data and `n_factors`, for any NumPyro tool."""
+        from probgm.gfa.declaration import declare
+
+        self.training_samples("the NumPyro model")
+        return partial(declare, self.model, self.study, self.n_factors, summed_out)
+
+    def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
+        """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
+        from probgm.gfa.posterior import export
+
+        check_count("draws", draws)
+        check_count("seed", seed, least=0)
+        return export(self, draws, seed)
+
+    @property
+    def plot(self) -> "FactorPlots":
+        from probgm.gfa.plots import FactorPlots
+
+        return FactorPlots(self)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The main results by name, each to be written with its index."""
+        by_feature = {"loadings": self.loadings, "loading_sd": self.loading_sd, "noise": self.noise_variance}
+        return {
+            "factors": self.factors,
+            "factor_sd": self.factor_sd,
+            **{
+                name: pd.DataFrame(pd.concat(views, names=["view", "feature"]))
+                for name, views in by_feature.items()
+                if views
+            },
+            "activity": self.activity,
+            "active": self.active,
+            "variance_explained": self.variance_explained,
+        }
+
+    def summary(self) -> str:
+        lines = [repr(self), ""]
+        if self.n_factors:
+            percent = (100 * self.variance_explained).T.map("{:.1f}".format).where(self.active.T, ".")
+            percent.loc["all"] = (100 * self.variance_explained_by_view).map("{:.1f}".format)
+            lines += ["Variance explained, in percent (a dot where a factor is not active):"]
+            lines += [percent.rename_axis(index=None, columns=None).to_string(max_cols=12), ""]
+        lines.append(f"ELBO {self.elbo:,.1f} at max_factors={self.max_factors}")
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def __repr__(self) -> str:
+        k, m = self.n_factors, len(self.view_names)
+        return (
+            f"Group factor analysis: {k} factor{'s' * (k != 1)} in {m} view{'s' * (m != 1)} of "
+            f"{len(self.study.samples.names)} samples, explaining {self.total_variance_explained:.0%} of the variance"
+        )
+
+    def training_samples(self, purpose: str) -> Samples:
+        if not self.study.samples.views:
+            raise InputError(
+                f"The training data are needed for {purpose}. Save the fit with include_data=True."
+            )
+        return self.study.samples
+
+    @cached_property
+    def _scores(self) -> Moments:
+        return self.scores or factor_moments(self.estimate, self.study.samples)
+
+    def _by_view(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)
+
+    def _by_feature(self, modelled: Mapping[str, np.ndarray], signed: bool = True) -> dict[str, pd.DataFrame]:
+        by_factor = {name: values.T for name, values in modelled.items()}
+        return {
+            name: coding.frame(coding.restore(by_factor, signed), self.factor_names).T
+            for name, coding in self.study.codings.items()
+        }
