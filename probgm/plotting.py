@@ -43,10 +43,10 @@ def off_screen() -> Iterator[None]:
 
 def _figure(width: float, height: float) -> Figure:
     if _off_screen.get():
-        return Figure((width, height), layout="constrained")
+        return Figure((width, height), layout="compressed")
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(width, height), layout="constrained")
+    return pyplot.figure(figsize=(width, height), layout="compressed")
 
 
 def one_axes(ax: Axes | None, width: float = 6.0, height: float = 4.2) -> Axes:

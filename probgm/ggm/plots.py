@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from probgm import plotting as draw
 from probgm.errors import InputError, check_count, listed
-from probgm.ggm.drawing import Layout, draw_network, lay_out, ring, sign_key
+from probgm.ggm.drawing import MOST_LABELS, Layout, draw_network, lay_out, ring, sign_key
 
 _MOST_NEIGHBORS = 24
 _MOST_BARS = 2000  # more samples than a figure has pixels
@@ -32,7 +34,7 @@ class MixturePlots:
         axes = draw.panels(axes, len(shown), layout.panel_inches, layout.panel_inches)
         for ax, k in zip(axes, shown, strict=True):
             edges = draw_network(ax, layout, self._partial[k], np.abs(self._partial).max())
-            ax.set_title(f"{self._title(k)}\n{edges:,} edges{self._left_out}", fontsize=10)
+            ax.set_title(f"{self._title(k)}\n{_edges(edges)}", fontsize=10)
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
@@ -46,14 +48,18 @@ class MixturePlots:
         strength = np.abs(self._partial[shown, centre]).max(axis=0)
         others = np.sort(np.argsort(-strength)[: min(np.count_nonzero(strength), _MOST_NEIGHBORS)])
         nodes = np.r_[centre, others]
-        layout = Layout(nodes, np.vstack([[0.5, 0.5], ring(len(others))]), list(self._variables[nodes]))
+        places = np.vstack([[0.5, 0.5], ring(len(others))])
+        layout = Layout(np.arange(len(nodes)), places, list(self._variables[nodes]))
         axes = draw.panels(axes, len(shown), layout.panel_inches, layout.panel_inches)
         for ax, k in zip(axes, shown, strict=True):
-            star = np.zeros_like(self._partial[k])
-            star[centre] = star[:, centre] = self._partial[k, centre]
-            drawn, degree = draw_network(ax, layout, star, strength.max()), np.count_nonzero(star[centre])
+            star = np.zeros((len(nodes), len(nodes)))
+            star[0] = self._partial[k, centre, nodes]
+            drawn, degree = (
+                draw_network(ax, layout, star, strength.max()),
+                int(np.count_nonzero(self._partial[k, centre])),
+            )
             rest = "" if drawn == degree else f" ({drawn} shown)"
-            ax.set_title(f"{self._title(k)}\n{degree} edges{rest}", fontsize=10)
+            ax.set_title(f"{self._title(k)}\n{_edges(degree)}{rest}", fontsize=10)
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
@@ -67,9 +73,14 @@ class MixturePlots:
         b = int(a == 0) if group_b is None else self._positions([group_b])[0]
         difference = self._partial[a] - self._partial[b]
         difference[np.abs(difference) < least] = 0
-        ax = draw.one_axes(ax, self._layout.panel_inches + 2.6, self._layout.panel_inches + 1)
-        edges = draw_network(ax, self._layout, difference, np.abs(difference).max())
-        ax.set_title(f"{edges:,} edges differ by {least:g} or more{self._left_out}", fontsize=10)
+        if not difference.any():
+            return draw.say(draw.one_axes(ax), f"No edge differs by {least:g} or more")
+        # Among many variables, the few that differ are clearer on a layout of their own.
+        is_large = len(difference) > MOST_LABELS
+        layout = lay_out(difference != 0, list(self._variables)) if is_large else self._layout
+        ax = draw.one_axes(ax, layout.panel_inches + 1.8, layout.panel_inches + 0.5)
+        edges = draw_network(ax, layout, difference, np.abs(difference).max())
+        ax.set_title(f"{_edges(edges)} with a difference of {least:g} or more", fontsize=10)
         sign_key(ax, f"in subgroup {self._groups[a]}", f"in subgroup {self._groups[b]}", "Higher")
         return ax
 
@@ -86,16 +97,27 @@ class MixturePlots:
         return ax
 
     def precisions(
-        self, groups: Iterable[Any] | None = None, scaled: bool = True, axes: Any = None
+        self, groups: Iterable[Any] | None = None, scaled: bool = True, top: int = 40, axes: Any = None
     ) -> np.ndarray:
-        """Precision matrices as heat maps: `scaled` to partial correlations, or in the data's units."""
-        shown, names = self._positions(groups), self._variables
-        matrices = (self._partial if scaled else np.asarray(self._fit.precisions))[shown]
-        side = float(np.clip(len(names) / 12 + 2, 3.6, 6.5))
+        """Precision matrices as heat maps: `scaled` to partial correlations, or in the data's units.
+
+        Of more than `top` variables, the best connected are shown, neighbours together.
+        """
+        check_count("top", top)
+        shown, kept = self._positions(groups), np.arange(len(self._variables))
+        if len(kept) > top:
+            strength = np.abs(self._partial[shown]).max(axis=0)
+            kept = np.argsort(-strength.sum(axis=0), kind="stable")[:top]
+            kept = kept[reverse_cuthill_mckee(csr_array(strength[np.ix_(kept, kept)]))]
+        names = self._variables[kept]
+        matrices = (self._partial if scaled else np.asarray(self._fit.precisions))[shown][
+            :, kept[:, None], kept
+        ]
+        side = float(np.clip(len(names) / 7 + 1, 3.6, 8.5))
         axes = draw.panels(axes, len(shown), side, side)
         for ax, k, matrix in zip(axes, shown, matrices, strict=True):
             image = draw.heat_map(ax, pd.DataFrame(matrix, names, names), np.abs(matrices).max(), signed=True)
-            ax.set_title(self._title(k), fontsize=10)
+            ax.set_title(self._title(k) + self._some(kept), fontsize=10)
             ax.set_aspect("equal")
         draw.color_bar(image, list(axes), "Partial correlation" if scaled else "Precision")
         return axes
@@ -108,14 +130,14 @@ class MixturePlots:
         means, weights = self._fit.means.to_numpy(), np.asarray(self._fit.weights)
         variances = np.linalg.inv(np.asarray(self._fit.precisions)).diagonal(axis1=1, axis2=2)
         shifts = (means - weights @ means) / np.sqrt(weights @ variances)
-        kept = np.sort(np.argsort(-np.ptp(shifts, axis=0), kind="stable")[:top])
+        spans = np.ptp(shifts, axis=0)
+        if not spans.any():
+            return draw.say(draw.one_axes(ax), "The subgroups have the same means")
+        kept = np.sort(np.argsort(-spans, kind="stable")[: min(top, np.count_nonzero(spans))])
         ax = draw.one_axes(ax, draw.inches(len(kept), 0.22, 2.4, 5), draw.inches(len(means), 0.3, 2.0))
         table = pd.DataFrame(shifts[:, kept], self._groups, self._variables[kept])
-        draw.color_bar(draw.heat_map(ax, table, signed=True), ax, "Shift, in sd within subgroups")
-        some = (
-            "" if len(kept) == len(self._variables) else f", {len(kept)} of {len(self._variables)} variables"
-        )
-        ax.set(ylabel="Subgroup", title=f"Means{some}")
+        draw.color_bar(draw.heat_map(ax, table, signed=True), ax, "Shift, in within-subgroup sd")
+        ax.set(ylabel="Subgroup", title=f"Means{self._some(kept)}")
         return ax
 
     def memberships(self, ax: Axes | None = None) -> Axes:
@@ -190,19 +212,25 @@ class MixturePlots:
     def _layout(self) -> Layout:
         return lay_out(np.abs(self._partial).max(axis=0) > 0, list(self._variables))
 
-    @property
-    def _left_out(self) -> str:
-        count = len(self._variables) - len(self._layout.nodes)
-        return f"; {count} unconnected variables not shown" if count else ""
+    def _some(self, kept: np.ndarray) -> str:
+        total = len(self._variables)
+        return "" if len(kept) == total else f", {len(kept)} of {total:,} variables"
 
     def _title(self, k: int) -> str:
-        return f"Subgroup {draw.label(self._groups[k])} ({np.asarray(self._fit.weights)[k]:.0%})"
+        known = self._fit.classes.iloc[k]
+        name = "" if known is None else f": {draw.label(known)}"
+        return f"Subgroup {self._groups[k]}{name} ({np.asarray(self._fit.weights)[k]:.0%})"
 
     def _positions(self, groups: Iterable[Any] | None) -> list[int]:
         if groups is None:
             return list(range(len(self._groups)))
         names = [groups] if np.isscalar(groups) else list(groups)
-        positions = self._groups.get_indexer(names)
-        if not names or (positions < 0).any():
-            raise InputError(f"Choose subgroups among {listed(self._groups, 10)}, not {groups!r}.")
-        return positions.tolist()
+        known = {label: k for k, label in enumerate(self._fit.classes) if isinstance(label, str)}
+        positions = {group: k for k, group in enumerate(self._groups)} | known
+        if not names or any(name not in positions for name in names):
+            raise InputError(f"Choose subgroups among {listed(positions, 10)}, not {groups!r}.")
+        return [positions[name] for name in names]
+
+
+def _edges(count: int) -> str:
+    return f"{count:,} edge{'' if count == 1 else 's'}"
