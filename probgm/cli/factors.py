@@ -12,7 +12,16 @@ from probgm.cli.run import given, running
 from probgm.data.views import align, split_views
 from probgm.errors import InputError
 
-TABLES = ("factors", "loadings*", "activity", "active", "variance_explained", "noise*")
+TABLES = (
+    "factors",
+    "factor_sd",
+    "loadings",
+    "loading_sd",
+    "noise",
+    "activity",
+    "active",
+    "variance_explained",
+)
 
 
 def run_gfa(

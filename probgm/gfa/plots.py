@@ -1,9 +1,10 @@
 """The plots of a group factor analysis: `fit.plot.<name>()`."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from numbers import Integral
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,12 @@ from matplotlib.ticker import MaxNLocator
 
 from probgm import plotting as draw
 from probgm.errors import InputError, check_choice, check_count, listed
+from probgm.gfa.plate import draw_plates
 from probgm.gfa.slices import draw_slices, voxel_values
-from probgm.gfa.standardised import standardised_loadings
+from probgm.gfa.standardised import ByView, standardised_loadings
+
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
 
 _NO_FACTORS = "No factors were found"
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
@@ -28,7 +33,7 @@ class FactorPlots:
     a series is matched by name, a list or an array by position.
     """
 
-    def __init__(self, fit: Any) -> None:
+    def __init__(self, fit: "FactorFit") -> None:
         self._fit = fit
 
     def activity(self, ax: Axes | None = None) -> Axes:
@@ -65,7 +70,7 @@ class FactorPlots:
         """
         check_count("top", top)
         views = self._views(view)
-        blocks = [standardised_loadings(self._fit, name)[0] for name in views]
+        blocks = [self._standardised[0][name] for name in views]
         total, share = sum(map(len, blocks)), max(top // len(views), 2)
         if total > top:
             blocks = [_strongest(block, share) for block in blocks]
@@ -108,7 +113,7 @@ class FactorPlots:
         factor = self._factor(factor)
         parts: list[pd.DataFrame] = []
         for name in views:
-            mean, sd = standardised_loadings(self._fit, name)
+            mean, sd = (by_view[name] for by_view in self._standardised)
             parts.append(pd.DataFrame({"mean": mean[factor], "sd": sd[factor]}).assign(view=len(parts)))
         table = pd.concat(parts)
         table = table.iloc[np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[:top]]
@@ -202,7 +207,7 @@ class FactorPlots:
         if not self._fit.n_factors:
             return draw.say(draw.one_axes(ax), _NO_FACTORS)
         factor = self._factor(factor)
-        loadings = pd.concat([standardised_loadings(self._fit, name)[0][factor] for name in views])
+        loadings = pd.concat([self._standardised[0][name][factor] for name in views])
         places, values = voxel_values(loadings, coordinates)
         ax = draw_slices(ax, places, values if signed else np.abs(values), axis, slices, signed)
         ax.set_title(draw.label(factor))
@@ -221,14 +226,24 @@ class FactorPlots:
         draw.open_frame(ax)
         return ax
 
+    def model(self, ax: Axes | None = None) -> Axes:
+        """The plate diagram, with this fit's sizes. Shaded nodes are observed."""
+        ax = draw.one_axes(ax, 7.5, 4.1)
+        draw_plates(ax, self._fit)
+        return ax
+
+    @cached_property
+    def _standardised(self) -> tuple[ByView, ByView]:
+        return standardised_loadings(self._fit)
+
     def _views(self, view: Any) -> list[Any]:
         if view is None:
-            return list(self._fit.loadings)
-        check_choice("view", view, self._fit.loadings)
+            return list(self._fit.view_names)
+        check_choice("view", view, self._fit.view_names)
         return [view]
 
     def _factor(self, factor: Any) -> Any:
-        names = self._fit.factors.columns
+        names = self._fit.factor_names
         if isinstance(factor, Integral) and 0 <= int(factor) < len(names):
             return names[int(factor)]
         if factor not in list(names):

@@ -1,16 +1,23 @@
 """Loadings on a scale where features in any units compare, for plots and reports."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
 
-def standardised_loadings(fit: Any, view: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A view's loadings and their posterior sd, over each feature's modelled sd."""
-    loadings = fit.loadings[view]
-    # A binary or count view has no noise variance, and its loadings no units.
-    noise = np.nan_to_num(np.asarray(fit.noise_variance.get(view, 1.0), float), nan=1.0)
-    spread = np.sqrt((loadings.to_numpy() ** 2).sum(axis=1) + noise)[:, None]
-    spread = np.where(spread > 0, spread, 1.0)
-    return loadings / spread, fit.loading_sd[view] / spread
+ByView = dict[str, pd.DataFrame]
+
+
+def standardised_loadings(fit: "FactorFit") -> tuple[ByView, ByView]:
+    """The loadings and their posterior sd, over each feature's modelled sd."""
+    means, sds, noises = fit.loadings, fit.loading_sd, fit.noise_variance
+    for view, loadings in means.items():
+        # A binary or count view has no noise variance, and its loadings no units.
+        noise = np.nan_to_num(np.asarray(noises.get(view, 1.0), float), nan=1.0)
+        spread = np.sqrt((loadings.to_numpy() ** 2).sum(axis=1) + noise)[:, None]
+        spread = np.where(spread > 0, spread, 1.0)
+        means[view], sds[view] = loadings / spread, sds[view] / spread
+    return means, sds

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from probgm import plotting as draw
 from probgm.errors import InputError, check_count, listed
 from probgm.ggm.drawing import MOST_LABELS, Layout, draw_network, lay_out, ring, sign_key
 
+if TYPE_CHECKING:
+    from probgm.ggm.result import MixtureFit
+
 _MOST_NEIGHBORS = 24
 _MOST_BARS = 2000  # more samples than a figure has pixels
 
@@ -25,7 +28,7 @@ class MixturePlots:
     Those with a panel for each subgroup take `axes` and `groups`, and return an array of axes.
     """
 
-    def __init__(self, fit: Any) -> None:
+    def __init__(self, fit: "MixtureFit") -> None:
         self._fit = fit
 
     def networks(self, groups: Iterable[Any] | None = None, axes: Any = None) -> np.ndarray:

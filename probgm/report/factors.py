@@ -1,6 +1,6 @@
 """The report on a group factor analysis."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,16 @@ from probgm.gfa.standardised import standardised_loadings
 from probgm.report.content import Block, Plotter, Report, Table, counted, in_words
 from probgm.report.known import explained_share, known_columns
 
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
+
 _MOST_PLOTTED = 4  # factors with plots of their own
 _MOST_SCATTERS = 6
 _TOP_FEATURES = 3
 _NOTABLE = 0.2  # the share of a factor's variance that a known label must account for
 
 
-def describe_factors(fit: Any, color: Any, coordinates: Any) -> Report:
+def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
     plot, known = Plotter(fit), known_columns(color, fit.factors.index)
     findings, sections = _findings(fit), {}
     if fit.n_factors:
@@ -30,11 +33,12 @@ def describe_factors(fit: Any, color: Any, coordinates: Any) -> Report:
         f"The fit {'converged' if fit.converged else 'had not converged'} after "
         f"{counted(len(fit.trace), 'iteration')}, with an evidence lower bound (ELBO) of {fit.elbo:,.1f}.",
         plot("elbo", "The bound that the fit maximises. It should level off."),
+        plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
     return Report("Group factor analysis", findings, list(fit.notes), sections)
 
 
-def _findings(fit: Any) -> list[str]:
+def _findings(fit: "FactorFit") -> list[str]:
     views, active = list(fit.loadings), fit.active
     features = counted(sum(map(len, fit.loadings.values())), "feature")
     size = f"{counted(len(fit.factors), 'sample')} with {features} in {counted(len(views), 'view')}"
@@ -46,7 +50,7 @@ def _findings(fit: Any) -> list[str]:
         for factor, flags in active.items():
             patterns.setdefault(tuple(active.index[flags]), []).append(factor)
         findings += _ties(patterns, len(views))
-    explained = fit.variance_explained.sum(axis=1).clip(upper=1).sort_values(ascending=False)
+    explained = fit.variance_explained_by_view.sort_values(ascending=False)
     if len(views) > 6:
         findings.append(
             f"The factors explain from {explained.iloc[-1]:.0%} of the variance, in {explained.index[-1]}, "
@@ -86,12 +90,12 @@ def _association(shares: pd.Series) -> str:
     return f"The share of a factor's variance that goes with {shares.name} is {parts}."
 
 
-def _factors(fit: Any, plot: Plotter) -> list[Block]:
-    loadings = pd.concat(standardised_loadings(fit, view)[0] for view in fit.loadings)
-    rows = {}
+def _factors(fit: "FactorFit", plot: Plotter) -> list[Block]:
+    loadings = pd.concat(standardised_loadings(fit)[0].values())
+    rows, active = {}, fit.active
     for factor, explained in fit.variance_explained.items():
         top = loadings[factor].iloc[np.argsort(-loadings[factor].abs().to_numpy())[:_TOP_FEATURES]]
-        explained = explained[fit.active[factor]].sort_values(ascending=False)
+        explained = explained[active[factor]].sort_values(ascending=False)
         rows[factor] = {
             "Active in (variance explained)": in_words(
                 (f"{view} ({share:.1%})" for view, share in explained.items()), 3
@@ -109,7 +113,7 @@ def _factors(fit: Any, plot: Plotter) -> list[Block]:
     ]
 
 
-def _samples(fit: Any, plot: Plotter, known: list[pd.Series], shares: pd.DataFrame) -> list[Block]:
+def _samples(fit: "FactorFit", plot: Plotter, known: list[pd.Series], shares: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = []
     if fit.n_factors > 1:
         if not known:
@@ -133,7 +137,7 @@ def _samples(fit: Any, plot: Plotter, known: list[pd.Series], shares: pd.DataFra
     return blocks
 
 
-def _features(fit: Any, plot: Plotter, coordinates: Any) -> list[Block]:
+def _features(fit: "FactorFit", plot: Plotter, coordinates: Any) -> list[Block]:
     largest = fit.factors.columns[:_MOST_PLOTTED]
     blocks: list[Block] = [
         "A standardised loading is about the correlation of a feature with a factor.",
