@@ -38,7 +38,7 @@ class FactorPlots:
 
     def activity(self, ax: Axes | None = None) -> Axes:
         """Which views each factor ties together: alpha^-1/2, by falling column norm. A dot marks active."""
-        activity = self._fit.activity
+        activity = _numbered(self._fit.activity)
         ax = _map_axes(ax, activity)
         if activity.empty:
             return draw.say(ax, _NO_FACTORS)
@@ -53,7 +53,7 @@ class FactorPlots:
 
     def variance_explained(self, ax: Axes | None = None) -> Axes:
         """The percentage of each view's variance that each factor explains."""
-        percent = 100 * self._fit.variance_explained
+        percent = 100 * _numbered(self._fit.variance_explained)
         ax = _map_axes(ax, percent)
         if percent.empty:
             return draw.say(ax, _NO_FACTORS)
@@ -74,7 +74,7 @@ class FactorPlots:
         total, share = sum(map(len, blocks)), max(top // len(views), 2)
         if total > top:
             blocks = [_strongest(block, share) for block in blocks]
-        loadings = pd.concat(blocks)
+        loadings = _numbered(pd.concat(blocks))
         height, width = loadings.shape
         cell = min(0.2, 14 / max(width, 1))
         ax = draw.one_axes(ax, draw.inches(width, cell, 3, 4.5, 17), draw.inches(height, cell, 1.6))
@@ -210,7 +210,7 @@ class FactorPlots:
         loadings = pd.concat([self._standardised[0][name][factor] for name in views])
         places, values = voxel_values(loadings, coordinates)
         ax = draw_slices(ax, places, values if signed else np.abs(values), axis, slices, signed)
-        ax.set_title(draw.label(factor))
+        ax.set_title(draw.label(factor) + ("" if view is None else f" in {draw.label(view)}"))
         return ax
 
     def elbo(self, ax: Axes | None = None) -> Axes:
@@ -251,6 +251,11 @@ class FactorPlots:
                 f"There is no factor {factor!r}. Give a position from 0, or one of {listed(names)}."
             )
         return factor
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """Factors by their number alone, for an axis that says "Factor"."""
+    return table.rename(columns=lambda name: name.removeprefix("factor"))
 
 
 def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:

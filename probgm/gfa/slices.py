@@ -14,6 +14,7 @@ from probgm.data.table import as_table, positions_in
 from probgm.errors import InputError, listed
 
 MAX_GRID = 1024  # voxels along one axis
+_MOST_SCANS = 3
 
 
 def voxel_values(values: pd.Series, coordinates: Any) -> tuple[pd.DataFrame, np.ndarray]:
@@ -24,17 +25,21 @@ def voxel_values(values: pd.Series, coordinates: Any) -> tuple[pd.DataFrame, np.
 
 
 def volumes(features: Mapping[str, pd.Index], coordinates: Any) -> list[str | None]:
-    """The views to draw: None for all in one volume, or each that has a place, where their grids overlap."""
+    """The views to draw one by one, or [None] for all in one volume.
+
+    Many views whose voxels do not coincide are regions of one brain. A few may be scans on different grids.
+    """
     names = pd.Index(np.concatenate(list(features.values())))
     together = _places(names, coordinates)
-    if not together.duplicated().any():
+    owners = np.repeat(list(features), [len(own) for own in features.values()])[together.index]
+    views = list(dict.fromkeys(owners.tolist()))
+    is_one_volume = len(views) > _MOST_SCANS and not together.duplicated().any()
+    if not views or is_one_volume or not as_table(coordinates).named_samples:
         _check_volume(together, names)
         return [None]
-    placed = {view: _places(own, coordinates) for view, own in features.items()}
-    views = [view for view, places in placed.items() if len(places)]
     for view in views:
-        _check_volume(placed[view], features[view])
-    return list(views)
+        _check_volume(together[owners == view], names)
+    return views[:_MOST_SCANS]
 
 
 def _places(features: pd.Index, coordinates: Any) -> pd.DataFrame:

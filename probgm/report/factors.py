@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_PLOTTED = 4  # factors with plots of their own
 _MOST_SCATTERS = 6
 _TOP_FEATURES = 3
+_SUBSTANTIAL = 0.01  # the share of a view's variance
 _NOTABLE = 0.2  # the share of a factor's variance that a known label must account for
 
 
@@ -44,12 +45,19 @@ def _findings(fit: "FactorFit") -> list[str]:
     size = f"{counted(len(fit.factors), 'sample')} with {features} in {counted(len(views), 'view')}"
     if not fit.n_factors:
         return [f"No factor was found in {size}: the features are no more correlated than noise would be."]
-    findings = [f"{counted(fit.n_factors, 'factor')} found in {size}."]
+    findings = [f"The fit found {counted(fit.n_factors, 'factor')} in {size}."]
     if len(views) > 1:
         patterns: dict[tuple[str, ...], list[str]] = {}
         for factor, flags in active.items():
             patterns.setdefault(tuple(active.index[flags]), []).append(factor)
         findings += _ties(patterns, len(views))
+        shared = active.columns[active.sum() > 1]
+        strong = shared[(fit.variance_explained[shared] >= _SUBSTANTIAL).sum() > 1]
+        if len(strong) < len(shared):
+            findings.append(
+                f"Some sharing is slight. The factors that explain {_SUBSTANTIAL:.0%} or more of at least two "
+                f"views are: {in_words(strong, 8) or 'none'}."
+            )
     explained = fit.variance_explained_by_view.sort_values(ascending=False)
     if len(views) > 6:
         findings.append(
@@ -71,7 +79,7 @@ def _ties(patterns: dict[tuple[str, ...], list[str]], n_views: int) -> list[str]
             "several": (reach > 1) & (reach < n_views),
             "one": reach == 1,
         }
-        return [f"Factors active in {in_words(f'{kind}: {flags.sum()}' for kind, flags in kinds.items())}."]
+        return [f"Active in {kind}: {counted(flags.sum(), 'factor')}." for kind, flags in kinds.items()]
     sentences = []
     for views in sorted(patterns, key=len, reverse=True):
         if len(views) > 1:
@@ -86,8 +94,8 @@ def _association(shares: pd.Series) -> str:
     notable = shares[shares >= _NOTABLE].nlargest(3)
     if notable.empty:
         return f"No factor follows {shares.name} closely: it accounts for at most {shares.max():.0%} of any."
-    parts = in_words(f"{share:.0%} for {factor}" for factor, share in notable.items())
-    return f"The share of a factor's variance that goes with {shares.name} is {parts}."
+    parts = in_words(f"{share:.0%} of {factor}" for factor, share in notable.items())
+    return f"Differences in {shares.name} account for {parts}."
 
 
 def _factors(fit: "FactorFit", plot: Plotter) -> list[Block]:
