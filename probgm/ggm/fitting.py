@@ -81,7 +81,7 @@ def find_solution(
     else:
         grid = model.grid if model.fusion and rows.labels is None else replace(model.grid, fusion=(0.0,))
         adaptive = isinstance(model.lambdas, Lambdas) and model.lambdas.adaptive
-        search = GridSearch(judge, grid, model.share_edges, model.refit, adaptive)
+        search = GridSearch(judge, grid, model.share_edges and k > 1, model.refit, adaptive)
         starts = Starts(judge.rows, judge.rows.independent(), rng)
         best = search.run([init] if init else starts.for_grid(k, restarts, model.search == "published"))
     if model.lambdas is None and len(judge.rows) < len(rows):

@@ -99,6 +99,8 @@ class Rows:
         """(n, p): the values, with each missing one at its conditional mean."""
         if self.complete:
             return self.values
+        if len(mixture) < self.n_classes:
+            return Rows(self.values).filled(mixture)
         means = mixture.means[:, :, None]
         return np.vstack(
             [
