@@ -181,7 +181,7 @@ def points(
     ax: Axes, x: np.ndarray, y: np.ndarray, color: pd.Series | None, size: float | None = None
 ) -> None:
     """A scatter plot: a quantity gets a colour bar, and categories a legend."""
-    size = size or float(np.clip(4000 / max(len(x), 1), 3, 30))
+    size = size or float(np.clip(12000 / max(len(x), 1), 3, 30))
     style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) > MOST_VECTOR_POINTS}
     if color is None:
         ax.scatter(x, y, color=COLORS[0], alpha=0.8, **style)

@@ -260,7 +260,8 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
 
 def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
     views, factors = table.shape
-    return draw.one_axes(ax, draw.inches(factors, 0.36, 2.6, 5, 16), draw.inches(views, 0.24, 2.0))
+    widest = draw.inches(factors, 0.135, 2.6, 11, 16)
+    return draw.one_axes(ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(views, 0.24, 2.0))
 
 
 def _strongest(loadings: pd.DataFrame, count: int) -> pd.DataFrame:

@@ -25,15 +25,16 @@ def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
     if fit.n_factors:
         shares = pd.DataFrame({column.name: explained_share(fit.factors, column) for column in known})
         findings += [_association(shares[name]) for name in shares]
+        followed = [share.idxmax() for _, share in shares.items() if share.max() >= _NOTABLE]
         sections = {
             "Factors": _factors(fit, plot),
             "Samples": _samples(fit, plot, known, shares),
-            "Features": _features(fit, plot, coordinates),
+            "Features": _features(fit, plot, followed, coordinates),
         }
     sections["Diagnostics"] = [
         f"The fit {'converged' if fit.converged else 'had not converged'} after "
         f"{counted(len(fit.trace), 'iteration')}, with an evidence lower bound (ELBO) of {fit.elbo:,.1f}.",
-        plot("elbo", "The bound that the fit maximises. It should level off."),
+        plot("elbo", "The bound that the fit maximises, on a scale that magnifies the last small gains."),
         plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
     return Report("Group factor analysis", findings, list(fit.notes), sections)
@@ -55,8 +56,8 @@ def _findings(fit: "FactorFit") -> list[str]:
         strong = shared[(fit.variance_explained[shared] >= _SUBSTANTIAL).sum() > 1]
         if len(strong) < len(shared):
             findings.append(
-                f"Some sharing is slight. The factors that explain {_SUBSTANTIAL:.0%} or more of at least two "
-                f"views are: {in_words(strong, 8) or 'none'}."
+                f"Some sharing is slight. The factors that explain {_SUBSTANTIAL:.0%} or more of at least "
+                f"two views are: {in_words(strong, 8) or 'none'}."
             )
     explained = fit.variance_explained_by_view.sort_values(ascending=False)
     if len(views) > 6:
@@ -145,8 +146,9 @@ def _samples(fit: "FactorFit", plot: Plotter, known: list[pd.Series], shares: pd
     return blocks
 
 
-def _features(fit: "FactorFit", plot: Plotter, coordinates: Any) -> list[Block]:
-    largest = fit.factors.columns[:_MOST_PLOTTED]
+def _features(fit: "FactorFit", plot: Plotter, followed: list[str], coordinates: Any) -> list[Block]:
+    """Plots of the largest factors, and of those that follow a known column."""
+    largest = dict.fromkeys([*fit.factor_names[:_MOST_PLOTTED], *followed[:_MOST_SCATTERS]])
     blocks: list[Block] = [
         "A standardised loading is about the correlation of a feature with a factor.",
         plot("hinton", "Each square's area is the size of a standardised loading."),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probgm.report.content import Block, Plot, Report, Table, Verbatim
 
-_MOST_ROWS = 120
+_MOST_ROWS, _VISIBLE_ROWS = 200, 20
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS_PIXELS_PER_DOT = 0.7  # plots are drawn finer than they are shown, for dense screens and print
 
@@ -81,7 +81,7 @@ def _add_image(parent: Element, png: bytes, caption: str) -> None:
     width, height = (str(round(side * _CSS_PIXELS_PER_DOT)) for side in struct.unpack_from(">II", png, 16))
     figure = SubElement(parent, "figure")
     source = f"data:image/png;base64,{b64encode(png).decode()}"
-    SubElement(figure, "img", src=source, alt=caption, width=width, height=height)
+    SubElement(figure, "img", src=source, alt=caption, width=width, height=height, tabindex="0")
     _add(figure, "figcaption", caption)
 
 
@@ -89,10 +89,13 @@ def _add_table(parent: Element, table: Table) -> None:
     frame = table.frame.head(_MOST_ROWS)
     if frame.empty:
         return
-    cut = f" The first {len(frame)} of {len(table.frame):,} rows." if len(frame) < len(table.frame) else ""
+    cut = f" Scroll for all {len(frame)} rows." if len(frame) > _VISIBLE_ROWS else ""
+    if len(frame) < len(table.frame):
+        cut = f" The first {len(frame)} of {len(table.frame):,} rows."
     figure = SubElement(parent, "figure")
     _add(figure, "figcaption", table.caption + cut)
-    element = SubElement(SubElement(figure, "div", {"class": "scroll", "tabindex": "0"}), "table")
+    kind = "table long" if len(frame) > _VISIBLE_ROWS else "table"
+    element = SubElement(SubElement(figure, "div", {"class": kind, "tabindex": "0"}), "table")
     styles = [{"class": "number"} if dtype.kind in "iuf" else {} for dtype in frame.dtypes]
     header = SubElement(SubElement(element, "thead"), "tr")
     _add(header, "th", "" if frame.index.name is None else str(frame.index.name), scope="col")
