@@ -10,7 +10,7 @@ from probgm.cli.inputs import Inputs, check_views, take_logs
 from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import given, running
 from probgm.data.views import align, split_views
-from probgm.errors import InputError
+from probgm.errors import InputError, listed, warn
 
 TABLES = (
     "factors",
@@ -47,7 +47,7 @@ def run_gfa(
     with running("gfa", output, TABLES, inputs.paths) as run:
         views = take_logs(read_views(inputs, split_by, run.progress), logarithm)
         check_views("--likelihood", likelihoods, views)
-        known = inputs.colors(color, align(views).samples)
+        known = inputs.colors(color, _all_samples(views))
         places = inputs.annotation(coordinates)
         if places is not None:
             from probgm.gfa.slices import volumes
@@ -75,6 +75,19 @@ def read_design(
         "covariates": inputs.annotation(covariates),
         "offsets": inputs.annotation(offsets),
     }
+
+
+def _all_samples(views: dict[str, pd.DataFrame]) -> pd.Index:
+    """With a warning of those that a file lacks, since a misspelt name looks just the same."""
+    aligned = align(views)
+    absent = {name: aligned.samples.delete(rows) for name, rows in aligned.rows.items() if rows is not None}
+    gaps = [f"{name!r} lacks {listed(samples, 3)}" for name, samples in absent.items() if len(samples)]
+    if gaps:
+        warn(
+            f"Not every sample is in every view: {'; '.join(gaps[:3])}{'; and so on' if gaps[3:] else ''}. "
+            "Their values there count as missing. Check that the names are spelled alike."
+        )
+    return aligned.samples
 
 
 def _likelihoods(arguments: tuple[str, ...]) -> dict[str, str]:

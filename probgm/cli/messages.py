@@ -28,11 +28,13 @@ _OPTIONS = {
     "`covariates=`": "--covariates",
     "`offsets=`": "--offsets",
     "`by`": "--split-by",
+    ", or go on from it with init=": "",
+    ", or give an array in the data's order": "",
     "Take logs": "Use --log",
 }
 # A quoted name is matched too, so that it is passed over whole.
 _MENTION = re.compile(
-    rf"(?<![\w/\\])(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
+    rf"(?:(?=,)|(?<![\w/\\]))(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
 )
 
 
@@ -55,7 +57,7 @@ def one_line_errors() -> Iterator[None]:
     except click.UsageError as error:
         if isinstance(error, click.exceptions.NoArgsIsHelpError) or error.ctx is None:
             raise
-        raise click.UsageError(f"{error.format_message()} See '{error.ctx.command_path} --help'.") from None
+        raise click.UsageError(f"{error.format_message()} (See {error.ctx.command_path} --help.)") from None
     except InputError as error:
         raise click.ClickException(in_options(str(error))) from None
     except MemoryError:

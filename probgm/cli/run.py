@@ -31,6 +31,7 @@ class Run:
     output: Output
     staging: Path
     settings: dict[str, str]
+    warnings: list[str]
     lines: list[str] = field(default_factory=list)  # printed once the results are safely in place
 
     @property
@@ -43,7 +44,7 @@ class Run:
     def write(self, fit: Any, color: pd.DataFrame | None, coordinates: pd.DataFrame | None = None) -> None:
         """A fit's tables, plots and report."""
         report = describe(fit, color, coordinates)
-        report.notes = [in_options(note) for note in report.notes]
+        report.notes = list(dict.fromkeys([*self.warnings, *map(in_options, report.notes)]))
         report.settings |= self.settings
         self.write_tables(fit.tables())
         images = write_plots(report.plots, self.staging, self.output.plots, self.progress)
@@ -62,7 +63,7 @@ def running(command: str, output: Output, tables: Collection[str], inputs: Colle
         one_line_warnings() as warned,
         results_folder(output.out, command, settings, patterns, inputs) as staging,
     ):
-        run = Run(output, staging, settings)
+        run = Run(output, staging, settings, warned)
         yield run
         has_report = (staging / REPORT).exists()
     if not output.quiet:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -44,6 +44,15 @@ def as_text(values: pd.Series | pd.Index) -> list[str]:
         else str(value)
         for value in values.tolist()
     ]  # fmt: skip
+
+
+def spelled_alike(labels: Iterable[str]) -> list[str]:
+    """The first labels that differ only in case, spacing or a final full stop."""
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        plain = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        spellings.setdefault(plain, []).append(label)
+    return next((alike for alike in spellings.values() if len(alike) > 1), [])
 
 
 def names_samples(heading: str) -> bool:

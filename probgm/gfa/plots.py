@@ -178,6 +178,7 @@ class FactorPlots:
             return draw.say(draw.one_axes(ax), "These views share no factor")
         check_count("pair", pair, 0, len(correlations) - 1)
         a, b = (canonical.variates[view].iloc[:, pair] for view in (view_a, view_b))
+        a, b = a.align(b, join="inner")  # a sample that lacks a view has no variate there
         ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
         draw.points(ax, a.to_numpy(), b.to_numpy(), draw.sample_values(color, a.index))
         ax.set(xlabel=f"Variate of {draw.label(view_a)}", ylabel=f"Variate of {draw.label(view_b)}")

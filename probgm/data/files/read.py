@@ -19,8 +19,9 @@ from probgm.data.names import (
     find_name_column,
     has_leading_zeros,
     names_features,
+    spelled_alike,
 )
-from probgm.errors import InputError, check_choice, listed
+from probgm.errors import InputError, check_choice, listed, warn
 
 _TOTALS = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
 _ENOUGH_TO_BE_A_COUNTER = 8
@@ -148,7 +149,9 @@ def _names(names: str | Iterable[str]) -> list[str]:
 def _read(source: str | os.PathLike[str], request: Request, options: Format) -> Cells:
     """A file's cells, less the columns that have neither a name nor a value."""
     path = Path(source).expanduser()
-    if not path.exists() or path.is_dir():
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name the file or files in it.")
+    if not path.exists():
         raise InputError(f"There is no file {source}. Check the name and the folder.")
     if path.suffix.lower() in (".parquet", ".pq"):
         cells = parquet_cells(path, request)
@@ -181,7 +184,7 @@ def _row_names(
     if (names == "").any():
         raise InputError(
             f"The row at line {names.index[names == ''][0]} of {source} has no name in column "
-            f"{column!r}. Give it one, or delete it."
+            f"{column!r}. Give it one, or delete it if it is a row of units or totals."
         )
     index = pd.Index(names.tolist(), name=heading)
     if index.has_duplicates:
@@ -241,5 +244,11 @@ def _annotation(cells: Cells, name: str, as_text: bool, source: str) -> np.ndarr
     column = cells.text[name]
     present = [cell for cell in column if not is_missing(cell)]
     if as_text or 2 * sum(map(is_word, present)) >= len(present) or has_leading_zeros(column):
-        return column.mask(column.str.lower().isin(MISSING_TEXT)).to_numpy(object)
+        labels = column.mask(column.str.lower().isin(MISSING_TEXT))
+        if alike := spelled_alike(labels.dropna().unique()):
+            warn(
+                f"Column {name!r} of {source} has the labels {listed(alike)}, which are kept apart. Spell "
+                "them alike if they are the same."
+            )
+        return labels.to_numpy(object)
     return to_numbers(column.tolist(), [name], list(column.index), cells.notation, source)[:, 0]
