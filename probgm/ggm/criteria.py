@@ -7,6 +7,7 @@ from probgm.ggm.objective import Objective
 from probgm.ggm.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, Moments, diagonal, outer, pack
+from probgm.ggm.support import Support
 
 _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
 _REFIT_ACCURACY = 0.1
@@ -71,16 +72,21 @@ def _common_values(mixture: Mixture, counts: np.ndarray) -> tuple[np.ndarray, np
 
 def _refit_step(model: Quadratic, mixture: Mixture, start: np.ndarray, common: np.ndarray) -> np.ndarray:
     """One Newton step of the unpenalised fit that keeps the zeros of `start` and its `common` values."""
-    present = mixture.values != 0
+    support = Support(mixture.values != 0)
+    information, inverse = model.on(support)
+    present, common = support.take(mixture.values) != 0, support.take(common)
     own, shared = present & ~common, (present & common) / np.sqrt(np.maximum(present.sum(axis=0), 1))
 
     def project(values: np.ndarray) -> np.ndarray:
-        return own * values + shared * np.einsum("kij,kij->ij", shared, values)
+        return own * values + shared * (shared * values).sum(axis=0)
 
-    gradient = model.gradient + model.times(start - mixture.values) if common.any() else model.gradient
-    return conjugate_gradients(
-        model.times, lambda residual: project(model.solve(project(residual))), gradient, _REFIT_ACCURACY
-    )
+    def precondition(residual: np.ndarray) -> np.ndarray:
+        return project(inverse(project(residual)))
+
+    gradient = support.take(model.gradient)
+    if common.any():
+        gradient += information(support.take(start - mixture.values))
+    return support.packed(conjugate_gradients(information, precondition, gradient, _REFIT_ACCURACY))
 
 
 def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:

@@ -46,7 +46,7 @@ class Majorant:
 
 
 def group_norms(sizes: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("kij,kij->ij", sizes, sizes))
+    return np.sqrt(np.einsum("k...,k...->...", sizes, sizes))
 
 
 def _soft_threshold(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

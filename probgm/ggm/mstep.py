@@ -8,6 +8,7 @@ from probgm.ggm.majorant import Majorant, group_norms, majorise
 from probgm.ggm.objective import Objective
 from probgm.ggm.quadratic import Operator, Quadratic, conjugate_gradients, gaussian_loss, if_definite
 from probgm.ggm.state import Mixture, Moments
+from probgm.ggm.support import Support
 
 _NEWTON_ACCURACY = 0.2  # the bound changes after every step, so solving it closely is wasted
 _NEWTON_HALVINGS = 8
@@ -60,28 +61,34 @@ def _newton_step(
     model: Quadratic, bound: Majorant, shrunk: np.ndarray, gradient: np.ndarray, tie: Operator
 ) -> np.ndarray:
     """From `shrunk` to the minimum of the quadratic model plus the bound, with zeros and signs held."""
-    moved = shrunk - bound.origin
-    gradient = gradient + model.times(moved) + bound.stiffness * moved + bound.slopes * np.sign(shrunk)
-    stiffness, radial = bound.stiffness, None
+    support = Support((shrunk != 0) | (bound.origin != 0))
+    information, inverse = model.on(support)
+    shrunk, origin, gradient, stiffness, slopes, curvature = map(
+        support.take, (shrunk, bound.origin, gradient, bound.stiffness, bound.slopes, model.curvature)
+    )
+    moved = shrunk - origin
+    gradient = gradient + information(moved) + stiffness * moved + slopes * np.sign(shrunk)
+    radial = None
     if bound.group_slopes is not None:
         # s |u x| has gradient s u^2 x / |u x|, and is curved across the direction of x but not along it.
-        norms = group_norms(shrunk * bound.units)
+        units, group_slopes = support.take(bound.units), support.take(bound.group_slopes)
+        norms = group_norms(shrunk * units)
         norms += norms == 0
-        across = bound.group_slopes / norms * bound.units**2
+        across = group_slopes / norms * units**2
         gradient += across * shrunk
         stiffness = stiffness + across
-        radial = np.sqrt(bound.group_slopes / norms**3) * bound.units**2 * shrunk
+        radial = np.sqrt(group_slopes / norms**3) * units**2 * shrunk
 
     def times(direction: np.ndarray) -> np.ndarray:
-        bent = model.times(direction) + stiffness * direction
+        bent = information(direction) + stiffness * direction
         if radial is not None:
-            bent -= radial * np.einsum("kij,kij->ij", radial, direction)
+            bent -= radial * (radial * direction).sum(axis=0)
         return bent
 
     added = stiffness if radial is None else np.maximum(stiffness - radial**2, 0)
-    damping = tie((shrunk != 0) * np.sqrt(model.curvature / (model.curvature + added)))
+    damping = tie((shrunk != 0) * np.sqrt(curvature / (curvature + added)))
 
     def precondition(residual: np.ndarray) -> np.ndarray:
-        return tie(damping * model.solve(damping * tie(residual)))
+        return tie(damping * inverse(damping * tie(residual)))
 
-    return conjugate_gradients(times, precondition, gradient, _NEWTON_ACCURACY)
+    return support.packed(conjugate_gradients(times, precondition, gradient, _NEWTON_ACCURACY))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probgm.ggm.state import Mixture, Moments, diagonal, outer, pack, symmetric
+from probgm.ggm.state import Mixture, Moments, diagonal, outer, pack
+from probgm.ggm.support import Support
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -25,28 +26,23 @@ class Quadratic:
     """
 
     def __init__(self, mixture: Mixture, moments: Moments) -> None:
-        weights = moments.weights[:, None, None]
+        self._weights, self._mixture = moments.weights[:, None], mixture
         theta, sigma = mixture.precisions, mixture.covariances
         gaps = mixture.means - moments.means
-        self._information = (weights * theta, sigma, weights / 2 * sigma)
-        self._inverse = (sigma / weights, theta, 2 / weights * theta)
-        self.gradient = weights * pack(
-            (gaps[:, None] @ theta)[:, 0], 0.5 * (moments.covariances + outer(gaps) - sigma)
+        weights, spreads = self._weights[:, None], np.sqrt(0.5) * diagonal(sigma)
+        self.gradient = pack(2 * (gaps[:, None] @ theta)[:, 0], moments.covariances + outer(gaps) - sigma)
+        self.gradient *= weights / 2
+        self.curvature = pack(diagonal(theta), outer(spreads))
+        self.curvature *= weights
+
+    def on(self, support: Support) -> tuple[Operator, Operator]:
+        """The information among the parameters of `support`, and that part of the whole one's inverse."""
+        theta, sigma = self._mixture.precisions, self._mixture.covariances
+        scale = self._weights * np.where(support.is_mean, 1, 0.5)
+        return (
+            lambda direction: scale * support.sandwich(direction, theta, sigma),
+            lambda gradient: support.sandwich(gradient, sigma, theta) / scale,
         )
-        self.curvature = weights * pack(diagonal(theta), 0.5 * outer(diagonal(sigma)))
-
-    def times(self, direction: np.ndarray) -> np.ndarray:
-        return _sandwich(direction, *self._information)
-
-    def solve(self, gradient: np.ndarray) -> np.ndarray:
-        return _sandwich(gradient, *self._inverse)
-
-
-def _sandwich(packed: np.ndarray, for_means: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    result = np.empty_like(packed)
-    np.matmul(packed[:, :1], for_means, out=result[:, :1])
-    np.matmul(left @ packed[:, 1:], right, out=result[:, 1:])
-    return result
 
 
 def conjugate_gradients(
@@ -70,7 +66,6 @@ def conjugate_gradients(
         steepest = precondition(residual)
         size, previous = np.vdot(residual, steepest), size
         direction = steepest + size / previous * direction
-    step[:, 1:] = symmetric(step[:, 1:])
     return step
 
 

@@ -72,8 +72,8 @@ def value(state: State, objective: Objective) -> float:
 
 def sweep(state: State, rows: Rows, objective: Objective) -> State:
     """An M-step, the tying of components that have met, and an E-step. The objective does not fall."""
-    groups = state.groups
-    mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective))
+    groups, p = state.groups, state.mixture.means.shape[1]
+    mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective, p))
     if objective.lambdas.fusion:
         mixture, groups = _fuse(mixture, groups, state.moments, objective)
     return State.at(mixture, rows, groups)
@@ -116,18 +116,18 @@ def _renumber(groups: np.ndarray) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _averaging(groups: np.ndarray, objective: Objective) -> Operator:
-    """The projection onto parameters that are equal within each group."""
+def _averaging(groups: np.ndarray, objective: Objective, p: int) -> Operator:
+    """The projection onto parameters that are equal within each group. The p means come first."""
     if groups.max() + 1 == len(groups):
         return lambda values: values
     members = groups == np.arange(groups.max() + 1)[:, None]
-    shares, rows = members / members.sum(axis=1, keepdims=True), objective.fused_rows
+    shares = members / members.sum(axis=1, keepdims=True)
+    tied = slice(None if objective.fuse_precisions else p)
 
     def average(values: np.ndarray) -> np.ndarray:
-        result = values.copy()
-        part = result[:, rows]
-        part[...] = (shares @ part.reshape(len(groups), -1))[groups].reshape(part.shape)
-        return result
+        result = values.reshape(len(groups), -1).copy()
+        result[:, tied] = (shares @ result[:, tied])[groups]
+        return result.reshape(values.shape)
 
     return average
 
@@ -154,7 +154,8 @@ def _fuse(
         for first, second in np.argwhere(close)[np.argsort(distances[close])]:
             if groups[first] != groups[second]:
                 joined = _renumber(np.where(groups == groups[second], groups[first], groups))
-                tied = Mixture.of(mixture.weights, _averaging(joined, objective)(mixture.values))
+                average = _averaging(joined, objective, mixture.means.shape[1])
+                tied = Mixture.of(mixture.weights, average(mixture.values))
                 if loss(tied) <= loss(mixture):
                     mixture, groups = tied, joined
     if objective.fuse_precisions:
