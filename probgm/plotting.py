@@ -27,7 +27,7 @@ SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
 
 _LONGEST_LABEL = 28
 _MOST_CATEGORIES = 25
-MOST_VECTOR_POINTS = 5000
+_MOST_VECTOR_POINTS = 5000
 _off_screen = ContextVar("off_screen", default=False)
 
 
@@ -182,7 +182,7 @@ def points(
 ) -> None:
     """A scatter plot: a quantity gets a colour bar, and categories a legend."""
     size = size or float(np.clip(12000 / max(len(x), 1), 3, 30))
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) > MOST_VECTOR_POINTS}
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) > _MOST_VECTOR_POINTS}
     if color is None:
         ax.scatter(x, y, color=COLORS[0], alpha=0.8, **style)
         return

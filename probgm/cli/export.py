@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from probgm.cli.folder import safe_stems
 from probgm.data.files.numbers import looks_numeric
-from probgm.data.names import FORMULA_STARTS
+from probgm.data.names import FORMULA_STARTS, as_text
 from probgm.inference.progress import progress_bar
 from probgm.report.content import Plot
 
@@ -16,7 +17,9 @@ from probgm.report.content import Plot
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path, progress: bool) -> None:
     with progress_bar("Writing tables", progress, len(tables), "table") as bar:
         for stem, table in zip(safe_stems(tables), tables.values(), strict=True):
-            _as_plain_text(table).to_csv(folder / f"{stem}.csv", index=False, encoding="utf-8")
+            # Arrow writes numbers several times faster than pandas does.
+            with (folder / f"{stem}.csv").open("wb") as file:
+                csv.write_csv(_for_spreadsheets(table), file)
             bar.update()
 
 
@@ -36,14 +39,17 @@ def write_plots(plots: Sequence[Plot], folder: Path, kind: str, progress: bool) 
     return pngs
 
 
-def _as_plain_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Names that a spreadsheet would run as formulas get its mark for text, a leading quote."""
+def _for_spreadsheets(table: pd.DataFrame) -> pa.Table:
     table = table.reset_index(allow_duplicates=True)
-    for position in np.flatnonzero([dtype.kind == "O" for dtype in table.dtypes]):
-        table.isetitem(position, table.iloc[:, position].astype(object).map(_quoted))
-    return table.set_axis([_quoted(name) for name in table.columns], axis=1)
+    columns = [
+        pa.array(column)
+        if column.dtype.kind in "biuf"
+        else pa.array(map(_plain, as_text(column)), pa.string())
+        for _, column in table.items()
+    ]
+    return pa.table(columns, names=list(map(_plain, as_text(table.columns))))
 
 
-def _quoted(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not looks_numeric(cell)
-    return f"'{cell}" if is_formula else cell
+def _plain(name: str) -> str:
+    """A name that a spreadsheet would run as a formula gets its mark for text, a leading quote."""
+    return f"'{name}" if name.startswith(FORMULA_STARTS) and not looks_numeric(name) else name

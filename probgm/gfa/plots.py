@@ -1,5 +1,6 @@
 """The plots of a group factor analysis: `fit.plot.<name>()`."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Integral
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _NO_FACTORS = "No factors were found"
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_MOST_TRACE_POINTS = 2000  # more than a figure has pixels
 _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
 
 
@@ -143,12 +145,13 @@ class FactorPlots:
         n, count = scores.shape
         heights = scores.to_numpy() / _TRACE_SPACING - np.arange(count)
         shade = draw.sample_values(color, scores.index)
-        if n <= draw.MOST_VECTOR_POINTS or shade is None:
-            ink = draw.COLORS[0] if shade is None else draw.MUTED
-            ax.plot(heights, color=ink, linewidth=0.9 if n < 500 else 0.5, zorder=0)
+        ink = draw.COLORS[0] if shade is None else draw.MUTED
+        rows = _extremes(heights)
+        ax.plot(rows, np.take_along_axis(heights, rows, 0), color=ink, lw=0.9 if n < 500 else 0.5, zorder=0)
         if shade is not None:
-            x = np.tile(np.arange(n), count)
-            draw.points(ax, x, heights.T.ravel(), shade.iloc[x], size=float(np.clip(1500 / n, 3, 16)))
+            some = np.arange(0, n, math.ceil(n / _MOST_TRACE_POINTS))
+            x, size = np.tile(some, count), float(np.clip(1500 / n, 3, 16))
+            draw.points(ax, x, heights[some].T.ravel(), shade.iloc[x], size)
         ax.set_yticks(-np.arange(count), map(draw.label, scores.columns))
         ax.set(xlabel="Sample, in order", title="Factors")
         ax.margins(x=0.01, y=0.02)
@@ -257,6 +260,15 @@ class FactorPlots:
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     """Factors by their number alone, for an axis that says "Factor"."""
     return table.rename(columns=lambda name: name.removeprefix("factor"))
+
+
+def _extremes(traces: np.ndarray) -> np.ndarray:
+    """For each column, the rows to draw: all, or the lowest and highest of each short stretch."""
+    n, count = traces.shape
+    step = math.ceil(n / _MOST_TRACE_POINTS)
+    stretches = np.pad(traces, ((0, -n % step), (0, 0)), "edge").reshape(-1, step, count)
+    offsets = [stretches.argmin(axis=1), stretches.argmax(axis=1)][:step]
+    return np.sort(np.vstack([offset + np.arange(0, n, step)[:, None] for offset in offsets]), axis=0)
 
 
 def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
