@@ -10,6 +10,7 @@ from probgm.data.table import per_sample
 from probgm.errors import InputError, listed
 
 MAX_TERMS = 500
+ANY_GROUP = object()  # a label that stands for the training groups' mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,11 @@ class Design:
                 raise InputError(f"The fit used no {name}. Leave `{name}=` out, or fit again with them.")
         columns = [np.empty((len(samples), 0))]
         if self.groups is not None:
-            columns.append(_indicators(_group_column(groups, samples), self.groups, "groups"))
+            labels = _group_column(groups, samples)
+            unknown = np.array([label is ANY_GROUP for label in labels])
+            columns.append(_indicators(labels.mask(unknown, self.groups[0]), self.groups, "groups"))
+            if unknown.any():
+                columns[-1][unknown] = self.centre[: len(self.groups)]
         if self.covariates:
             frame = per_sample(covariates, samples, "covariates")
             columns += [_covariate(frame, name, levels) for name, levels in self.covariates.items()]

@@ -68,8 +68,9 @@ def _leap(problem: Problem, state: State) -> State:
     precisions, gains = problem.prior.leap(state.precisions, spreads)
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
-    kept = gains.sum(axis=0) + credit(state.n_factors) > divergences
-    return _keep(problem, replace(state, precisions=precisions), kept)
+    # A factor that has all but vanished has no rotations to be credited for.
+    kept = gains.sum(axis=0) + np.minimum(credit(state.n_factors), divergences / 4) > divergences
+    return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
 
 
 def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:

@@ -1,7 +1,7 @@
 """From a model and a study to the best closed-form solution, in the order in which it is reported."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +16,7 @@ from probgm.priors.ard import ARD
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
+    from probgm.gfa.scales import Site
 
 FIRST_BOUND = 10
 AUTOMATIC_LIMIT = 160
@@ -33,6 +34,8 @@ class MeanField:
     converged: bool
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
+    prior_sites: Mapping[str, "Site"] = field(default_factory=dict)  # q of a prior other than ARD
+    entrywise: bool = False  # whether that prior treats a column's loadings one by one
 
 
 def factor_limit(model: "GFA", study: Study) -> int:
@@ -53,9 +56,8 @@ def find_solution(
     prior = model.prior if type(model.prior) is ARD else ARD()
     problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
     small = compress(problem)
-    search = Search(
-        limit, min(model.tolerance * problem.n_cells, 1e6 * model.tolerance), model.max_sweeps, rng, on_sweep
-    )
+    tolerance = model.tolerance * min(problem.n_cells, 1e6)
+    search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep)
 
     if start is None:
         solutions = [search.from_nothing(small)]
@@ -69,6 +71,7 @@ def find_solution(
     n_factors = solutions[0].ascent.state.n_factors
     solutions += [search.from_random(small, n_factors + 3) for _ in range(restarts - 1)]
     bound = max(solution.problem.max_factors for solution in solutions)
+    bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
     return _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
 
 

@@ -112,8 +112,11 @@ def update_loadings(
     """Cov(w_d)^-1 = diag(precision) + tau_d E[Z'Z], and E[w_d] = tau_d Cov(w_d) E[Z]' y_d.
 
     Also returns each noise group's expected squared residual. One generalised eigendecomposition of
-    (E[Z'Z], diag(precision)) diagonalises every feature's covariance, whatever its tau.
+    (E[Z'Z], diag(precision)) diagonalises every feature's covariance, whatever its tau. Where every
+    feature is `own`, each may have its own row of `precision`.
     """
+    own_precision = np.broadcast_to(precision, (len(block.own), precision.shape[-1]))
+    precision = precision[0] if precision.ndim == 2 else precision
     scale = precision**-0.5
     strengths, axes = np.linalg.eigh(statistics.second * scale * scale[:, None])
     strengths = np.maximum(strengths, 0)
@@ -139,7 +142,7 @@ def update_loadings(
             features = block.own[tile]
             cross, second = statistics.cross[features].T, statistics.own_second[:, tile]
             own_mean, own_second[:, tile], tile_log_det = _solve_each(
-                cross, second, precision, own_noise[tile]
+                cross, second, own_precision[tile].T, own_noise[tile]
             )
             quadratic = stacks.multiplicity(second) @ (second * own_second[:, tile])
             own_residuals[features] = quadratic - 2 * np.einsum("ld,ld->d", own_mean, cross)
@@ -154,7 +157,7 @@ def _solve_each(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The means (L, features), packed second moments and total log determinant, one solve a feature."""
     inverse = stacks.unpack(second * noise)
-    np.einsum("iid->id", inverse)[...] += precision[:, None]
+    np.einsum("iid->id", inverse)[...] += precision
     covariance, log_dets = stacks.invert(inverse)
     mean = np.einsum("ijd,jd->id", covariance, np.ascontiguousarray(cross) * noise)
     return mean, stacks.pack(covariance) + stacks.outer(mean), float(log_dets.sum())

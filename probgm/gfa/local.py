@@ -1,7 +1,7 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,15 +76,21 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
         _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
         for name, view in views.items()
     ]
-    linked = any(view.offset is not None for view in views.values())
-    for chunk in split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors):
+    chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
+    return infer_chunks(chunks, readers)
+
+
+def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:
+    """Binary and count views alternate q(z) with their bounds, until it stands still."""
+    linked = any(reader.block.likelihood != "gaussian" for reader in readers)
+    for chunk in chunks:
         pseudo, last = start_pseudo(chunk), np.array(math.inf)
         for _ in range(_LINK_STEPS if linked else 1):
             factors = infer_factors(chunk, readers, responses(chunk, pseudo), pseudo)
             if linked:
                 second = None if chunk.uniform else packed_second(factors)
                 pseudo = refresh_pseudo(chunk, readers, factors, second, pseudo)
-                if np.abs(factors.mean - last).max() < _LINK_TOLERANCE:
+                if np.abs(factors.mean - last).max(initial=0) < _LINK_TOLERANCE:
                     break
                 last = factors.mean
         yield Local(chunk, factors, pseudo)

@@ -9,14 +9,14 @@ import numpy as np
 from probgm.data.coding import LIKELIHOODS
 from probgm.data.study import Study, prepare
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
+from probgm.gfa.diagnose import warnings_on
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
-from probgm.gfa.notes import notes_on
 from probgm.gfa.result import FactorFit, Run
-from probgm.inference.methods import ClosedForm, Method, resolve_method
+from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
-from probgm.priors.base import Prior
+from probgm.priors.base import Prior, ScaleMixture
 from probgm.priors.noise import GammaNoise
 
 if TYPE_CHECKING:
@@ -82,6 +82,18 @@ class GFA:
             max_factors, ARD(vague, vague), GammaNoise(vague, vague, "view"), scale=False, intercept=False
         )
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether every view is, so that the factors can be summed out."""
+        return self.noise.is_gaussian and set(self.likelihoods.values()) <= {"gaussian"}
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that can fit this model."""
+        closed_form = isinstance(self.prior, ScaleMixture) and self.noise.is_gaussian
+        gibbs = type(self.prior) is ARD and self.is_gaussian
+        return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs
+
     def fit(
         self,
         views: Any,
@@ -103,13 +115,17 @@ class GFA:
             groups: Each sample's batch or run. Every group has its own means.
             covariates: Samples by known variables, whose effects the factors should not absorb.
             offsets: Each sample's depth or size factor for the count views, or a dict of them by view.
-            method: "closed_form", or another method's name or object to go on from there.
+            method: "closed_form"; or "svi", "map", "nuts", "gibbs" or their objects, which go on from there.
             seed: The same seed gives the same result.
             restarts: Fits to choose the best from. All but the first start at random.
             init: An earlier fit of the same features, to start from.
             progress: Show a bar if the work takes a while.
         """
-        method = resolve_method(method)
+        method = resolve_method(method, self.methods, "GFA with this prior, noise and likelihoods")
+        if isinstance(method, SVI) and method.summed_out and not self.is_gaussian:
+            raise InputError("The factors can be summed out only where every view is Gaussian.")
+        if isinstance(method, SVI) and method.guide and method.batch_size and not method.summed_out:
+            raise InputError("Minibatches with a guide of your own need pg.SVI(summed_out=True).")
         check_count("seed", seed, least=0)
         check_count("restarts", restarts)
         study = self._prepare(views, groups, covariates, offsets)
@@ -123,7 +139,7 @@ class GFA:
             from probgm.gfa.refine import refine
 
             fit = refine(fit, seed, progress)
-        notes = notes_on(fit)
+        notes = warnings_on(fit)
         for message in notes:
             warn(message)
         return replace(fit, notes=notes)

@@ -1,7 +1,7 @@
 """Factor scores, predictions and predictive densities, in the data's own names and units."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,23 +14,48 @@ from probgm.data.study import Samples
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.links import Pseudo, bernoulli_pseudo
 from probgm.gfa.local import Local, for_new_samples, infer
+from probgm.inference.intervals import normal_intervals
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """Each view's predictive mean and standard deviation: probabilities for binary views, counts for counts."""
+    """Each view's predictive mean and standard deviation: of a binary view, its probability."""
 
     mean: dict[str, pd.DataFrame]
     sd: dict[str, pd.DataFrame]
+
+    def intervals(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row for each cell: the central interval of a normal with that mean and sd."""
+        tables = {view: normal_intervals(mean, self.sd[view], prob) for view, mean in self.mean.items()}
+        return pd.concat(tables, names=["view", "sample", "feature"])
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name} ({len(frame)} x {frame.shape[1]})" for name, frame in self.mean.items())
         return f"Prediction with .mean and .sd for {sizes}"
 
 
-def factor_moments(estimate: Estimate, samples: Samples) -> Moments:
+def mixed(parts: Iterable[Sequence[Moments]]) -> Sequence[Moments]:
+    """The moments of an equal mixture, such as of the predictions from each posterior draw."""
+    parts = iter(parts)
+    total = next(parts)
+    for count, part in enumerate(parts, start=2):
+        total = [
+            (
+                mean + (new - mean) / count,
+                (sd**2 + (new_sd**2 - sd**2 + (new - mean) ** 2 * (1 - 1 / count)) / count) ** 0.5,
+            )
+            for (mean, sd), (new, new_sd) in zip(total, part, strict=True)
+        ]
+    return total
+
+
+def factor_moments(members: Sequence[Estimate], samples: Samples) -> Moments:
+    return mixed([_factors(member, samples)] for member in members)[0]
+
+
+def _factors(estimate: Estimate, samples: Samples) -> Moments:
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
     for local in infer(estimate, samples.views, samples.design, new=False):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
@@ -39,7 +64,7 @@ def factor_moments(estimate: Estimate, samples: Samples) -> Moments:
 
 
 def predict_views(
-    estimate: Estimate,
+    members: Sequence[Estimate],
     codings: Mapping[str, Coding],
     samples: Samples,
     given: Collection[str],
@@ -48,20 +73,27 @@ def predict_views(
     kind: Literal["signal", "value", "imputed"] = "value",
 ) -> Prediction:
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
-    needed = {*wanted, *(twin.view for name in wanted for twin in codings[name].twins)}
-    shapes = {name: (len(samples.names), len(codings[name].fitted)) for name in needed}
-    means = {name: np.empty(shape) for name, shape in shapes.items()}
-    sds = {name: np.empty(shape) for name, shape in shapes.items()}
-    for local in infer(estimate, {name: samples.views[name] for name in given}, samples.design, new):
-        rows = local.chunk.rows
-        for name in needed:
-            offset = None
-            if codings[name].likelihood != "gaussian":
-                offset = codings[name].offset(samples.design[rows], samples.log_depths[name][rows])
-            moments = _cells(codings[name].likelihood, estimate.views[name], local, offset, kind != "signal")
-            means[name][rows], sds[name][rows] = moments
+    needed = list({*wanted, *(twin.view for name in wanted for twin in codings[name].twins)})
+
+    def under(estimate: Estimate) -> list[Moments]:
+        shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
+        moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
+        for local in infer(estimate, {name: samples.views[name] for name in given}, samples.design, new):
+            rows = local.chunk.rows
+            for name, (mean, sd) in zip(needed, moments, strict=True):
+                coding, offset = codings[name], None
+                if coding.likelihood != "gaussian":
+                    offset = coding.offset(samples.design[rows], samples.log_depths[name][rows])
+                mean[rows], sd[rows] = _cells(
+                    coding.likelihood, estimate.views[name], local, offset, kind != "signal"
+                )
+        return moments
+
+    means, sds = (
+        dict(zip(needed, part, strict=True)) for part in zip(*mixed(map(under, members)), strict=True)
+    )
     if kind == "imputed":
-        for name in needed & samples.views.keys():
+        for name in samples.views.keys() & needed:
             observed = samples.views[name].mask()
             np.copyto(means[name], samples.views[name].values, where=observed)
             np.copyto(sds[name], 0.0, where=observed)

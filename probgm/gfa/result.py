@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +16,18 @@ from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.local import infer
 from probgm.gfa.predict import Moments, Prediction, factor_moments, log_density, predict_views
+from probgm.gfa.sampled import as_estimate
+from probgm.gfa.uncertainty import factor_variances, loading_variances
+from probgm.inference.diagnostics import Diagnosis
+from probgm.inference.draws import Draws
 from probgm.inference.methods import Method
+from probgm.priors.ard import ARD
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
     from probgm.gfa.plots import FactorPlots
-    from probgm.inference.draws import Draws
+
+_MEMBERS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,7 @@ class FactorFit:
     run: Run
     notes: tuple[str, ...] = ()
     mean_field: MeanField | None = None  # absent from a loaded fit
-    draws: "Draws | None" = None
+    draws: Draws | None = None
     scores: Moments | None = None  # the training samples' factors, where the data are not kept
 
     @property
@@ -91,8 +98,10 @@ class FactorFit:
 
     @property
     def loading_sd(self) -> dict[str, pd.DataFrame]:
-        sds = {view: np.sqrt(self.estimate.loading_variances(view)) for view in self.view_names}
-        return self._by_feature(sds, signed=False)
+        variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
+        if self.draws is None:
+            variances = loading_variances(self.estimate, len(self.study.samples.names))
+        return self._by_feature({view: np.sqrt(x) for view, x in variances.items()}, signed=False)
 
     @property
     def noise_variance(self) -> dict[str, pd.Series]:
@@ -163,16 +172,14 @@ class FactorFit:
     ) -> pd.DataFrame:
         """The factors of new samples, from any subset of the views. Columns are matched by name."""
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        return pd.DataFrame(
-            factor_moments(self.estimate, samples)[0], samples.names, self.factor_names
-        )
+        return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> Prediction:
         """The views that are not given, for new samples. Given them all, each is predicted from the rest."""
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        run = partial(predict_views, self.estimate, self.study.codings, samples, new=True)
+        run = partial(predict_views, self._members, self.study.codings, samples, new=True)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
             return run(given, absent)
@@ -193,20 +200,25 @@ class FactorFit:
             samples = self.study.new_samples(views, groups, covariates, offsets)
         codings = self.study.codings
         return predict_views(
-            self.estimate, codings, samples, samples.views, codings, views is not None, "imputed"
+            self._members, codings, samples, samples.views, codings, views is not None, "imputed"
         )
 
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z."""
         samples, codings = self.training_samples("the signal"), self.study.codings
-        return predict_views(self.estimate, codings, samples, samples.views, codings, False, "signal")
+        return predict_views(self._members, codings, samples, samples.views, codings, False, "signal")
 
     def score_samples(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> pd.Series:
         """Each new sample's log predictive density, in the data's units, over the values that it has."""
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        density = log_density(self.estimate, self.study.codings, samples)
+        if not self.model.noise.is_gaussian:
+            raise InputError(
+                "The score needs Gaussian noise, to sum the factors out. Compare predictions instead."
+            )
+        each = [log_density(member, self.study.codings, samples) for member in self._members]
+        density = np.logaddexp.reduce(each) - np.log(len(each))
         return pd.Series(density, samples.names, name="log_density")
 
     def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
@@ -219,6 +231,57 @@ class FactorFit:
 
         self.training_samples("the NumPyro model")
         return partial(declare, self.model, self.study, self.n_factors, summed_out)
+
+    def numpyro_guide(self) -> Callable[[], None]:
+        """The closed-form posterior as a guide for `numpyro_model()`, at its initial parameters."""
+        from probgm.gfa.guide import Guide
+
+        if self.mean_field is None:
+            raise InputError("A saved fit has no covariances to build a guide from. Fit again, with init=.")
+        return Guide(self.model, self.study, self.mean_field)
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The posterior means as values for the sites of `numpyro_model()`, to start other tools at."""
+        values = {"z": self._scores[0]}
+        for (name, view), activity in zip(self.estimate.views.items(), self.estimate.activity, strict=True):
+            values[f"{name}.w"] = self.estimate.loadings(name)
+            if self.model.intercept:
+                values[f"{name}.b"] = view.mean[:, : self.estimate.n_terms]
+            if self.study.codings[name].likelihood != "bernoulli":
+                values[f"{name}.tau"] = view.noise[: 1 if self.model.noise.per == "view" else None]
+            if self.study.codings[name].likelihood == "poisson" and (
+                counts := self.study.samples.views.get(name)
+            ):
+                values[f"{name}.h"] = np.log(counts.values + 0.5) - counts.offset
+            if type(self.model.prior) is ARD:
+                values[f"{name}.alpha"] = activity**-2
+        return {name: np.array(x) for name, x in values.items()}
+
+    @property
+    def recurrence(self) -> pd.DataFrame:
+        """Restarts by factors: how much of each factor's loadings lies in that restart's span, from 0 to 1."""
+        table = pd.DataFrame(self.run.recurrence, columns=self.factor_names, copy=True).rename_axis("restart")
+        return table.assign(elbo=self.run.restart_elbos)
+
+    def intervals(self, what: str = "loadings", prob: float = 0.9) -> pd.DataFrame:
+        """Central intervals for the "loadings", "factors", "noise" variances or "signal", one row each."""
+        from probgm.gfa.posterior import intervals
+
+        return intervals(self, what, prob)
+
+    def diagnose(self) -> Diagnosis:
+        """Whether to trust the fit and what to try, in plain words."""
+        from probgm.gfa.diagnose import diagnose
+
+        return diagnose(self)
+
+    def simulate(self, seed: int = 0) -> dict[str, pd.DataFrame]:
+        """A data set from the posterior predictive: new samples with the training groups and covariates."""
+        from probgm.gfa.posterior import simulate
+
+        check_count("seed", seed, least=0)
+        return simulate(self, np.random.default_rng(seed))
 
     def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
         """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
@@ -233,6 +296,12 @@ class FactorFit:
         from probgm.gfa.plots import FactorPlots
 
         return FactorPlots(self)
+
+    def report(self, path: "str | PathLike[str]" = "report.html") -> Any:
+        """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
+        from probgm.report import write_report
+
+        return write_report(self, path)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""
@@ -267,6 +336,16 @@ class FactorFit:
             f"{len(self.study.samples.names)} samples, explaining {self.total_variance_explained:.0%} of the variance"
         )
 
+    def training_views(self) -> dict[str, pd.DataFrame]:
+        """The data that were fitted, aligned, with NaN for missing."""
+        samples, views = self.training_samples("this"), {}
+        modelled = {name: np.where(view.mask(), view.values, np.nan) for name, view in samples.views.items()}
+        for name, coding in self.study.codings.items():
+            values = coding.values(modelled, samples.design)
+            values[:, coding.aside] = samples.aside[name]
+            views[name] = coding.frame(values, samples.names)
+        return views
+
     def training_samples(self, purpose: str) -> Samples:
         if not self.study.samples.views:
             raise InputError(
@@ -276,7 +355,20 @@ class FactorFit:
 
     @cached_property
     def _scores(self) -> Moments:
-        return self.scores or factor_moments(self.estimate, self.study.samples)
+        if self.scores is not None:
+            return self.scores
+        mean, sd = factor_moments(self._members, self.study.samples)
+        return mean, sd if self.draws else np.sqrt(factor_variances(self.estimate, mean, sd**2))
+
+    @cached_property
+    def _members(self) -> list[Estimate]:
+        """What predictions average over: some of the draws, or else the estimate alone."""
+        if self.draws is None:
+            return [self.estimate]
+        return [
+            as_estimate(draw, self.study.codings)
+            for draw in self.draws.thinned(-(-_MEMBERS // self.draws.shape[0]))
+        ]
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)

@@ -1,6 +1,7 @@
 """The change of basis that raises the bound most. It leaves W z, and so the likelihood, as it is."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 
@@ -10,12 +11,27 @@ from probgm.inference.lbfgs import maximise
 _LEAST_CURVATURE = 0.02  # of a pair's, so that a flat direction does not get an endless step
 
 
+class Rotatable(Protocol):
+    """What the rotation asks of a prior."""
+
+    @property
+    def sizes(self) -> np.ndarray: ...
+
+    def rotation_term(self, squares: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+
 def best_transform(
-    problem: Problem, factor_second: np.ndarray, loading_seconds: np.ndarray, steps: int, tolerance: float
+    problem: Problem,
+    factor_second: np.ndarray,
+    loading_seconds: np.ndarray,
+    steps: int,
+    tolerance: float,
+    other_prior: tuple[Rotatable, np.ndarray] | None = None,
 ) -> np.ndarray:
     """T for W -> W T, from E[Z'Z] (L, L) and each E[W_m' W_m] (views, L, L).
 
     It first moves the factors' effects of the design into the intercept, then rotates the factors.
+    `other_prior` replaces ARD, and brings the second moments that its own term needs.
     """
     terms = problem.n_terms
     transform = np.eye(len(factor_second))
@@ -27,8 +43,9 @@ def best_transform(
         overlap = shift @ factor_second[:terms, terms:]
         second = second - overlap - overlap.T + problem.n_samples * shift @ shift.T
         transform[terms:, :terms] = shift
-    seconds = np.ascontiguousarray(loading_seconds[:, terms:, terms:])
-    transform[terms:, terms:] = _best_rotation(problem, second, seconds, steps, tolerance)
+    prior, seconds = other_prior or (problem.prior, loading_seconds)
+    seconds = np.ascontiguousarray(seconds[:, terms:, terms:])
+    transform[terms:, terms:] = _best_rotation(prior, problem.n_samples, second, seconds, steps, tolerance)
     return transform
 
 
@@ -41,12 +58,17 @@ def _best_shift(problem: Problem, factor_second: np.ndarray, loading_seconds: np
 
 
 def _best_rotation(
-    problem: Problem, factor_second: np.ndarray, loading_seconds: np.ndarray, steps: int, tolerance: float
+    prior: Rotatable,
+    n_samples: int,
+    factor_second: np.ndarray,
+    loading_seconds: np.ndarray,
+    steps: int,
+    tolerance: float,
 ) -> np.ndarray:
-    """R that raises -tr(R^-1 E[Z'Z] R^-T) / 2 + (D - N) log|det R| + the prior's term in r_k' E[W_m' W_m] r_k."""
+    """R that raises -tr(R^-1 E[Z'Z] R^-T) / 2 + (D - N) log|det R| + the prior's term in r_k' E[W'W] r_k."""
     n_views, size, _ = loading_seconds.shape
-    n_features = float(problem.prior.sizes.sum())
-    excess = n_features - problem.n_samples
+    n_features = float(prior.sizes.sum())
+    excess = n_features - n_samples
     stacked = loading_seconds.reshape(-1, size)
 
     def objective(rotation: np.ndarray) -> tuple[float, np.ndarray]:
@@ -55,7 +77,7 @@ def _best_rotation(
             return -math.inf, rotation
         inverse = np.linalg.inv(rotation)
         products = (stacked @ rotation).reshape(n_views, size, size)
-        prior_term, precisions = problem.prior.rotation_term(np.einsum("mjk,jk->mk", products, rotation))
+        prior_term, precisions = prior.rotation_term(np.einsum("mjk,jk->mk", products, rotation))
         rotated = inverse @ factor_second @ inverse.T
         gradient = inverse.T @ rotated + excess * inverse.T - np.einsum("mjk,mk->jk", products, precisions)
         return prior_term + excess * log_det - rotated.trace() / 2, gradient
@@ -64,8 +86,8 @@ def _best_rotation(
     # curvature is nearly singular for factors with the same views, which a diagonal would not see.
     squares = np.einsum("mkk->mk", loading_seconds)
     strengths = factor_second.diagonal()
-    own = strengths + squares.T @ problem.prior.rotation_term(squares)[1]
-    np.fill_diagonal(own, 2 * np.maximum(strengths, problem.n_samples))
+    own = strengths + squares.T @ prior.rotation_term(squares)[1]
+    np.fill_diagonal(own, 2 * np.maximum(strengths, n_samples))
     geometric = np.sqrt(own * own.T)
     coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (
         1 - _LEAST_CURVATURE

@@ -1,6 +1,6 @@
 """The pass over the rows: q(z) for each, summed at once into small statistics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
 def infer_factors(
     chunk: Chunk, readers: Sequence[Reader], values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
 ) -> Factors:
-    """Cov(z_n)^-1 = I + sum_d tau_d E[w_d w_d'] over the row's cells, and E[z_n] = Cov(z_n) sum_d tau_d y_nd E[w_d]."""
+    """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over a row's cells."""
     design = chunk.design[chunk.rows]
     terms, size = design.shape[1], readers[0].weighted_mean.shape[1]
     mean = np.zeros((len(design), size))
@@ -180,9 +180,12 @@ class _ViewSums:
 
 
 def pass_over_rows(
-    chunks: Sequence[Chunk], readers: Sequence[Reader], last: Sequence[ChunkPseudo]
+    chunks: Sequence[Chunk],
+    readers: Sequence[Reader],
+    last: Sequence[ChunkPseudo],
+    draw: Callable[[Factors], Factors] | None = None,
 ) -> Statistics:
-    """Update q(z) and the links' bounds, and sum what the other updates need."""
+    """Update q(z) and the links' bounds, and sum what the other updates need. A sampler gives `draw`."""
     sums = [_ViewSums(reader) for reader in readers]
     terms, size = chunks[0].design.shape[1], len(readers[0].shared_precision)
     second, covariance = np.zeros((size, size)), np.zeros((size - terms, size - terms))
@@ -190,6 +193,7 @@ def pass_over_rows(
     for chunk, pseudo in zip(chunks, last, strict=True):
         values = responses(chunk, pseudo)
         factors = infer_factors(chunk, readers, values, pseudo)
+        factors = factors if draw is None else draw(factors)
         each = None if chunk.uniform else packed_second(factors)
         pseudo = refresh_pseudo(chunk, readers, factors, each, pseudo)
         inside = [m for m, view in enumerate(chunk.views) if view is not None]

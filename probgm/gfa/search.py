@@ -26,7 +26,7 @@ class Solution(NamedTuple):
         return (self.problem.max_factors - state.n_factors) * state.dormant.bound
 
     def counted_at(self, max_factors: int) -> "Solution":
-        """The same q, with more factors that are switched off."""
+        """The same q, with another number of factors that are switched off."""
         ascent = self.ascent
         shift = (max_factors - self.problem.max_factors) * ascent.state.dormant.bound
         state = replace(ascent.state, elbo=ascent.state.elbo + shift)
@@ -38,8 +38,9 @@ class Solution(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """`limit` is the most factors there may be. A problem with a lower bound has it doubled as needed."""
+    """The bound on the factors is `first_bound`, doubled until it leaves some unused or reaches `limit`."""
 
+    first_bound: int
     limit: int
     tolerance: float
     max_sweeps: int
@@ -53,7 +54,7 @@ class Search:
     def from_loadings(
         self, problem: Problem, means: Sequence[np.ndarray], noise: Sequence[np.ndarray]
     ) -> Solution:
-        problem = replace(problem, max_factors=self._bound(problem, means[0].shape[1] - problem.n_terms))
+        problem = replace(problem, max_factors=self._bound(means[0].shape[1] - problem.n_terms))
         ascent = self._climb(problem, start_from(problem, means, noise), _LOOSE * self.tolerance)
         return self._grow(Solution(problem, ascent))
 
@@ -72,7 +73,7 @@ class Search:
             added = new_loadings(best.problem, best.ascent.state, self.limit - n_factors, self.rng)
             if not added[0].shape[1]:
                 break
-            problem, before = best.counted_at(self._bound(best.problem, n_factors + added[0].shape[1]))
+            problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
             means = [
                 np.hstack([old.mean, new]) for old, new in zip(before.state.loadings, added, strict=True)
             ]
@@ -84,11 +85,12 @@ class Search:
                 best = Solution(problem, trial)
             if not born or best.ascent is not trial:
                 break
+        best = best.counted_at(self._bound(best.ascent.state.n_factors))
         last = self._climb(best.problem, best.ascent.state, self.tolerance, settled=True)
         return Solution(best.problem, replace(last, trace=(*best.ascent.trace, *last.trace)))
 
-    def _bound(self, problem: Problem, n_factors: int) -> int:
-        bound = problem.max_factors
+    def _bound(self, n_factors: int) -> int:
+        bound = self.first_bound
         while bound < min(n_factors + 1, self.limit):
             bound = min(2 * bound, self.limit)
         return bound

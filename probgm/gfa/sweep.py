@@ -69,7 +69,7 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
     unused = problem.max_factors - state.n_factors
     dormant = _update_dormant(problem, statistics.views, state.noise, state.dormant)
     hidden = unused * dormant.factor_variance * dormant.loading_variances
-    noise = [_update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
+    noise = [update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
 
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
     transform = best_transform(problem, statistics.second, seconds, *effort)
@@ -91,21 +91,22 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
     readers = [Reader(*part) for part in zip(blocks, rotated, noise, strict=True)]
     statistics = pass_over_rows(problem.chunks, readers, statistics.pseudo)
     dormant = _update_dormant(problem, statistics.views, noise, dormant, with_bound=True)
-    elbo = statistics.bound + unused * dormant.bound + _loadings_bound(problem, rotated, squares)
-    elbo += sum(_noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
+    elbo = statistics.bound + unused * dormant.bound + entropy_and_effects(problem, rotated, squares)
+    elbo += problem.prior.bound(squares[:, terms:])
+    elbo += sum(noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
     precisions = problem.prior.posterior(squares[:, terms:]).mean
     return State(rotated, precisions, noise, dormant, statistics, float(elbo), updated)
 
 
-def _update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    """q(tau) = Gamma(shape + cells / 2, rate + E[residual^2] / 2). Dormant factors add `hidden` to each cell."""
+def update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """E[tau] of Gamma(shape + cells / 2, rate + E[residual^2] / 2). Unused factors add `hidden` a cell."""
     if block.noise is None:
         return np.ones(block.size)
     residuals = np.maximum(residuals + hidden * block.counts, _LEAST_NOISE * block.squares)
     return (block.noise.shape + block.counts / 2) / (block.noise.rate + residuals / 2)
 
 
-def _noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
+def noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
     """E log p(Y | W, Z, tau) - KL(q(tau) | p(tau)). E[log tau] cancels, given q's shape."""
     if block.noise is None:
         return 0.0
@@ -113,14 +114,14 @@ def _noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
     return block.noise_constant + shape @ (1 + np.log(noise / shape)) - noise @ block.noise.rate - misfit / 2
 
 
-def _loadings_bound(problem: Problem, loadings: Sequence[Loadings], squares: np.ndarray) -> float:
-    """E log p(W, alpha) - E log q(W, alpha), for the intercept and the factors in use."""
+def entropy_and_effects(problem: Problem, loadings: Sequence[Loadings], squares: np.ndarray) -> float:
+    """-E log q(W), and E log p of the intercept and other effects."""
     terms, sizes = problem.n_terms, problem.prior.sizes
     bound = (sum(part.log_det for part in loadings) + sizes.sum() * squares.shape[1] * _LOG_2_PI_E) / 2
     if terms:
         precisions = problem.term_precisions
         bound += (sizes * np.log(precisions / (2 * math.pi)) - precisions * squares[:, :terms]).sum() / 2
-    return bound + problem.prior.bound(squares[:, terms:])
+    return bound
 
 
 def _update_dormant(

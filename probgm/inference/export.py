@@ -5,35 +5,68 @@ from typing import Any
 
 import arviz as az
 import numpy as np
+import xarray as xr
+
+from probgm.inference.draws import Draws
 
 Arrays = Mapping[str, np.ndarray]
+Coords = Mapping[str, Sequence[Any] | np.ndarray]
+
+
+def draws_to_arviz(
+    posterior: Draws,
+    log_likelihood: Arrays,
+    predictive: Arrays,
+    observed: Arrays,
+    coords: Coords,
+    dims: Mapping[str, Sequence[str]],
+) -> Any:
+    """`InferenceData` on ArviZ 0.23, or a `DataTree` on 1.x. Draws are (chains, draws, ...).
+
+    A log likelihood with fewer axes than its observed variable takes the first of that variable's `dims`.
+    """
+    labels = {name: np.asarray(values) for name, values in coords.items()}
+    groups = {
+        "posterior": posterior.values,
+        "sample_stats": posterior.stats,
+        "log_likelihood": log_likelihood,
+        "posterior_predictive": predictive,
+        "observed_data": observed,
+    }
+    datasets = {}
+    for group, arrays in groups.items():
+        lead = [] if group == "observed_data" else ["chain", "draw"]
+        if arrays:
+            datasets[group] = _dataset(arrays, lead, labels, dims)
+    datasets["posterior"].attrs["approximation"] = posterior.approximation
+    if az.__version__.startswith("0."):
+        return az.InferenceData(**datasets)
+    return xr.DataTree.from_dict(datasets)
+
+
+def _dataset(
+    arrays: Arrays, lead: list[str], labels: Arrays, dims: Mapping[str, Sequence[str]]
+) -> xr.Dataset:
+    variables = {}
+    for name, values in arrays.items():
+        unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim)]
+        variables[name] = ([*lead, *dims.get(name, unnamed)][: values.ndim], values)
+    dataset = xr.Dataset(variables, attrs={"inference_library": "probgm"})
+    return dataset.assign_coords(
+        {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+    )
 
 
 def to_arviz(
     posterior: Arrays,
     log_likelihood: Arrays,
     observed: Arrays,
-    coords: Mapping[str, Sequence[Any] | np.ndarray],
+    coords: Coords,
     dims: Mapping[str, Sequence[str]],
     approximation: str,
 ) -> Any:
-    """One chain of draws (the draw first), as `InferenceData` on ArviZ 0.23 or a `DataTree` on 1.x.
-
-    `approximation` says in words what distribution the draws come from.
-    """
-    groups = {
-        "posterior": {name: draws[None] for name, draws in posterior.items()},
-        "log_likelihood": {name: draws[None] for name, draws in log_likelihood.items()},
-        "observed_data": dict(observed),
-    }
-    labels = {
-        "coords": {name: np.asarray(values) for name, values in coords.items()},
-        "dims": {name: list(axes) for name, axes in dims.items()},
-    }
-    result = (
-        az.from_dict(**groups, **labels)
-        if az.__version__.startswith("0.")
-        else az.from_dict(groups, **labels)
+    """The same for one chain, with the draw first."""
+    draws = Draws({name: values[None] for name, values in posterior.items()}, approximation)
+    return draws_to_arviz(
+        draws, {name: x[None] for name, x in log_likelihood.items()}, {}, observed, coords, dims
     )
-    result.posterior.attrs["approximation"] = approximation
-    return result

@@ -47,6 +47,14 @@ class GammaNoise:
 
         return dist.Normal(mean, sd)
 
+    def standard_draws(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Noise with a mean of 0 and an `sd` of 1."""
+        if self.is_gaussian:
+            return rng.standard_normal(shape)
+        import jax
+
+        return np.array(self.distribution(0.0, 1.0).sample(jax.random.key(rng.integers(2**31)), shape), float)
+
     @property
     def is_gaussian(self) -> bool:
         return type(self).distribution is GammaNoise.distribution

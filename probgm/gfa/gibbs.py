@@ -1,0 +1,181 @@
+"""The blocked Gibbs sampler. Its conditionals are the mean-field updates, given draws in place of moments.
+
+Alone they mix slowly, as the loadings and the factors pin each other down. Three moves along the directions
+that they cannot take remove that (Liu and Sabatti 2000).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+from scipy.linalg import lapack
+
+from probgm.gfa import stacks
+from probgm.gfa.fitting import MeanField
+from probgm.gfa.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
+from probgm.gfa.problem import Block, Problem
+from probgm.gfa.rows import Factors, Reader, pass_over_rows, start_pseudo
+from probgm.gfa.sweep import update_noise
+from probgm.inference.draws import Draws
+from probgm.inference.methods import Gibbs
+
+_START_SPREAD = 3.0  # standard errors, so that chains that agree have had to move
+
+
+def run_gibbs(
+    start: MeanField, method: Gibbs, rng: np.random.Generator, on_step: Callable[[], object]
+) -> Draws:
+    names, terms = list(start.estimate.views), start.problem.n_terms
+    values: dict[str, np.ndarray] = {}
+    misfit = np.empty((method.chains, method.draws))
+    for chain in range(method.chains):
+        kept = islice(_chain(start, rng, on_step), method.warmup, None, method.thin)
+        for index in range(method.draws):
+            columns, noise, precisions, misfit[chain, index] = next(kept)
+            for name, w, tau, alpha in zip(names, columns, noise, precisions, strict=True):
+                for site, value in (("w", w[:, terms:]), ("b", w[:, :terms]), ("tau", tau), ("alpha", alpha)):
+                    if not chain and not index:
+                        values[f"{name}.{site}"] = np.empty((*misfit.shape, *value.shape))
+                    values[f"{name}.{site}"][chain, index] = value
+    return Draws(values, f"{method.chains} chains of the blocked Gibbs sampler.", {"misfit": misfit})
+
+
+def _chain(
+    start: MeanField, rng: np.random.Generator, on_step: Callable[[], object]
+) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], np.ndarray, float]]:
+    problem, blocks, terms = start.problem, start.problem.blocks, start.problem.n_terms
+    columns = [
+        _draw_loadings(*part, rng, _START_SPREAD) for part in zip(blocks, start.state.loadings, strict=True)
+    ]
+    noise, precisions = list(start.state.noise), start.state.precisions
+    pseudo = [start_pseudo(chunk) for chunk in problem.chunks]
+    while True:
+        readers = [
+            Reader(b, point_loadings(b, w), tau) for b, w, tau in zip(blocks, columns, noise, strict=True)
+        ]
+        statistics = pass_over_rows(
+            problem.chunks, readers, pseudo, lambda factors: _draw_factors(factors, rng)
+        )
+        priors = np.hstack([problem.term_precisions, precisions])
+        for m, (block, view) in enumerate(zip(blocks, statistics.views, strict=True)):
+            assert block.noise is not None
+            columns[m] = _draw_loadings(block, update_loadings(block, view, priors[m], noise[m])[0], rng)
+            shape = block.noise.shape + block.counts / 2
+            noise[m] = (
+                update_noise(block, _residuals(block, view, columns[m]), np.zeros(1))
+                * rng.gamma(shape)
+                / shape
+            )
+        if precisions.size:
+            posterior = problem.prior.posterior(
+                np.array([np.einsum("dk,dk->k", w, w)[terms:] for w in columns])
+            )
+            precisions = rng.standard_gamma(posterior.shape, precisions.shape) / posterior.rate
+            stretches = _stretch(problem, statistics.views, columns, noise, precisions, rng)
+            columns = [w * stretch for w, stretch in zip(columns, stretches, strict=True)]
+            precisions = precisions / stretches[:, terms:] ** 2
+            transform, precisions = _change_basis(problem, statistics.second, columns, precisions, rng)
+            columns = [w @ transform for w in columns]
+        on_step()
+        yield columns, noise, precisions, sum(statistics.misfits)
+
+
+def _draw_factors(factors: Factors, rng: np.random.Generator) -> Factors:
+    size, mean = len(factors.covariance), factors.mean
+    root, noise = np.linalg.cholesky(factors.covariance.T), rng.standard_normal((len(mean), size))
+    mean[:, mean.shape[1] - size :] += (
+        noise @ root.T if root.ndim == 2 else np.einsum("njk,nk->nj", root, noise)
+    )
+    return Factors(mean, np.zeros_like(factors.covariance), 0.0)
+
+
+def _draw_loadings(
+    block: Block, loadings: Loadings, rng: np.random.Generator, spread: float = 1.0
+) -> np.ndarray:
+    noise = spread * rng.standard_normal(loadings.mean.shape)
+    deviations = (noise * np.sqrt(loadings.spectrum)) @ loadings.basis.T
+    if len(block.own):
+        roots = np.linalg.cholesky(stacks.unpack(loadings.covariances(block, block.own)).T)
+        deviations[block.own] = np.einsum("djk,dk->dj", roots, noise[block.own])
+    return loadings.mean + deviations
+
+
+def _residuals(block: Block, view: ViewStatistics, columns: np.ndarray) -> np.ndarray:
+    """Each noise group's sum of squared residuals."""
+    fitted = np.einsum("dl,dl->d", columns @ view.second, columns)
+    if len(block.own):
+        fitted[block.own] = stacks.multiplicity(view.own_second) @ (
+            view.own_second * stacks.outer(columns[block.own].T)
+        )
+    return view.squares + block.by_group(fitted - 2 * np.einsum("dl,dl->d", columns, view.cross))
+
+
+def _stretch(
+    problem: Problem,
+    views: Sequence[ViewStatistics],
+    columns: Sequence[np.ndarray],
+    noise: Sequence[np.ndarray],
+    precisions: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(views, L) c for w -> c w and alpha -> alpha / c^2, by Metropolis. It frees a column that is nearly off.
+
+    The log likelihood is c'linear - c' quadratic c / 2.
+    """
+    linear, quadratic = [], []
+    for block, view, w, tau in zip(problem.blocks, views, columns, noise, strict=True):
+        linear.append(np.einsum("dl,dl->l", w * tau[:, None], view.cross))
+        quadratic.append(point_loadings(block, w).shared_second(block, tau) * view.second)
+        if len(block.own):
+            quadratic[-1] += stacks.unpack(
+                (stacks.outer(w[block.own].T) * view.own_second) @ block.at_own(tau)
+            )
+    curvature, terms, hyperprior = np.array(quadratic), problem.n_terms, problem.prior.hyperprior
+    slope = np.array(linear) - curvature.sum(axis=2)
+    logs = rng.standard_normal(precisions.shape)
+    steps = np.expm1(logs)
+    # The gain that the likelihood must reach, given the prior's and the uniform draw.
+    needed = 2 * hyperprior.shape * logs + hyperprior.rate * precisions * np.expm1(-2 * logs)
+    needed += steps**2 * np.einsum("mll->ml", curvature)[:, terms:] / 2 - rng.exponential(size=logs.shape)
+    stretches = np.ones_like(slope)
+    for k in range(precisions.shape[1]):
+        step = steps[:, k] * (steps[:, k] * slope[:, terms + k] > needed[:, k])
+        stretches[:, terms + k] += step
+        slope -= curvature[:, terms + k] * step[:, None]
+    return stretches
+
+
+def _change_basis(
+    problem: Problem,
+    factor_second: np.ndarray,
+    columns: Sequence[np.ndarray],
+    precisions: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """T for W -> W T with W z unchanged, drawn exactly, and the new alpha.
+
+    Each column in turn gains a multiple a of the other factors' loadings, and only the two normal priors
+    see that, so a is normal. Then each factor is rescaled, alpha with it, by a Gamma draw.
+    """
+    terms, size = problem.n_terms, len(factor_second)
+    priors = np.hstack([problem.term_precisions, precisions])
+    weighted = np.tensordot(priors.T, np.array([w.T @ w for w in columns]), 1)  # for each column, its prior's
+    transform, second, identity = np.eye(size), factor_second.copy(), np.eye(size - terms)
+    noise = rng.standard_normal((size, size - terms))
+    for column in range(size):
+        gram = transform[:, terms:].T @ weighted[column] @ transform
+        precision = gram[:, terms:] + second[column, column] * identity
+        linear = second[terms:, column] - gram[:, column]
+        if (own := column - terms) >= 0:  # a column gains nothing of itself
+            precision[own] = precision[:, own] = identity[own]
+            linear[own] = noise[column, own] = 0
+        root = lapack.dpotrf(precision, lower=True)[0]
+        gain = lapack.dpotrs(root, linear + root @ noise[column], lower=True)[0]
+        transform[:, column] += transform[:, terms:] @ gain
+        second[terms:] -= gain[:, None] * second[column]
+        second[:, terms:] -= second[:, column, None] * gain
+    hyperprior = problem.prior.hyperprior
+    rate = second.diagonal()[terms:] / 2 + (hyperprior.rate * precisions).sum(axis=0)
+    shrink = rng.gamma(problem.n_samples / 2 + len(columns) * hyperprior.shape, 1 / rate)
+    transform[:, terms:] /= np.sqrt(shrink)
+    return transform, precisions * shrink

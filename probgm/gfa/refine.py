@@ -1,0 +1,160 @@
+"""The methods that go on from the closed-form fit, at its number of factors."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgm.gfa.estimate import Estimate
+from probgm.gfa.fitting import MeanField
+from probgm.gfa.gibbs import run_gibbs
+from probgm.gfa.result import FactorFit
+from probgm.gfa.sampled import aligned, as_estimate, identified, summarise, turned
+from probgm.inference.diagnostics import MOST_R_HAT, mixing, pareto_k
+from probgm.inference.draws import MOST_VALUES, Draws, check_memory
+from probgm.inference.methods import MAP, NUTS, SVI, ClosedForm, Gibbs
+from probgm.inference.progress import progress_bar
+from probgm.priors.ard import ARD
+from probgm.priors.base import ScaleMixture
+
+_GUIDE_DRAWS = 1000
+_RATIO_DRAWS = 500
+_CLEAR = 3.0  # standard errors from zero, beyond which the data and not the prior set a loading's scale
+
+
+def refine(fit: FactorFit, seed: int, progress: bool) -> FactorFit:
+    start, method = fit.mean_field, fit.run.method
+    assert start is not None
+    if type(fit.model.prior) is not ARD:
+        from probgm.gfa.any_prior import under_prior
+
+        start = under_prior(fit.model, fit.study, start, seed, progress)
+        run = replace(fit.run, elbo=float(start.trace[-1]), trace=start.trace, converged=start.converged)
+        fit = replace(fit, estimate=start.estimate, run=run, mean_field=start)
+    if isinstance(method, SVI):
+        fit = _by_svi(fit, start, method, seed, progress)
+    elif isinstance(method, MAP):
+        fit = _by_map(fit, start, method, seed, progress)
+    elif not isinstance(method, ClosedForm):
+        fit = _by_sampler(fit, start, method, seed, progress)
+    arrangement = fit.estimate.arrangement()
+    draws = fit.draws and turned(fit.draws, arrangement, fit.estimate)
+    run = replace(fit.run, recurrence=fit.run.recurrence @ np.abs(arrangement))
+    return replace(fit, estimate=fit.estimate.arranged(arrangement), draws=draws, run=run)
+
+
+def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: bool) -> FactorFit:
+    from probgm.gfa.declaration import declare
+    from probgm.gfa.guide import Guide
+    from probgm.inference.svi import Approximation, run_svi, started_at
+
+    def programs(batch_size: int | None) -> tuple[Any, Any]:
+        model = partial(declare, fit.model, fit.study, fit.n_factors, method.summed_out, batch_size)
+        if method.guide is not None:
+            return model, started_at(method.guide, model, _sites_at(fit, start, method.summed_out))
+        return model, Guide(
+            fit.model, fit.study, start, "coupled" if method.summed_out else "mean_field", batch_size
+        )
+
+    batch_size = method.batch_size if (method.batch_size or np.inf) < start.problem.n_samples else None
+    model, guide = programs(batch_size)
+    found = run_svi(model, guide, method, seed, progress)
+    if batch_size is not None:
+        model, whole = programs(None)
+        found = Approximation(guide if method.guide else whole, found.params, found.trace, found.converged)
+    count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * _size(fit.estimate))))
+    values = found.sample(count, seed, _global_sites(fit, start))
+    ratios = found.log_ratios(model, _RATIO_DRAWS, seed)
+    draws = Draws(
+        {name: x[None] for name, x in values.items()},
+        "A variational posterior, fitted by SVI.",
+        pareto_k=pareto_k(ratios),
+    )
+    run = replace(
+        fit.run,
+        elbo=float(ratios.mean()) + start.unused,
+        trace=found.trace + start.unused,
+        converged=found.converged,
+    )
+    return _with_draws(replace(fit, run=run), start, draws)
+
+
+def _by_map(fit: FactorFit, start: MeanField, method: MAP, seed: int, progress: bool) -> FactorFit:
+    """The mode, with the closed-form fit's curvature about it."""
+    from probgm.gfa.guide import Guide
+    from probgm.inference.svi import run_svi
+
+    guide = Guide(fit.model, fit.study, start, "point")
+    found = run_svi(fit.numpyro_model(guide.summed_out), guide, method, seed, progress)
+    mode = as_estimate(
+        {name: x[0] for name, x in found.sample(1, seed, _global_sites(fit, start)).items()},
+        fit.study.codings,
+    )
+    views = {
+        name: replace(view, variance=near.variance, noise_shape=near.noise_shape)
+        for (name, view), near in zip(mode.views.items(), start.estimate.views.values(), strict=True)
+    }
+    run = replace(fit.run, trace=found.trace, converged=found.converged)
+    return replace(fit, estimate=Estimate(views, mode.activity), run=run)
+
+
+def _by_sampler(
+    fit: FactorFit, start: MeanField, method: NUTS | Gibbs, seed: int, progress: bool
+) -> FactorFit:
+    check_memory(method.chains * method.draws, 2 * _size(fit.estimate))
+    if isinstance(method, Gibbs):
+        with progress_bar(
+            "Gibbs", progress, method.chains * (method.warmup + method.draws * method.thin)
+        ) as bar:
+            draws = run_gibbs(start, method, np.random.default_rng(seed), bar.update)
+    else:
+        draws = _nuts(fit, start, method, seed, progress)
+    fit = _with_draws(fit, start, draws)
+    trace = draws.stats["lp"] if "lp" in draws.stats else -draws.stats["misfit"] / 2
+    converged = mixing(identified(draws, fit.estimate))[0] < MOST_R_HAT
+    return replace(fit, run=replace(fit.run, trace=trace.ravel(), converged=converged))
+
+
+def _nuts(fit: FactorFit, start: MeanField, method: NUTS, seed: int, progress: bool) -> Draws:
+    """A loading that the prior governs is sampled in units of its prior scale, which removes the funnel."""
+    from numpyro import handlers
+    from numpyro.infer.reparam import LocScaleReparam
+
+    from probgm.inference.nuts import run_nuts
+
+    summed_out, estimate, rng = fit.model.is_gaussian, start.estimate, np.random.default_rng(seed)
+    model, centred = fit.numpyro_model(summed_out), {}
+    if isinstance(fit.model.prior, ScaleMixture) and fit.n_factors:
+        for view, active in zip(estimate.views, estimate.active, strict=True):
+            clear = np.abs(estimate.loadings(view)) > _CLEAR * np.sqrt(estimate.loading_variances(view))
+            centred[f"{view}.w"] = 1.0 * (clear if start.entrywise else np.broadcast_to(active, clear.shape))
+        model = handlers.reparam(model, {site: LocScaleReparam(weights) for site, weights in centred.items()})
+    starts = []
+    for _ in range(method.chains):
+        values = _sites_at(fit, start, summed_out)
+        for view in estimate.views:
+            site, jitter = f"{view}.w", rng.standard_normal(estimate.loadings(view).shape)
+            values[site] = values[site] + jitter * np.sqrt(estimate.loading_variances(view))
+            if site in centred:
+                values[f"{site}_decentered"] = np.where(centred[site], values.pop(site), jitter)
+        starts.append(values)
+    return run_nuts(model, method, seed, starts, progress, _global_sites(fit, start))
+
+
+def _with_draws(fit: FactorFit, start: MeanField, draws: Draws) -> FactorFit:
+    draws = aligned(draws, start.estimate, rotate=not start.entrywise)
+    return replace(fit, estimate=summarise(draws, fit.study.codings), draws=draws)
+
+
+def _sites_at(fit: FactorFit, start: MeanField, summed_out: bool) -> dict[str, np.ndarray]:
+    values = {name: site.median for name, site in start.prior_sites.items()} | fit.parameters
+    return {name: x for name, x in values.items() if not (summed_out and name == "z")}
+
+
+def _global_sites(fit: FactorFit, start: MeanField) -> list[str]:
+    return [name for name in _sites_at(fit, start, summed_out=True) if not name.endswith(".h")]
+
+
+def _size(estimate: Estimate) -> int:
+    return sum(view.mean.size + len(view.noise) for view in estimate.views.values())

@@ -1,0 +1,73 @@
+"""Draws of the declaration's sites: aligned to a reference, and summarised."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from probgm.data.coding import Coding
+from probgm.gfa.align import alignment, same_views
+from probgm.gfa.estimate import Estimate, ViewEstimate, residual
+from probgm.inference.draws import Draws
+
+_KNOWN = 1e12  # the shape of a Gamma with no spread
+
+
+def aligned(draws: Draws, reference: Estimate, rotate: bool) -> Draws:
+    """Match each draw's signs and order to the reference and, with `rotate`, its rotation too."""
+    size = reference.n_factors
+    groups = same_views(reference.active) if rotate else list(np.arange(size)[:, None])
+    units = np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
+    target, rotations = reference.standardised(), np.empty((*draws.shape, size, size))
+    for index in np.ndindex(draws.shape):
+        loadings = np.vstack([draws.values[f"{view}.w"][index] for view in reference.views])
+        rotations[index] = alignment(loadings / units, target, groups)
+    return turned(draws, rotations, reference)
+
+
+def turned(draws: Draws, rotations: np.ndarray, reference: Estimate) -> Draws:
+    """The draws in another basis. A prior's variable follows its factor, if its last axis has one for each."""
+    from scipy.optimize import linear_sum_assignment
+
+    size = reference.n_factors
+    rotations = np.broadcast_to(rotations, (*draws.shape, size, size))
+    order = np.empty((*draws.shape, size), int)
+    for index in np.ndindex(draws.shape):
+        order[index] = linear_sum_assignment(np.abs(rotations[index].T), maximize=True)[1]
+    values = dict(draws.values)
+    for name, x in draws.values.items():
+        view, _, site = name.rpartition(".")
+        if site == "w" and view in reference.views:
+            values[name] = x @ rotations
+        elif x.ndim > 2 and x.shape[-1] == size and not (site in ("b", "tau") and view in reference.views):
+            values[name] = np.take_along_axis(x, np.expand_dims(order, tuple(range(2, x.ndim - 1))), axis=-1)
+    return replace(draws, values=values)
+
+
+def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
+    views, activity = {}, []
+    for name, coding in codings.items():
+        parts = [draws.pooled(site) for site in (f"{name}.b", f"{name}.w") if site in draws.values]
+        mean, variance = (np.hstack([moment(part, axis=0) for part in parts]) for moment in (np.mean, np.var))
+        tau = draws.pooled(f"{name}.tau") if f"{name}.tau" in draws.values else np.ones((1, 1))
+        noise = np.broadcast_to(tau.mean(axis=0), len(mean)).copy()
+        shape = noise**2 / (tau.var(axis=0) + noise**2 / _KNOWN)
+        views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise))
+        activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[mean.shape[1] - parts[-1].shape[-1] :])
+    return Estimate(views, np.array(activity))
+
+
+def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -> Estimate:
+    """One draw, as an estimate with no uncertainty."""
+    return summarise(Draws({name: x[None, None] for name, x in draw.items()}, ""), codings)
+
+
+def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
+    """What no rotation changes: the noise, each feature's shared variance, and its covariance with another."""
+    values = {}
+    for view in estimate.views:
+        loadings = draws.values[f"{view}.w"]
+        values[f"{view}.variance"] = np.einsum("csdk,csdk->csd", loadings, loadings)
+        values[f"{view}.covariance"] = np.einsum("csdk,csdk->csd", loadings[:, :, 1:], loadings[:, :, :-1])
+        values |= {site: draws.values[site] for site in [f"{view}.tau"] if site in draws.values}
+    return values
