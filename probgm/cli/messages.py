@@ -20,6 +20,7 @@ _OPTIONS = {
     "ids=False": "--no-ids",
     "sheet='NAME'": "FILE#SHEET",
     "scale=False": "--no-scale",
+    "restarts=": "--restarts ",
     "max_factors": "--max-factors",
     "max_groups": "--max-groups",
     "max_sweeps": "--max-sweeps",

@@ -98,7 +98,12 @@ design = _together(
     ),
 )
 fitting = _together(
-    click.option("--method", default=Fitting.method, help="The inference method.", show_default=True),
+    click.option(
+        "--method",
+        default=Fitting.method,
+        help="closed_form, or a slower one that goes on from it: map, svi, nuts.",
+        show_default=True,
+    ),
     click.option("--restarts", type=click.IntRange(1), default=1, metavar="N", help="Try more starts."),
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="The random seed.  [default: 0]"

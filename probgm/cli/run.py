@@ -43,8 +43,8 @@ class Run:
 
     def write(self, fit: Any, color: pd.DataFrame | None, coordinates: pd.DataFrame | None = None) -> None:
         """A fit's tables, plots and report."""
-        report = describe(fit, color, coordinates)
-        report.notes = list(dict.fromkeys([*self.warnings, *map(in_options, report.notes)]))
+        report = describe(fit, color, coordinates, in_options)
+        report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings
         self.write_tables(fit.tables())
         images = write_plots(report.plots, self.staging, self.output.plots, self.progress)

@@ -33,20 +33,15 @@ class Table:
     number_format: str = ".2f"
 
 
-@dataclass(frozen=True)
-class Verbatim:
-    text: str
-
-
-Block = str | Plot | Table | Verbatim
+Block = str | Plot | Table
 
 
 @dataclass
 class Report:
     title: str
     findings: list[str]
-    notes: list[str]
     sections: dict[str, list[Block]]
+    notes: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -37,7 +37,7 @@ def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
         plot("elbo", "The bound that the fit maximises, on a scale that magnifies the last small gains."),
         plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
-    return Report("Group factor analysis", findings, list(fit.notes), sections)
+    return Report("Group factor analysis", findings, sections)
 
 
 def _findings(fit: "FactorFit") -> list[str]:

@@ -26,7 +26,7 @@ def describe_mixture(fit: "MixtureFit", color: Any) -> Report:
         "Networks": _networks(fit, plot),
         "Diagnostics": _diagnostics(fit, plot),
     }
-    return Report("Subgroups and their networks", findings, list(fit.notes), sections)
+    return Report("Subgroups and their networks", findings, sections)
 
 
 def _findings(fit: "MixtureFit") -> list[str]:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pandas as pd
 
-from probgm.report.content import Block, Plot, Report, Table, Verbatim
+from probgm.report.content import Block, Plot, Report, Table
 
 _MOST_ROWS, _VISIBLE_ROWS = 200, 20
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -69,8 +69,6 @@ def _add_block(parent: Element, block: Block, images: Mapping[str, bytes]) -> No
     match block:
         case str():
             _add(parent, "p", block)
-        case Verbatim():
-            _add(parent, "pre", block.text)
         case Table():
             _add_table(parent, block)
         case Plot():

@@ -1,13 +1,16 @@
 """From a fit of either model to its report."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from probgm.errors import InputError
-from probgm.report.content import Report
+from probgm.report.content import Report, Table
 from probgm.report.factors import describe_factors
 from probgm.report.mixture import describe_mixture
 from probgm.report.page import render
@@ -31,14 +34,26 @@ def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coor
     return path
 
 
-def describe(fit: Any, color: Any = None, coordinates: Any = None) -> Report:
-    """A report's content, with its plots not yet drawn."""
+def describe(
+    fit: Any, color: Any = None, coordinates: Any = None, reword: Callable[[str], str] = str
+) -> Report:
+    """A report's content, with its plots not yet drawn. `reword` adapts the fit's advice to the reader."""
     if hasattr(fit, "n_factors"):
         report = describe_factors(fit, color, coordinates)
     elif hasattr(fit, "n_groups") and coordinates is None:
         report = describe_mixture(fit, color)
     else:
         raise InputError("A report needs a fit of pg.GFA, or one of pg.MixtureGGM without coordinates.")
+    notes = list(fit.notes)
+    if hasattr(fit, "diagnose"):
+        diagnosis = fit.diagnose()
+        checks = pd.Series(
+            [reword(finding.message) for finding in diagnosis.findings],
+            pd.Index([finding.status for finding in diagnosis.findings], name="Status"),
+        )
+        report.sections["Diagnostics"].insert(0, Table(diagnosis.verdict, checks.to_frame("Check")))
+        notes += [finding.message for finding in diagnosis.findings if finding.status == "problem"]
+    report.notes = list(dict.fromkeys(map(reword, notes)))
     report.settings = {field.name: repr(getattr(fit.model, field.name)) for field in fields(fit.model)}
     report.settings["version"] = version("probgm")
     return report

@@ -332,3 +332,10 @@ def test_any_text_is_read_or_explained(tmp_path_factory, pieces):
             continue
         assert frame.size
         assert frame.index.is_unique
+
+
+@pytest.mark.parametrize("other", ["WT", "wt.", "w t"])
+def test_labels_that_may_be_misspelt_are_kept_apart_with_a_warning(read, other):
+    with pytest.warns(pg.FitWarning, match="kept apart"):
+        labels = read(f"id,kind\ns1,wt\ns2,{other}\ns3,ko\n", reader=pg.read_annotations)
+    assert list(labels["kind"]) == ["wt", other, "ko"]

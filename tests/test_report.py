@@ -1,0 +1,108 @@
+import base64
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probgm as pg
+from probgm.report import describe, write_report
+from probgm.report.known import explained_share
+from probgm.report.page import render
+
+MARKUP = '<script>alert("x")</script><img src=x>&amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def words(fit, color=None):
+    return Page(render(describe(fit, color), {})).text
+
+
+@pytest.fixture(scope="module")
+def study():
+    return pg.simulate_factors(80, {"a": 12, "b": 10}, shared=1, private=1, waves=0, noise_variance=0.3)
+
+
+@pytest.fixture(scope="module")
+def mixture():
+    return pg.simulate_mixture((70, 50), 6, shift=2.5)
+
+
+@pytest.mark.parametrize("model", ["gfa", "ggm"])
+def test_the_page_needs_no_other_file_and_names_stay_text(model, study, mixture, tmp_path):
+    if model == "gfa":
+        data = study.views["a"].add_prefix(MARKUP)
+        fit = pg.GFA().fit({MARKUP: data, "b": study.views["b"].iloc[5:]})
+    else:
+        data = mixture.data.add_prefix(MARKUP)
+        fit = pg.MixtureGGM().fit(data)
+    color = pd.Series([MARKUP, "other"] * (len(data) // 2), data.index, name=MARKUP)
+    page = Page(write_report(fit, tmp_path / "report.html", color=color).read_text(encoding="utf-8"))
+    assert MARKUP in page.text
+    assert not {"script", "link"} & {tag for tag, _ in page.tags}
+    images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
+    assert len(images) == len(describe(fit, color).plots) > 5
+    for source in images:
+        assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+    anchors = {f"#{attributes['id']}" for _, attributes in page.tags if "id" in attributes}
+    assert {attributes["href"] for tag, attributes in page.tags if tag == "a"} == anchors
+
+
+def test_factor_findings_say_what_was_planted(study):
+    fit = pg.GFA().fit(study.views)
+    shared = fit.factors.corrwith(study.factors.iloc[:, 0]).abs().idxmax()
+    text = words(fit, study.factors.iloc[:, 0].rename("dose"))
+    assert "3 factors in 80 samples with 22 features in 2 views" in text
+    assert f"Shared by a and b: {shared}." in text
+    assert f"of {shared}." in text.split("Differences in dose account for ")[1].splitlines()[0]
+    assert fit.diagnose().verdict in text
+    assert repr(fit.model.prior) in text
+
+
+def test_mixture_findings_say_what_was_planted(mixture):
+    text = words(pg.MixtureGGM().fit(mixture.data), mixture.labels.rename("kind"))
+    assert "120 samples of 6 variables fall into 2 subgroups" in text
+    assert "Subgroup 0 has 70 samples" in text
+    assert "100% of the samples have the kind that is commonest in their subgroup, against 58%" in text
+
+
+def test_noise_is_reported_as_nothing():
+    noise = np.random.default_rng(0).normal(size=(200, 4))
+    assert "No factor was found" in words(pg.GFA().fit(noise))
+    assert "form one group" in words(pg.MixtureGGM().fit(noise))
+
+
+def test_warnings_come_before_the_figures(study):
+    with pytest.warns(pg.FitWarning):
+        fit = pg.GFA(max_sweeps=1).fit(study.views)
+    assert "did not converge" in words(fit).split("Before relying on this")[1].split("Factors\n")[0]
+
+
+def test_explained_share_is_the_adjusted_r_squared():
+    rng = np.random.default_rng(0)
+    labels, dose = pd.Series(rng.choice(list("abc"), 30)), pd.Series(rng.normal(size=30))
+    values = (2 * (labels == "a") + dose + rng.normal(size=30)).to_frame()
+    for known, design in ((labels, pd.get_dummies(labels)), (dose, np.column_stack([np.ones(30), dose]))):
+        _, squares, rank, _ = np.linalg.lstsq(np.asarray(design, float), values[0])
+        expected = 1 - squares[0] / (30 - rank) / values[0].var()
+        assert explained_share(values, known).iloc[0] == pytest.approx(expected)
+
+
+def test_a_data_file_is_not_overwritten_by_mistake(study, tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("mine")
+    with pytest.raises(pg.InputError, match=r"\.html"):
+        write_report(pg.GFA().fit(study.views), path)
+    assert path.read_text() == "mine"
