@@ -45,6 +45,11 @@ _scale = click.option("--scale/--no-scale", default=None, help="Standardise the 
 @click.option("--coordinates", metavar="FILE:X,Y,Z", help="Each feature's voxel, for plots on brain slices.")
 @click.option("--max-factors", type=click.IntRange(1), metavar="N", help="The most factors there may be.")
 @click.option("--likelihood", multiple=True, metavar="VIEW=KIND", help="bernoulli or poisson. Repeatable.")
+@click.option(
+    "--prior",
+    type=click.Choice(["ard", "horseshoe", "spike-and-slab", "low-rank"]),
+    help="On the loadings.  [default: ard]",
+)
 @click.option("--published", is_flag=True, help="The published model: unscaled, one noise level a view.")
 @_scale
 @shared.design

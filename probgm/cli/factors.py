@@ -22,6 +22,12 @@ TABLES = (
     "active",
     "variance_explained",
 )
+_PRIORS = {
+    "ard": pg.ARD,
+    "horseshoe": pg.Horseshoe,
+    "spike-and-slab": pg.SpikeAndSlab,
+    "low-rank": pg.LowRankARD,
+}
 
 
 def run_gfa(
@@ -38,10 +44,12 @@ def run_gfa(
     color: str | None,
     coordinates: str | None,
     likelihood: tuple[str, ...],
+    prior: str | None,
     published: bool,
     **settings: Any,
 ) -> None:
     likelihoods = _likelihoods(likelihood)
+    settings["prior"] = prior and _PRIORS[prior]()
     model = replace(pg.GFA.published() if published else pg.GFA(), likelihoods=likelihoods, **given(settings))
     inputs = Inputs(files, [groups, covariates, offsets, split_by, color, coordinates], reading)
     with running("gfa", output, TABLES, inputs.paths) as run:

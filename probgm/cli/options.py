@@ -101,7 +101,7 @@ fitting = _together(
     click.option(
         "--method",
         default=Fitting.method,
-        help="closed_form, or a slower one that goes on from it: map, svi, nuts.",
+        help="closed_form; or map, svi, nuts or gibbs, which go on from it.",
         show_default=True,
     ),
     click.option("--restarts", type=click.IntRange(1), default=1, metavar="N", help="Try more starts."),

@@ -18,11 +18,13 @@ from probgm.errors import InputError, check_choice, check_count, listed
 from probgm.gfa.plate import draw_plates
 from probgm.gfa.slices import draw_slices, voxel_values
 from probgm.gfa.standardised import ByView, standardised_loadings
+from probgm.inference.methods import ClosedForm, Sampler
 
 if TYPE_CHECKING:
     from probgm.gfa.result import FactorFit
 
 _NO_FACTORS = "No factors were found"
+_TRACED = {"svi": "ELBO estimate", "gibbs": "Minus half the misfit"}
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _MOST_TRACE_POINTS = 2000  # more than a figure has pixels
 _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
@@ -218,15 +220,21 @@ class FactorPlots:
         return ax
 
     def elbo(self, ax: Axes | None = None) -> Axes:
-        """The bound after each sweep, as its distance below the best, which shows the late sweeps too."""
-        trace = np.asarray(self._fit.trace, float)
+        """The fit's trace. The closed-form bound is drawn below its best, magnifying small gains."""
+        trace, method = self._fit.trace, self._fit.run.method
+        steps = np.arange(1, len(trace) + 1)
         ax = draw.one_axes(ax)
-        ax.plot(np.arange(1, len(trace) + 1), trace - trace.max(), color=draw.COLORS[0], marker=".", ms=3)
-        ax.set_yscale("symlog", linthresh=0.1)
-        ax.set_ylim(top=0.03)
+        if isinstance(method, ClosedForm):
+            ax.plot(steps, trace - trace.max(), color=draw.COLORS[0], marker=".", ms=3)
+            ax.set_yscale("symlog", linthresh=0.1)
+            ax.set_ylim(top=0.03)
+            ax.set(xlabel="Sweep", ylabel="ELBO minus its best value (nats)")
+        else:
+            ax.plot(steps, trace, color=draw.COLORS[0], linewidth=0.6)
+            ax.set_xlabel("Draw, chain after chain" if isinstance(method, Sampler) else "Step")
+            ax.set_ylabel(_TRACED.get(method.name, "Log density"))
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set(xlabel="Sweep", ylabel="ELBO minus its best value (nats)")
-        ax.set_title(f"ELBO {self._fit.elbo:,.1f}" + ("" if self._fit.converged else ", not converged"))
+        ax.set_title(f"Trace of {method.name}" + ("" if self._fit.converged else ", not converged"))
         draw.open_frame(ax)
         return ax
 

@@ -32,9 +32,8 @@ def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
             "Features": _features(fit, plot, followed, coordinates),
         }
     sections["Diagnostics"] = [
-        f"The fit {'converged' if fit.converged else 'had not converged'} after "
-        f"{counted(len(fit.trace), 'iteration')}, with an evidence lower bound (ELBO) of {fit.elbo:,.1f}.",
-        plot("elbo", "The bound that the fit maximises, on a scale that magnifies the last small gains."),
+        f"The method was {fit.run.method.name}. The evidence lower bound (ELBO) is {fit.elbo:,.1f}.",
+        plot("elbo", "The course of the fit."),
         plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
     return Report("Group factor analysis", findings, sections)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import matplotlib as mpl
@@ -138,6 +139,13 @@ def test_the_plate_diagram_follows_the_model(views):
     assert {r"$\tau_{md}$", "baseline", "samples $n$: 60"} <= set(default)
     assert r"$\tau_m$" in published
     assert "baseline" not in published
+
+
+def test_only_the_closed_form_trace_is_called_a_bound(fit):
+    assert fit.plot.elbo().get_ylabel().startswith("ELBO")
+    ax = replace(fit, run=replace(fit.run, method=pg.NUTS())).plot.elbo()
+    assert (ax.get_ylabel(), ax.get_yscale()) == ("Log density", "linear")
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), fit.trace)
 
 
 def test_labels_stay_apart_with_25_views_and_100_factors():
