@@ -191,7 +191,7 @@ def _view(
         return View(
             likelihood, values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool), offset
         )
-    present = observed.any(axis=1)
+    present = np.asarray(observed.any(axis=1))
     holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
     of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
     return View(likelihood, np.ascontiguousarray(values), present, holed, of_holed, offset)

@@ -49,7 +49,7 @@ def find_duplicates(
         np.isfinite(tree.query(marks.T, [2], p=np.inf, distance_upper_bound=window)[0][:, 0])
     )
     found: dict[int, tuple[int, float]] = {}
-    for first in crowded:
+    for first in crowded.tolist():
         if first in found:
             continue
         reference = unit(first)

@@ -1,9 +1,10 @@
 """The blocked Gibbs sampler. Its conditionals are the mean-field updates, given draws in place of moments.
 
-Alone they mix slowly, as the loadings and the factors pin each other down. Three moves along the directions
+Alone they mix slowly, as the loadings and the factors pin each other down. Further moves along the directions
 that they cannot take remove that (Liu and Sabatti 2000).
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
@@ -13,13 +14,17 @@ from scipy.linalg import lapack
 from probgm.gfa import stacks
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
+from probgm.gfa.local import infer_chunks
 from probgm.gfa.problem import Block, Problem
 from probgm.gfa.rows import Factors, Reader, pass_over_rows, start_pseudo
 from probgm.gfa.sweep import update_noise
+from probgm.gfa.uncertainty import leverages
 from probgm.inference.draws import Draws
 from probgm.inference.methods import Gibbs
 
 _START_SPREAD = 3.0  # standard errors, so that chains that agree have had to move
+_STUCK = 0.3  # the leverage from which a feature's noise mixes slowly
+_PROPOSALS = 12
 
 
 def run_gibbs(
@@ -49,10 +54,18 @@ def _chain(
     ]
     noise, precisions = list(start.state.noise), start.state.precisions
     pseudo = [start_pseudo(chunk) for chunk in problem.chunks]
+    leverage = np.concatenate(list(leverages(start.estimate)[0].values()))
+    features = [(m, d) for m, block in enumerate(blocks) for d in range(block.size)]
+    stuck = np.cumsum((leverage > _STUCK) / (1 - leverage) ** 4) * (not blocks[0].pooled)
     while True:
         readers = [
             Reader(b, point_loadings(b, w), tau) for b, w, tau in zip(blocks, columns, noise, strict=True)
         ]
+        if stuck[-1]:
+            m, d = features[np.searchsorted(stuck, stuck[-1] * rng.random(), side="right")]
+            noise[m] = noise[m].copy()
+            noise[m][d] = _draw_without_factors(problem, readers, m, d, rng)
+            readers[m] = Reader(blocks[m], readers[m].loadings, noise[m])
         statistics = pass_over_rows(
             problem.chunks, readers, pseudo, lambda factors: _draw_factors(factors, rng)
         )
@@ -78,6 +91,38 @@ def _chain(
             columns = [w @ transform for w in columns]
         on_step()
         yield columns, noise, precisions, sum(statistics.misfits)
+
+
+def _draw_without_factors(
+    problem: Problem, readers: Sequence[Reader], m: int, d: int, rng: np.random.Generator
+) -> float:
+    """One feature's tau with the factors summed out, chosen among several proposals (Tjelmeland 2004).
+
+    A feature with little noise fixes a factor, whose draws then confirm that its noise is little.
+    """
+    block, loadings, tau = readers[m].block, readers[m].loadings.mean[d], readers[m].noise[d]
+    assert block.noise is not None
+    logs = math.log(tau) + 0.7 * (rng.standard_normal() + rng.standard_normal(_PROPOSALS))
+    logs[0], w = math.log(tau), loadings[problem.n_terms :]
+    scores = block.noise.shape * logs - block.noise.rate[d] * np.exp(logs)
+    for chunk, factors, _ in infer_chunks(problem.chunks, readers):
+        if (view := chunk.views[m]) is None:
+            continue
+        # What the row's other cells predict for this one, by leaving it out.
+        errors, spread = view.values[chunk.rows, d] - factors.mean @ loadings, factors.covariance.T @ w @ w
+        if chunk.uniform:
+            count, squares, spread = len(errors), np.array([errors @ errors]), np.array([spread])
+        else:
+            seen = (
+                view.observed[chunk.rows, np.searchsorted(view.holed, d)]
+                if d in view.holed
+                else view.present[chunk.rows]
+            )
+            count, squares, spread = 1, errors[seen] ** 2, spread[seen]
+        kept = 1 - tau * spread
+        variances = spread / kept + np.exp(-logs)[:, None]
+        scores -= (count * np.log(variances) + squares / kept**2 / variances).sum(axis=1) / 2
+    return math.exp(logs[np.argmax(scores + rng.gumbel(size=_PROPOSALS))])
 
 
 def _draw_factors(factors: Factors, rng: np.random.Generator) -> Factors:

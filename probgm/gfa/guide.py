@@ -4,7 +4,7 @@ Every parameter is an offset from the closed-form fit, in its standard errors, s
 any data and a guide at its initial parameters is that fit exactly.
 """
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,12 +62,10 @@ class Guide:
     def __call__(self) -> None:
         families = {"mean_field": self._mean_field, "coupled": self._coupled, "point": self._point}
         loadings = families[self.family]()
-        self._prior_variables(loadings)
-        for name, block, tau in zip(
-            self.study.codings, self.start.problem.blocks, self.start.state.noise, strict=True
-        ):
-            if block.noise is not None:
-                _gamma(f"{name}.tau", block.noise.shape + block.counts / 2, tau, self.family == "point")
+        for name, site in self.start.prior_sites.items():
+            normal = _offset_independent(name, site.loc, site.sd, ...)
+            numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
+        self._precisions(loadings)
         with numpyro.plate("sample", self.start.problem.n_samples, subsample_size=self.batch_size) as batch:
             if not self.summed_out:
                 self._rows(slice(None) if self.batch_size is None else batch)
@@ -120,21 +118,25 @@ class Guide:
             loadings[name] = numpyro.sample(f"{name}.w", dist.Delta(part[:, terms:], event_dim=2))
         return loadings
 
-    def _prior_variables(self, loadings: dict[str, Any]) -> None:
-        for name, site in self.start.prior_sites.items():
-            normal = _offset_independent(name, site.loc, site.sd, slice(None) if site.loc.ndim else ())
-            numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
-        if type(self.model.prior) is ARD:
-            for (name, w), block, alpha in zip(
-                loadings.items(), self.start.problem.blocks, self.start.state.precisions, strict=True
-            ):
-                hyperprior = self.model.prior.hyperprior(block.variance)
-                shape = np.full(len(alpha), hyperprior.shape + block.size / 2)
+    def _precisions(self, loadings: dict[str, Any]) -> None:
+        """Gammas for the noise and for ARD. Away from mean field, alpha has its exact conditional."""
+        state, prior, sites = self.start.state, self.model.prior, {}
+        for m, (name, block) in enumerate(zip(loadings, self.start.problem.blocks, strict=True)):
+            if block.noise is not None:
+                shape = block.noise.shape + block.counts / 2
+                sites[f"{name}.tau"] = _offset_gamma(f"{name}.tau", shape, state.noise[m])
+                if self.family == "point":
+                    numpyro.sample(f"{name}.tau", dist.Delta(sites.pop(f"{name}.tau").mean, event_dim=1))
+            if type(prior) is ARD:
+                hyperprior = prior.hyperprior(block.variance)
+                shape = np.full(state.n_factors, hyperprior.shape + block.size / 2)
                 if self.family == "mean_field":
-                    _gamma(f"{name}.alpha", shape, alpha)
-                else:  # the exact conditional, under which the bound has alpha integrated out
-                    exact = dist.Gamma(shape, float(hyperprior.rate) + (w**2).sum(axis=0) / 2)
-                    numpyro.sample(f"{name}.alpha", exact.to_event(1))
+                    sites[f"{name}.alpha"] = _offset_gamma(f"{name}.alpha", shape, state.precisions[m])
+                else:
+                    rate = float(hyperprior.rate) + (loadings[name] ** 2).sum(axis=0) / 2
+                    sites[f"{name}.alpha"] = _Gamma(shape, shape / rate, 1.0)
+        if sites:
+            _sample_gammas(sites)
 
     def _find_rows(self) -> None:
         problem, state = self.start.problem, self.start.state
@@ -184,12 +186,29 @@ def _offset_independent(name: str, mean: np.ndarray, sd: np.ndarray, rows: Any) 
     return dist.Normal((mean + _REACH * sd * shift)[rows], (sd * jnp.exp(_REACH / 3 * widening))[rows])
 
 
-def _gamma(name: str, shape: np.ndarray, mean: np.ndarray, point: bool = False) -> None:
-    moved = np.array(mean) * jnp.exp(
-        _REACH / np.sqrt(shape) * numpyro.param(f"{name}_shift", jnp.zeros(len(mean)))
+class _Gamma(NamedTuple):
+    """mean * (g / shape) ** power for g ~ Gamma(shape, 1), which is a Gamma while the power is 1."""
+
+    shape: np.ndarray
+    mean: Any
+    power: Any
+
+
+def _offset_gamma(name: str, shape: np.ndarray, mean: np.ndarray) -> _Gamma:
+    shift, widening = (numpyro.param(f"{name}_{part}", jnp.zeros(len(mean))) for part in ("shift", "log_sd"))
+    return _Gamma(
+        shape, np.array(mean) * jnp.exp(_REACH / np.sqrt(shape) * shift), jnp.exp(_REACH / 3 * widening)
     )
-    if point:
-        numpyro.sample(name, dist.Delta(moved, event_dim=1))
-    else:
-        concentration = shape * jnp.exp(_REACH / 3 * numpyro.param(f"{name}_log_shape", jnp.zeros(len(mean))))
-        numpyro.sample(name, dist.Gamma(concentration, concentration / moved).to_event(1))
+
+
+def _sample_gammas(sites: dict[str, _Gamma]) -> None:
+    """All from one draw with fixed shapes, as JAX is slow to compile each Gamma sampler and its gradient."""
+    shapes = [site.shape for site in sites.values()]
+    standard = numpyro.sample(
+        "_gammas", dist.Gamma(np.concatenate(shapes)).to_event(1), infer={"is_auxiliary": True}
+    )
+    for (name, site), g in zip(
+        sites.items(), jnp.split(standard, np.cumsum([len(s) for s in shapes])[:-1]), strict=True
+    ):
+        value = site.mean * (g / site.shape) ** site.power
+        numpyro.sample(name, dist.Delta(value, jnp.log(g / (site.power * value)).sum(), event_dim=1))

@@ -61,7 +61,8 @@ def poisson_pseudo(
     With r = E[exp(h + offset)], it has m = mean + (y - r) / tau and v = 1 / (tau + r). That is one
     equation in log r, which Newton's method solves.
     """
-    assert view.offset is not None and last.log_rate is not None
+    assert view.offset is not None
+    assert last.log_rate is not None
     counts, offset, mask = view.values[rows], view.offset[rows], view.mask(rows)
     target, log_rate = mean + offset + counts / noise, last.log_rate
     for _ in range(_NEWTON_STEPS):

@@ -19,7 +19,6 @@ from probgm.priors.ard import ARD
 from probgm.priors.base import ScaleMixture
 
 _GUIDE_DRAWS = 1000
-_RATIO_DRAWS = 500
 _CLEAR = 3.0  # standard errors from zero, beyond which the data and not the prior set a loading's scale
 
 
@@ -64,8 +63,7 @@ def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: 
         model, whole = programs(None)
         found = Approximation(guide if method.guide else whole, found.params, found.trace, found.converged)
     count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * _size(fit.estimate))))
-    values = found.sample(count, seed, _global_sites(fit, start))
-    ratios = found.log_ratios(model, _RATIO_DRAWS, seed)
+    values, ratios = found.weighed(model, count, seed, _global_sites(fit, start))
     draws = Draws(
         {name: x[None] for name, x in values.items()},
         "A variational posterior, fitted by SVI.",

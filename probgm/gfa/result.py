@@ -297,11 +297,23 @@ class FactorFit:
 
         return FactorPlots(self)
 
-    def report(self, path: "str | PathLike[str]" = "report.html") -> Any:
+    def report(self, path: str | PathLike[str] = "report.html") -> Any:
         """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
         from probgm.report import write_report
 
         return write_report(self, path)
+
+    def annotate(self, data: Any) -> None:
+        """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's."""
+        from probgm.gfa.interop import annotate
+
+        annotate(self, data)
+
+    def to_mofa(self, path: str | PathLike[str]) -> None:
+        """Write MOFA's HDF5 model file, with the training data, for mofax and MOFA2."""
+        from probgm.gfa.interop import write_mofa
+
+        write_mofa(self, path)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""

@@ -70,7 +70,7 @@ class ScaleUpdates:
         return Scales(np.asarray(loc), np.asarray(log_sd), float(bound), [np.asarray(p) for p in precisions])
 
     def sites(self, scales: Scales) -> dict[str, Site]:
-        locs, sds = self.unravel(scales.loc), self.unravel(np.exp(scales.log_sd))
+        locs, sds = self.unravel(jnp.asarray(scales.loc)), self.unravel(jnp.exp(scales.log_sd))
         return {
             name: Site(np.array(locs[name]), np.array(sds[name]), np.array(t(locs[name])), t)
             for name, t in self.transforms.items()

@@ -68,7 +68,7 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
     loadings, residuals = zip(*update_all_loadings(problem, state), strict=True)
     unused = problem.max_factors - state.n_factors
     dormant = _update_dormant(problem, statistics.views, state.noise, state.dormant)
-    hidden = unused * dormant.factor_variance * dormant.loading_variances
+    hidden = unused * dormant.factor_variance * np.asarray(dormant.loading_variances)
     noise = [update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
 
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])

@@ -23,24 +23,28 @@ def mixing_variances(estimate: Estimate, n_samples: int) -> np.ndarray:
     return np.hstack([np.ones((estimate.n_factors, estimate.n_terms)), variances]) / n_samples
 
 
+def leverages(estimate: Estimate) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each feature's h = tau w' Cov(z) w, its share in fixing the factors; and Cov(z), for a whole row."""
+    whitened = {
+        name: estimate.loadings(name) / np.sqrt(view.residual)[:, None]
+        for name, view in estimate.views.items()
+    }
+    covariance = np.linalg.inv(np.eye(estimate.n_factors) + sum(w.T @ w for w in whitened.values()))
+    return {name: np.einsum("dk,dk->d", w @ covariance, w) for name, w in whitened.items()}, covariance
+
+
 def corrected(estimate: Estimate) -> Estimate:
     """Each feature's variances, from the information that the other features give about the factors.
 
-    With leverage h = tau w' Cov(z) w, its loadings keep (1 - h) of their information times the factors'
-    reliability, and its noise keeps (1 - h)^2.
+    Its loadings keep the factors' reliability of their information, and its noise keeps (1 - h)^2.
     """
-    terms, identity = estimate.n_terms, np.eye(estimate.n_factors)
-    information = sum(
-        estimate.loadings(v).T / view.residual @ estimate.loadings(v) for v, view in estimate.views.items()
-    )
-    covariance = np.linalg.inv(identity + information)
+    terms, (leverage, covariance) = estimate.n_terms, leverages(estimate)
     reliability = np.maximum(1 - covariance.diagonal(), 0.1)
     views = {}
-    for name, view in estimate.views.items():
-        loadings = estimate.loadings(name)
-        kept = np.maximum(1 - np.einsum("dk,dk->d", loadings @ covariance, loadings) / view.residual, 0.1)
+    for (name, view), active in zip(estimate.views.items(), estimate.active, strict=True):
+        kept = np.maximum(1 - leverage[name], 0.1)
         variance = view.variance.copy()
-        variance[:, terms:] /= np.where(estimate.active[list(estimate.views).index(name)], reliability, 1)
+        variance[:, terms:] /= np.where(active, reliability, 1)
         views[name] = replace(
             view, variance=variance, noise_shape=np.maximum(view.noise_shape * kept**2, 1.5)
         )

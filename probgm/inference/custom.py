@@ -140,9 +140,9 @@ def _by_gradient(
             )
             words = "a Laplace approximation at the mode."
         else:
-            values = approximation.sample(_DRAWS, seed)
+            values, ratios = approximation.weighed(model, _DRAWS, seed)
             values |= Predictive(model, values)(jax.random.key(seed))  # adds the deterministic sites
-            k, words = pareto_k(approximation.log_ratios(model, _DRAWS, seed)), "a variational posterior."
+            k, words = pareto_k(ratios), "a variational posterior."
         sites = _sites(model, {name: x[0] for name, x in values.items()})
     latent = {name: np.asarray(values[name])[None] for name, site in sites.items() if not site["is_observed"]}
     return CustomFit(

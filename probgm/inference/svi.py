@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro import infer, optim
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers, infer, optim
 from numpyro.infer.autoguide import AutoGuide
+from numpyro.infer.util import log_density
 
 from probgm.errors import InputError
 from probgm.inference.methods import MAP, SVI
@@ -18,6 +20,7 @@ Program = Callable[[], Any]  # a NumPyro model or guide, bound to its data
 _BLOCK = 100  # steps between tests of convergence
 _RATE_CUTS = 2  # a plateau may be the step size's noise floor, so the rate is cut before it is believed
 _RATE_CUT = 0.3
+_FEW_PARAMETERS = 5000
 _LEAST_GAIN = 0.01  # nats a block, for an objective with no noise
 
 
@@ -36,20 +39,29 @@ class Approximation:
 
     def sample(self, draws: int, seed: int, sites: list[str] | None = None) -> dict[str, np.ndarray]:
         """Draws of some or all of the guide's sites, the draw first."""
-        with jax.enable_x64(True):
-            predictive = infer.Predictive(
-                self.guide, params=dict(self.params), num_samples=draws, return_sites=sites
-            )
-            return {name: np.asarray(value) for name, value in predictive(jax.random.key(seed)).items()}
+        return self.weighed(None, draws, seed, sites)[0]
 
-    def log_ratios(self, model: Program, draws: int, seed: int) -> np.ndarray:
-        """log p - log q at draws from the guide. Their mean is the ELBO."""
+    def weighed(
+        self, model: Program | None, draws: int, seed: int, sites: list[str] | None = None
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The same, and log p - log q at each draw. Their mean is the ELBO."""
+
+        def one(key: Any, params: Any) -> tuple[dict[str, Any], Any]:
+            log_q, trace = log_density(handlers.seed(self.guide, key), (), {}, params)
+            values = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
+            log_p = log_q if model is None else log_density(handlers.replay(model, trace), (), {}, params)[0]
+            return {name: values[name] for name in sites or values}, log_p - log_q
+
+        def every(params: Any) -> Any:
+            return jax.lax.map(lambda key: one(key, params), jax.random.split(jax.random.key(seed), draws))
+
         with jax.enable_x64(True):
-            params = jax.tree.map(np.array, dict(self.params))
-            keys = jax.random.split(jax.random.key(seed), draws)
-            return -np.asarray(
-                jax.lax.map(lambda key: infer.Trace_ELBO().loss(key, params, model, self.guide), keys)
-            )
+            return jax.tree.map(np.asarray, compiled(every)(jax.tree.map(np.array, dict(self.params))))
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for a function that runs briefly, where optimising its machine code would take longer."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def started_at(guide: Callable[..., Any], model: Program, values: Mapping[str, np.ndarray]) -> Program:
@@ -66,23 +78,32 @@ def run_svi(
     loss = infer.Trace_ELBO(num_particles=method.particles if isinstance(method, SVI) else 1)
     block = min(_BLOCK, method.steps)
 
-    def engine(rate: Any) -> infer.SVI:
-        return infer.SVI(model, guide, optim.Adam(rate), loss)
-
+    engine = infer.SVI(model, guide, optim.Adam(method.learning_rate), loss)
     with jax.enable_x64(True), progress_bar(method.name.upper(), progress, method.steps) as bar:
-        first = engine(method.learning_rate)
-        state = first.init(jax.random.key(seed))
+        # An autoguide keeps arrays from its first run, so that run cannot be traced.
+        first = (engine.init if isinstance(guide, AutoGuide) else compiled(engine.init))(jax.random.key(seed))
+        # One flat vector makes Adam a few operations to compile, not a few for each parameter.
+        flat, unravel = ravel_pytree(engine.optim.get_params(first.optim_state))
+        state = engine.optim.init(flat)
 
-        @jax.jit
-        def run_block(state: Any, rate: Any) -> tuple[Any, Any]:
-            stepper = engine(rate)
-            stepper.constrain_fn = first.constrain_fn
-            return jax.lax.scan(lambda carry, _: stepper.stable_update(carry), state, length=block)
+        def objective(flat: Any, key: Any) -> Any:
+            return loss.loss(key, engine.constrain_fn(unravel(flat)), model, guide)
 
+        def run_block(state: Any, rate: Any, keys: Any) -> tuple[Any, Any]:
+            def step(state: Any, key: Any) -> tuple[Any, Any]:
+                (value, _), state = optim.Adam(rate).eval_and_stable_update(
+                    lambda x: (objective(x, key), None), state
+                )
+                return state, value
+
+            return jax.lax.scan(step, state, keys)
+
+        run = (compiled if flat.size < _FEW_PARAMETERS else jax.jit)(run_block)
         blocks: list[np.ndarray] = []
         plateaus = 0
         while len(blocks) * block < method.steps and plateaus <= _RATE_CUTS:
-            state, losses = run_block(state, method.learning_rate * _RATE_CUT**plateaus)
+            keys = jax.random.split(jax.random.fold_in(first.rng_key, len(blocks)), block)
+            state, losses = run(state, method.learning_rate * _RATE_CUT**plateaus, keys)
             bounds = -np.asarray(losses)
             if not np.isfinite(bounds).any():
                 raise InputError(
@@ -91,7 +112,7 @@ def run_svi(
             blocks.append(bounds[np.isfinite(bounds)])
             plateaus += len(blocks) > 1 and _no_gain(blocks[-2], blocks[-1])
             bar.update(block)
-        params = jax.tree.map(np.asarray, first.get_params(state))
+        params = jax.tree.map(np.asarray, engine.constrain_fn(unravel(engine.optim.get_params(state))))
     return Approximation(guide, params, np.concatenate(blocks), converged=plateaus > _RATE_CUTS)
 
 

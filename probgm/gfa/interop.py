@@ -1,0 +1,67 @@
+"""A fit in the forms that MOFA's tools read."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.table import positions_in
+from probgm.errors import InputError, listed
+from probgm.gfa.result import FactorFit
+from probgm.storage.files import replacing
+
+_GROUP = "group1"
+
+
+def annotate(fit: FactorFit, data: Any) -> None:
+    """Write muon's keys. Samples and features that were not fitted get NaN and 0."""
+    if not hasattr(data, "obsm"):
+        raise InputError("Give the AnnData or MuData that was fitted.")
+    parts = data.mod if hasattr(data, "mod") else dict.fromkeys(fit.view_names[:1], data)
+    if not set(fit.view_names) <= set(parts):
+        raise InputError(f"The fit has views {listed(fit.view_names)}. Give a MuData with those modalities.")
+    factors, loadings = fit.factors, fit.loadings
+    rows = positions_in(factors.index, data.obs_names)
+    if (rows < 0).all():
+        raise InputError("None of these samples was fitted. Use `transform` for new samples.")
+    nothing = pd.DataFrame(columns=factors.columns, dtype=float)
+    by_feature = [
+        loadings.get(name, nothing).reindex(part.var_names, fill_value=0.0) for name, part in parts.items()
+    ]
+    data.varm["LFs"] = np.vstack(by_feature)
+    data.obsm["X_mofa"] = np.where(rows[:, None] < 0, np.nan, factors.to_numpy()[rows])
+    data.uns["mofa"] = {
+        "variance": {view: 100 * row.to_numpy() for view, row in fit.variance_explained.iterrows()}
+    }
+
+
+def write_mofa(fit: FactorFit, path: str | PathLike[str]) -> None:
+    """One group of samples. The effects of groups and covariates are taken out of Gaussian views."""
+    import h5py
+
+    if slashed := [view for view in fit.view_names if "/" in view or view in ("", ".")]:
+        raise InputError(f"MOFA's file cannot hold the view names {listed(slashed)}. Rename those views.")
+    views, design = fit.training_views(), fit.study.samples.design
+
+    def text(names: Any) -> np.ndarray:
+        return np.array([str(name) for name in names], h5py.string_dtype())
+
+    with replacing(path) as temporary, h5py.File(temporary, "w", track_order=True) as file:
+        file["views/views"], file["groups/groups"] = text(fit.view_names), text([_GROUP])
+        file[f"samples/{_GROUP}"] = text(fit.factors.index)
+        file[f"expectations/Z/{_GROUP}"] = fit.factors.to_numpy().T
+        for view, loadings in fit.loadings.items():
+            coding = fit.study.codings[view]
+            baseline = coding.baseline[:, coding.reported]
+            gaussian = coding.likelihood == "gaussian"
+            file[f"features/{view}"] = text(loadings.index)
+            file[f"expectations/W/{view}"] = loadings.to_numpy().T
+            file[f"data/{view}/{_GROUP}"] = views[view].to_numpy() - (design @ baseline if gaussian else 0)
+            file[f"intercepts/{view}/{_GROUP}"] = baseline[0]
+        file[f"variance_explained/r2_per_factor/{_GROUP}"] = 100 * fit.variance_explained.to_numpy()
+        file[f"variance_explained/r2_total/{_GROUP}"] = 100 * fit.variance_explained_by_view.to_numpy()
+        file["model_options/likelihoods"] = np.array([c.likelihood for c in fit.study.codings.values()], "S")
+        for option in ("spikeslab_factors", "spikeslab_weights", "ard_factors", "ard_weights"):
+            file[f"model_options/{option}"] = np.bytes_(str(option == "ard_weights"))
+        file["training_stats/elbo"] = fit.trace

@@ -1,0 +1,257 @@
+"""The closed-form fit against known truth, and under everything that should not matter."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.decomposition import FactorAnalysis
+
+import probgm as pg
+
+
+def span_correlation(found, truth):
+    bases = [np.linalg.qr(np.asarray(x - x.mean()))[0] for x in (found, truth)]
+    return np.linalg.svd(bases[0].T @ bases[1], compute_uv=False).min()
+
+
+def patterns(active):
+    return sorted(map(tuple, np.asarray(active).T))
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return pg.simulate_factors(150, (30, 20, 12), shared=2, private=1, waves=0, noise_variance=1.0, seed=1)
+
+
+@pytest.fixture(scope="module")
+def fit(truth):
+    return pg.GFA().fit(truth.views)
+
+
+@pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(15)], ids=["default", "published"])
+def test_remes_simulation_gives_three_shared_and_two_private_factors(model):
+    truths = [pg.simulate_factors(seed=seed) for seed in range(20)]
+    assert sum(patterns(model.fit(t.views).active) == patterns(t.active) for t in truths) >= 18
+
+
+def test_results_are_the_truth_in_the_original_units(truth, fit):
+    assert patterns(fit.active) == patterns(truth.active)
+    assert span_correlation(fit.factors, truth.factors) > 0.9
+    for view, loadings in truth.loadings.items():
+        signal = truth.factors @ loadings.T
+        assert ((fit.factors @ fit.loadings[view].T - (signal - signal.mean())) ** 2).mean(axis=None) < 0.3
+        assert fit.noise_variance[view].mean() == pytest.approx(1.0, abs=0.1)
+        share = (signal.var() / truth.views[view].var()).mean()
+        assert fit.variance_explained_by_view[view] == pytest.approx(share, abs=0.04)
+    assert fit.variance_explained_by_factor.is_monotonic_decreasing
+    assert fit.converged
+
+
+def test_one_view_is_factor_analysis():
+    data = pg.simulate_factors(3000, [12], shared=3, private=0, waves=0).views["view1"]
+    fit, classical = pg.GFA().fit(data), FactorAnalysis(3, tol=1e-6, svd_method="lapack").fit(data)
+    assert fit.n_factors == 3
+    np.testing.assert_allclose(fit.noise_variance["view1"], classical.noise_variance_, rtol=0.03)
+    assert fit.score(data) == pytest.approx(classical.score(data), abs=0.01)
+
+
+def test_canonical_correlations_are_those_of_the_true_covariance():
+    truth = pg.simulate_factors(5000, (8, 6), shared=2, private=1, waves=0, noise_variance=1.0)
+    a, b = (w.to_numpy() for w in truth.loadings.values())
+    roots = [np.linalg.inv(np.linalg.cholesky(w @ w.T + np.eye(len(w)))) for w in (a, b)]
+    expected = np.linalg.svd(roots[0] @ a @ b.T @ roots[1].T, compute_uv=False)[:2]
+    found = pg.GFA().fit(truth.views).canonical("view1", "view2")
+    np.testing.assert_allclose(found.correlations, expected, atol=0.02)
+    np.testing.assert_allclose(found.variates["view1"].corrwith(found.variates["view2"]), expected, atol=0.02)
+    centred = truth.views["view1"] - truth.views["view1"].mean()
+    np.testing.assert_allclose(centred @ found.weights["view1"], found.variates["view1"], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [{}, {"missing": 0.3}, {"likelihoods": {"view1": "bernoulli", "view2": "poisson"}, "missing": 0.1}],
+)
+@pytest.mark.parametrize("per", ["feature", "view"])
+def test_the_elbo_never_falls(design, per):
+    for seed in range(3):
+        views = pg.simulate_factors(
+            80, (25, 20), loading_sd=0.7, noise_variance=1.0, seed=seed, **design
+        ).views
+        fit = pg.GFA(noise=pg.GammaNoise(per=per), likelihoods=design.get("likelihoods")).fit(views)
+        assert np.diff(fit.trace).min() > -1e-6
+        assert fit.trace[-1] == fit.elbo
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+def test_units_and_order_change_nothing_else(missing):
+    views = pg.simulate_factors(
+        120, (25, 15, 10), shared=2, private=1, noise_variance=1.0, missing=missing
+    ).views
+    rng = np.random.default_rng(0)
+    scales = {name: pd.Series(10.0 ** rng.uniform(-6, 6, v.shape[1]), v.columns) for name, v in views.items()}
+    changed = {
+        name: ((views[name] + 50) * scales[name])
+        .sample(frac=1, random_state=m)
+        .sample(frac=1, axis=1, random_state=m)
+        for m, name in enumerate(reversed(views))
+    }
+    first, second = pg.GFA().fit(views), pg.GFA().fit(changed)
+    np.testing.assert_allclose(second.factors.loc[first.factors.index], first.factors, atol=2e-3)
+    for name, scale in scales.items():
+        np.testing.assert_allclose(
+            second.loadings[name].div(scale, axis=0).loc[scale.index], first.loadings[name], atol=2e-3
+        )
+    jacobian = sum(views[name].count() @ np.log(scale) for name, scale in scales.items())
+    assert second.elbo + jacobian == pytest.approx(first.elbo, abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(30, 5), (100, 20), (40, 800), (3000, 10)])
+@pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(10)], ids=["default", "published"])
+def test_pure_noise_gives_no_factors_and_a_result_that_works(shape, model):
+    views = dict(zip("ab", np.random.default_rng(0).normal(5, 2, (2, *shape)), strict=True))
+    fit = model.fit(views)
+    assert fit.factors.shape == (shape[0], 0)
+    prediction = fit.predict({"a": views["a"]})
+    np.testing.assert_allclose(prediction.mean["b"].iloc[0], views["b"].mean(axis=0))
+    assert prediction.sd["b"].mean(axis=None) == pytest.approx(2, rel=0.15)
+    assert np.isfinite(fit.score(views))
+    assert fit.canonical("a", "b").correlations.empty
+    assert fit.intervals().empty
+    assert "0 factors" in fit.summary()
+    assert fit.diagnose().trustworthy
+    assert fit.tables()["noise"].notna().all(axis=None)
+
+
+def test_a_wide_view_does_not_hide_a_narrow_ones_factors():
+    truth = pg.simulate_factors(150, (8000, 8), shared=1, private=2, waves=0, noise_variance=0.5)
+    assert patterns(pg.GFA().fit(truth.views).active) == patterns(truth.active)
+
+
+def test_the_bound_grows_until_factors_are_left_unused():
+    views = pg.simulate_factors(300, (150, 150), shared=5, private=10, noise_variance=1.0).views
+    fit = pg.GFA().fit(views)
+    assert (fit.n_factors, fit.max_factors) == (25, 40)
+    with pytest.warns(pg.FitWarning, match="All 4 factors"):
+        assert pg.GFA(4).fit(views).n_factors == 4
+
+
+def test_a_fit_that_stops_early_says_so_and_can_be_continued(truth, fit):
+    with pytest.warns(pg.FitWarning, match="did not converge"):
+        early = pg.GFA(max_sweeps=2, tolerance=1e-12).fit(truth.views)
+    assert not early.diagnose().trustworthy
+    assert pg.GFA().fit(truth.views, init=early).elbo == pytest.approx(fit.elbo, abs=0.1)
+
+
+def test_restarts_keep_the_best_and_find_the_same_factors(truth, fit):
+    several = pg.GFA().fit(truth.views, restarts=3, seed=4)
+    assert several.elbo == several.recurrence["elbo"].max() >= fit.elbo
+    assert (several.recurrence.drop(columns="elbo") > 0.99).all(axis=None)
+    assert several.factors.equals(pg.GFA().fit(truth.views, restarts=3, seed=4).factors)
+
+
+def test_views_that_overlap_in_part_are_aligned_by_name(truth):
+    first, second, third = truth.views.values()
+    fit = pg.GFA().fit({"view1": first.iloc[:110], "view2": second.iloc[40:][::-1], "view3": third})
+    assert patterns(fit.active) == patterns(truth.active)
+    shared = fit.factors.loc[truth.factors.index, fit.active.all()]
+    assert span_correlation(shared, truth.factors.iloc[:, :2]) > 0.93
+
+
+@pytest.mark.parametrize("likelihood", ["bernoulli", "poisson"])
+def test_binary_and_count_views_give_the_true_factors(likelihood):
+    kinds = {"view2": likelihood}
+    truth = pg.simulate_factors(
+        400, (20, 60), shared=2, private=1, loading_sd=0.8, noise_variance=1, likelihoods=kinds
+    )
+    fit = pg.GFA(likelihoods=kinds).fit(truth.views)
+    assert patterns(fit.active) == patterns(truth.active)
+    assert span_correlation(fit.factors, truth.factors) > 0.85
+    assert list(fit.noise_variance) == ["view1"]
+
+
+def test_offsets_keep_depth_out_of_the_factors():
+    rng = np.random.default_rng(0)
+    depth, z = np.exp(rng.normal(8, 1, 200)), rng.normal(size=(200, 1))
+    counts = rng.poisson(depth[:, None] * np.exp(z * rng.normal(0, 0.5, 40) - 6))
+    model = pg.GFA(likelihoods={"rna": "poisson"})
+    assert model.fit({"rna": counts}).n_factors == 2
+    fit = model.fit({"rna": counts}, offsets=depth)
+    assert fit.n_factors == 1
+    assert span_correlation(fit.factors, z) > 0.97
+
+
+def test_groups_and_covariates_are_not_absorbed(truth):
+    rng = np.random.default_rng(0)
+    batch, age = np.arange(150) % 3, rng.normal(50, 10, 150)
+    views = {
+        name: view
+        + 3 * rng.normal(size=(3, view.shape[1]))[batch]
+        + np.outer(age, rng.normal(0, 0.2, view.shape[1]))
+        for name, view in truth.views.items()
+    }
+    assert pg.GFA().fit(views).n_factors == 8
+    fit = pg.GFA().fit(views, groups=batch, covariates=pd.DataFrame({"age": age}, truth.factors.index))
+    assert patterns(fit.active) == patterns(truth.active)
+    assert span_correlation(fit.factors, truth.factors) > 0.88
+
+
+def test_awkward_columns_and_samples_are_named_and_change_nothing(truth, fit):
+    views = dict(truth.views)
+    views["view1"] = views["view1"].assign(flat=7.0, empty=np.nan, copy=views["view2"]["view2_1"] * -3 + 1)
+    views["view3"] = views["view3"].reindex([*views["view3"].index, "nobody"])
+    with pytest.warns(pg.FitWarning) as caught:
+        awkward = pg.GFA().fit({name: views[name] for name in ("view2", "view1", "view3")})
+    said = " ".join(str(warning.message) for warning in caught)
+    assert all(repr(name) in said for name in ("flat", "empty", "copy", "nobody"))
+    np.testing.assert_allclose(awkward.factors.iloc[:150], fit.factors, atol=0.03)
+    loadings = awkward.loadings
+    np.testing.assert_allclose(loadings["view1"].loc["copy"], -3 * loadings["view2"].loc["view2_1"])
+    assert (loadings["view1"].loc["flat"] == 0).all()
+    assert awkward.noise_variance["view1"]["copy"] == pytest.approx(9, rel=0.3)
+    assert awkward.impute().mean["view1"].notna().all(axis=None)
+    assert awkward.intervals("noise").notna().all(axis=None)
+
+
+def test_a_one_column_view_joins_the_factor_it_follows(truth):
+    outcome = truth.factors["true3"] + np.random.default_rng(0).normal(0, 0.5, 150)
+    fit = pg.GFA().fit({**truth.views, "outcome": outcome})
+    assert fit.n_factors == 5
+    assert fit.active.loc["view1", fit.variance_explained.loc["outcome"].idxmax()]
+    assert fit.variance_explained_by_view["outcome"] == pytest.approx(0.8, abs=0.1)
+
+
+def test_float32_with_a_large_mean(truth, fit):
+    shifted = pg.GFA().fit({name: (view + 1e4).astype("float32") for name, view in truth.views.items()})
+    np.testing.assert_allclose(shifted.factors, fit.factors, atol=0.01)
+
+
+def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
+    views = {name: view.to_numpy().copy() for name, view in truth.views.items()}
+    fit, reference = pg.GFA().fit(views), pg.GFA().fit(views)
+    before = reference.factors, reference.loadings["view1"]
+    views["view1"][:] = 0
+    for frame in (fit.factors, fit.loadings["view1"]):
+        frame.iloc[:] = 0
+    assert fit.factors.equals(before[0])
+    assert fit.loadings["view1"].equals(before[1])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda views: pg.GFA(0), "max_factors"),
+        (lambda views: pg.GFA(prior=pg.ARD), "instance"),
+        (lambda views: pg.GFA(likelihoods={"view1": "normal"}), "'gaussian'"),
+        (lambda views: pg.GFA(likelihoods={"other": "poisson"}).fit(views), "'other'"),
+        (lambda views: pg.GFA(likelihoods={"view1": "poisson"}).fit(views), "whole counts"),
+        (lambda views: pg.GFA().fit({**views, "view2": views["view2"].T}), "samples in rows"),
+        (lambda views: pg.GFA().fit({**views, "view2": views["view2"] / 0}), "infinite"),
+        (lambda views: pg.GFA().fit({**views, "view2": np.ones((10, 3))}), "10 rows"),
+        (lambda views: pg.GFA().fit(views, groups=[1, 2]), "groups"),
+        (lambda views: pg.GFA().fit(views, method="em"), "'nuts'"),
+        (lambda views: pg.GFA(prior=pg.Horseshoe()).fit(views, method="gibbs"), "'closed_form', 'svi'"),
+        (lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views), "'svi', 'map', 'nuts'"),
+    ],
+)
+def test_bad_input_is_refused_with_the_remedy(truth, build, message):
+    with pytest.raises(pg.InputError, match=message):
+        build(truth.views)
