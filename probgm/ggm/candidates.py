@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgm.ggm.criteria import bic, extended_bic
+from probgm.ggm.criteria import Score, bic, extended_bic
 from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.objective import Objective
 from probgm.ggm.rows import Rows
@@ -32,12 +32,16 @@ class Candidate:
     lambdas: Lambdas  # as the path shows them: a refit keeps the l3 that fused its subgroups
     mixture: Mixture
     moments: Moments
-    criterion: float
+    score: Score
     step: int  # its row in the path
     fused: State | None = None  # all the components, where the fusion term stays in the objective
 
     def __len__(self) -> int:
         return len(self.mixture)
+
+    @property
+    def criterion(self) -> float:
+        return self.score.criterion
 
 
 @dataclass(eq=False)
@@ -48,6 +52,7 @@ class Judge:
     objective: Objective
     criterion: str
     held_out: Rows | None = None
+    revise: bool = False  # compare partitions with the best edges found for each, not with those fitted
     required: int | None = None  # the number of subgroups, where it is known
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
@@ -57,7 +62,7 @@ class Judge:
     def best(self) -> Candidate:
         if self.required is not None:
             return self.leaders[min(self.leaders, key=lambda k: abs(k - (self.required or 0)))]
-        return min(self.leaders.values(), key=lambda candidate: candidate.criterion)
+        return min(self.leaders.values(), key=lambda candidate: candidate.score.partition)
 
     @property
     def tolerance(self) -> float:
@@ -83,25 +88,27 @@ class Judge:
             objective = self.objective.at(unfused, state.mixture, state.moments)
             ascent, _ = solve(state, self.rows, objective, self.tolerance, _LAP * 2**lap, SMALLEST_SUBGROUP)
             state = ascent.state
-            criterion = self._score(state.mixture, state.moments)
+            score = self._score(state.mixture, state.moments, self.revise)
             if ascent.converged:
                 break
             hope = 2 * len(self.rows) * _HORIZON * (ascent.trace[-1] - ascent.trace[-2])
-            if not patient and criterion - hope > self._to_beat(len(state.mixture)):
+            if not patient and score.partition - hope > self._to_beat(len(state.mixture)):
                 break
-        return self.record(start.origin, lambdas, state.mixture, state.moments, criterion)
+        return self.record(start.origin, lambdas, state.mixture, state.moments, score)
 
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
         """The same responsibilities at other lambdas."""
         mixture, moments = candidate.mixture, candidate.moments
-        if (
-            lambdas.means != candidate.lambdas.means
-        ):  # means that differ together do not leave zero one by one
+        if lambdas.means != candidate.lambdas.means:
+            # Means that differ together do not leave zero one by one.
             values = mixture.values.copy()
             values[:, 0] = moments.means
             mixture = replace(mixture, values=values)
         objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
-        return self.record(origin, lambdas, settle(mixture, moments, objective, self.tolerance), moments)
+        mixture = settle(mixture, moments, objective, self.tolerance)
+        score = self._score(mixture, moments, revise=False)
+        score = score._replace(partition=min(score.partition, candidate.score.partition))
+        return self.record(origin, lambdas, mixture, moments, score)
 
     def record(
         self,
@@ -109,32 +116,38 @@ class Judge:
         lambdas: Lambdas,
         mixture: Mixture,
         moments: Moments,
-        criterion: float | None = None,
+        score: Score | None = None,
         fused: State | None = None,
     ) -> Candidate:
-        criterion = self._score(mixture, moments) if criterion is None else criterion
-        candidate = Candidate(origin, lambdas, mixture, moments, criterion, len(self.path), fused)
+        score = score or self._score(mixture, moments, self.revise)
+        candidate = Candidate(origin, lambdas, mixture, moments, score, len(self.path), fused)
         k, p = mixture.means.shape
         strengths = asdict(lambdas)
         self.path.append(
             {"origin": origin}
             | {f"lambda_{term}": strengths[term] for term in TERMS}
             | {"groups": k, "edges": (np.count_nonzero(mixture.precisions) - k * p) // 2}
-            | {"samples": len(self.rows), "criterion": criterion}
+            | {
+                "samples": len(self.rows),
+                "criterion": score.criterion,
+                "partition_criterion": score.partition,
+            }
         )
-        if k not in self.leaders or criterion < self.leaders[k].criterion:
+        if k not in self.leaders or score[::-1] < self.leaders[k].score[::-1]:
             self.leaders[k] = candidate
         self.on_candidate()
         return candidate
 
     def _to_beat(self, k: int) -> float:
         if self.required is not None:
-            return self.leaders[k].criterion if k in self.leaders else np.inf
-        return self.best.criterion if self.leaders else np.inf
+            return self.leaders[k].score.partition if k in self.leaders else np.inf
+        return self.best.score.partition if self.leaders else np.inf
 
-    def _score(self, mixture: Mixture, moments: Moments) -> float:
+    def _score(self, mixture: Mixture, moments: Moments, revise: bool) -> Score:
         if self.held_out is not None:
-            return float(-2 * self.held_out.log_density(mixture).sum())
-        if self.criterion == "bic":
-            return bic(mixture, self.rows)
-        return extended_bic(mixture, moments, self.rows, self.objective)
+            value = float(-2 * self.held_out.log_density(mixture).sum())
+        elif self.criterion == "bic":
+            value = bic(mixture, self.rows)
+        else:
+            return extended_bic(mixture, moments, self.rows, self.objective, revise)
+        return Score(value, value)

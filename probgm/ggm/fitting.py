@@ -66,7 +66,7 @@ def find_solution(
     """Search, then ascend from the winner to convergence. `responsibilities` (K, n) gives one more start."""
     rows = fitted_rows(data)
     objective = base_objective(model, rows)
-    judge = Judge(rows, objective, model.criterion, on_candidate=on_step)
+    judge = Judge(rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step)
     if model.criterion == "holdout":
         training = some_rows(np.arange(len(rows)), rows, int(_TRAINING_SHARE * len(rows)), rng)
         judge = judge.on(rows.take(training))

@@ -11,6 +11,7 @@ from probgm.ggm.starts import joined
 _ORDER = ("fusion", "edges", "sharing", "means")
 _SHARING_RATIOS = (0.0, 0.5, 1.0, 2.0)  # of the edges' lambda, where the grid leaves sharing open
 _MAX_SWEEPS = 100
+_MAX_ROUNDS = 3
 _MAX_EXTENSIONS = 10
 
 
@@ -31,8 +32,13 @@ class GridSearch:
             if self.grid.full:
                 settings = product(*(self._values(term, best) for term in TERMS))
                 best = self._best(start, [Lambdas(a, b, c, d, self.adaptive) for a, b, c, d in settings])
-            for term in _ORDER:
-                best = self._search_line(start, best, term)
+            # The best l3 depends on the other lambdas, so the round is repeated until it changes nothing.
+            for _ in range(_MAX_ROUNDS):
+                before = best
+                for term in _ORDER:
+                    best = self._search_line(start, best, term)
+                if best == before:
+                    break
         return self.judge.best
 
     def _values(self, term: str, at: Lambdas) -> list[float]:
@@ -56,7 +62,12 @@ class GridSearch:
         return best
 
     def _best(self, start: Start, settings: list[Lambdas]) -> Lambdas:
-        return min(settings, key=lambda lambdas: self._fit(start, lambdas).criterion)
+        """Where several values of l3 give the best partition, the middle one holds it most safely."""
+        criteria = [self._fit(start, lambdas).criterion for lambdas in settings]
+        best = [
+            each for each, criterion in zip(settings, criteria, strict=True) if criterion == min(criteria)
+        ]
+        return best[(len(best) - 1) // 2]
 
     def _fit(self, start: Start, lambdas: Lambdas) -> Candidate:
         key = (id(start), lambdas)
@@ -77,7 +88,7 @@ class GridSearch:
         key = (id(start), replace(lambdas, fusion=0), state.groups.tobytes())
         if key in self._refitted:
             same = self._refitted[key]
-            return judge.record(start.origin, lambdas, same.mixture, same.moments, same.criterion)
+            return judge.record(start.origin, lambdas, same.mixture, same.moments, same.score)
         fused = joined(start.origin, state.mixture, state.moments, state.groups)
         self._refitted[key] = judge.fit(fused, lambdas, patient=True)
         return self._refitted[key]

@@ -7,13 +7,14 @@ import numpy as np
 from probgm.ggm.majorant import Majorant, group_norms, majorise
 from probgm.ggm.objective import Objective
 from probgm.ggm.quadratic import Operator, Quadratic, conjugate_gradients, gaussian_loss, if_definite
-from probgm.ggm.state import Mixture, Moments
+from probgm.ggm.state import Mixture, Moments, pack
 from probgm.ggm.support import Support
 
-_NEWTON_ACCURACY = 0.2  # the bound changes after every step, so solving it closely is wasted
+_NEWTON_GAP = 0.3  # the bound changes after every step, so solving it closely is wasted
 _NEWTON_HALVINGS = 8
 _GRADIENT_HALVINGS = 30
 _ROUNDING = 1e-14
+_PIVOTS = 2
 
 
 def improve(
@@ -41,54 +42,86 @@ def _trials(model: Quadratic, bound: Majorant, tie: Operator) -> Iterator[np.nda
     gradient, slopes = tie(model.gradient + bound.force), tie(bound.slopes)
     curvature = tie(model.curvature + bound.stiffness)
     shrunk = bound.shrink(gradient, curvature, slopes)
-    step = shrunk + _newton_step(model, bound, shrunk, gradient, tie) - start
-
-    # The Newton step assumed the signs of `shrunk`; a penalised value that would change sides stops at zero.
-    signs = np.sign(shrunk) * (slopes > 0)
-    for halvings in range(_NEWTON_HALVINGS):
-        values = start + step * 0.5**halvings
-        values *= values * signs >= 0
-        if bound.group_slopes is not None:
-            values *= (bound.group_slopes == 0) | (
-                np.einsum("kij,kij->ij", values * bound.units**2, shrunk) >= 0
-            )
-        yield values
+    admitted = _admitted(shrunk, start, curvature)
+    yield from _Orthant(model, bound, gradient, shrunk * admitted, tie).trials()
     for halvings in range(_GRADIENT_HALVINGS):
-        yield bound.shrink(gradient, curvature * 2.0**halvings, slopes)
+        yield bound.shrink(gradient * admitted, curvature * 2.0**halvings, slopes)
 
 
-def _newton_step(
-    model: Quadratic, bound: Majorant, shrunk: np.ndarray, gradient: np.ndarray, tie: Operator
-) -> np.ndarray:
-    """From `shrunk` to the minimum of the quadratic model plus the bound, with zeros and signs held."""
-    support = Support((shrunk != 0) | (bound.origin != 0))
-    information, inverse = model.on(support)
-    shrunk, origin, gradient, stiffness, slopes, curvature = map(
-        support.take, (shrunk, bound.origin, gradient, bound.stiffness, bound.slopes, model.curvature)
-    )
-    moved = shrunk - origin
-    gradient = gradient + information(moved) + stiffness * moved + slopes * np.sign(shrunk)
-    radial = None
-    if bound.group_slopes is not None:
-        # s |u x| has gradient s u^2 x / |u x|, and is curved across the direction of x but not along it.
-        units, group_slopes = support.take(bound.units), support.take(bound.group_slopes)
-        norms = group_norms(shrunk * units)
-        norms += norms == 0
-        across = group_slopes / norms * units**2
-        gradient += across * shrunk
-        stiffness = stiffness + across
-        radial = np.sqrt(group_slopes / norms**3) * units**2 * shrunk
+def _admitted(shrunk: np.ndarray, start: np.ndarray, curvature: np.ndarray) -> np.ndarray | bool:
+    """Of the edges that would leave zero, only each variable's strongest few.
 
-    def times(direction: np.ndarray) -> np.ndarray:
-        bent = information(direction) + stiffness * direction
-        if radial is not None:
-            bent -= radial * (radial * direction).sum(axis=0)
-        return bent
+    Among correlated variables thousands seem needed until the first ones are in. Letting them all in
+    ruins the Newton step, and a concave penalty would never remove those that grew large meanwhile.
+    """
+    absent, p = start[:, 1:] == 0, start.shape[2]
+    entering = shrunk[:, 1:] * absent
+    if np.count_nonzero(entering) <= len(start) * p:
+        return True
+    gains = entering**2 * curvature[:, 1:]
+    quota = min(1 + int(p * (1 - absent.mean())) // 4, p)
+    strongest = (gains >= np.partition(gains, -quota)[:, :, [-quota]]) & (gains > 0)
+    chosen = strongest.any(axis=0)
+    return pack(np.ones(start[:, 0].shape, bool), ~absent | chosen | chosen.T)
 
-    added = stiffness if radial is None else np.maximum(stiffness - radial**2, 0)
-    damping = tie((shrunk != 0) * np.sqrt(curvature / (curvature + added)))
 
-    def precondition(residual: np.ndarray) -> np.ndarray:
-        return tie(damping * inverse(damping * tie(residual)))
+class _Orthant:
+    """The quadratic model plus the bound, where no parameter changes sign and the sum is therefore smooth.
 
-    return support.packed(conjugate_gradients(times, precondition, gradient, _NEWTON_ACCURACY))
+    A parameter at zero may move only if `entering` is not zero there, and only to that side.
+    """
+
+    def __init__(
+        self, model: Quadratic, bound: Majorant, gradient: np.ndarray, entering: np.ndarray, tie: Operator
+    ) -> None:
+        self.support = support = Support((entering != 0) | (bound.origin != 0))
+        self.information, self.inverse = model.on(support)
+        self.tie, self.origin = tie, support.take(bound.origin)
+        entering, slopes = support.take(entering), tie(support.take(bound.slopes))
+        heading = np.where(self.origin != 0, self.origin, entering)
+        self.free, self.signs = heading != 0, np.sign(heading) * (slopes > 0)
+        self.gradient = support.take(gradient) + slopes * self.signs
+        self.stiffness, self.radial = support.take(bound.stiffness), np.zeros_like(heading)
+        if bound.group_slopes is not None:
+            # s |u x| has gradient s u^2 x / |u x|, and is curved across the direction of x but not along it.
+            units, group_slopes = support.take(bound.units), support.take(bound.group_slopes)
+            anchor = np.where(self.origin.any(axis=0), self.origin, entering)
+            norms = group_norms(anchor * units)
+            norms += norms == 0
+            across = group_slopes / norms * units**2
+            self.gradient += across * anchor
+            self.stiffness += across
+            self.radial = np.sqrt(group_slopes / norms**3) * units**2 * anchor
+        curvature = support.take(model.curvature)
+        self.damping = tie(np.sqrt(curvature / (curvature + np.maximum(self.stiffness - self.radial**2, 0))))
+
+    def trials(self) -> Iterator[np.ndarray]:
+        """Newton's step with what it carries past zero held there and the rest solved again; then shorter."""
+        free = self.free
+        step = plain = self._solve(np.zeros_like(self.origin), free)
+        for _ in range(_PIVOTS):
+            crossed = self._crossed(self.origin + step)
+            if not crossed.any():
+                break
+            free = free & ~crossed
+            step = self._solve(np.where(free, step, -self.origin), free)
+        for direction in (step, plain) if np.vdot(step, self.gradient) < 0 else (plain,):
+            for halvings in range(_NEWTON_HALVINGS):
+                values = self.origin + direction * 0.5**halvings
+                yield self.support.packed(values * ~self._crossed(values))
+
+    def _crossed(self, values: np.ndarray) -> np.ndarray:
+        return (values * self.signs < 0) | ((values * self.radial).sum(axis=0) < 0)
+
+    def _times(self, direction: np.ndarray) -> np.ndarray:
+        along = self.radial * (self.radial * direction).sum(axis=0)
+        return self.information(direction) + self.stiffness * direction - along
+
+    def _solve(self, step: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """From `step`, towards the minimum over the `free` parameters."""
+        damping, tie = self.damping * free, self.tie
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            return tie(damping * self.inverse(damping * tie(residual)))
+
+        return conjugate_gradients(self._times, precondition, self.gradient, step, _NEWTON_GAP, 1e-28)

@@ -59,7 +59,7 @@ class Objective:
         """The objective at other lambdas, with adaptive units taken from a fit's current state."""
         units = adaptive_units(mixture, self.floored(moments)) if lambdas.adaptive else None
         if units is not None and lambdas.fusion:  # components that may become equal must be charged alike
-            units = np.broadcast_to(units.mean(axis=0), units.shape)
+            units = np.broadcast_to(units.max(axis=0), units.shape)
         return replace(self, lambdas=lambdas, units=units)
 
     def floored(self, moments: Moments) -> Moments:

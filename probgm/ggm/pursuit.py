@@ -25,11 +25,12 @@ class Clustering(NamedTuple):
     responsibilities: np.ndarray  # (K, n)
     gain: float  # in log likelihood over one Gaussian
     parameters: float  # how many more it has than one Gaussian
+    chance: float  # the gain per parameter that the same search finds in one Gaussian
 
     @property
     def promise(self) -> float:
-        """The gain per added parameter. Overfitting alone gives between a half and one."""
-        return self.gain / self.parameters
+        """How far the gain is above chance, in about its standard deviations."""
+        return float((self.gain - self.chance * self.parameters) / np.sqrt(self.parameters))
 
 
 class Pursuit:
@@ -92,7 +93,7 @@ class Pursuit:
             shares, gain = _race(
                 _common_covariance_sweep, _whiten(self.columns[chosen][None]), shares[None], (10,)
             )
-        return Clustering(shares, gain, (len(shares) - 1) * (len(chosen) + 1))
+        return Clustering(shares, gain, (len(shares) - 1) * (len(chosen) + 1), chance=2.0)
 
     def by_networks(self) -> Clustering:
         """The best mixture found of two components with their own covariances, from random starts."""
@@ -102,7 +103,7 @@ class Pursuit:
         _, shares = normalise(self.rng.standard_normal((len(white), 2, self.n)))
         shares, gain = _race(_own_covariance_sweep, white, shares, (10, 15))
         m = white.shape[1]
-        return Clustering(shares, gain, 1 + m * (m + 3) / 2)
+        return Clustering(shares, gain, 1 + m * (m + 3) / 2, chance=0.9)
 
     def _seed(self, views: np.ndarray, k: int) -> np.ndarray:
         """(B, k, n): each row given to the nearest of k rows drawn as in k-means++."""

@@ -9,6 +9,8 @@ from probgm.ggm.support import Support
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
+_MAX_STEPS = 50
+
 
 def gaussian_loss(mixture: Mixture, moments: Moments) -> float:
     """sum_k pi_k / 2 (tr(Theta_k S_k) + d_k' Theta_k d_k - log det Theta_k), with d_k = mu_k - mean_k."""
@@ -26,7 +28,7 @@ class Quadratic:
     """
 
     def __init__(self, mixture: Mixture, moments: Moments) -> None:
-        self._weights, self._mixture = moments.weights[:, None], mixture
+        self._weights, self.mixture = moments.weights[:, None], mixture
         theta, sigma = mixture.precisions, mixture.covariances
         gaps = mixture.means - moments.means
         weights, spreads = self._weights[:, None], np.sqrt(0.5) * diagonal(sigma)
@@ -37,7 +39,7 @@ class Quadratic:
 
     def on(self, support: Support) -> tuple[Operator, Operator]:
         """The information among the parameters of `support`, and that part of the whole one's inverse."""
-        theta, sigma = self._mixture.precisions, self._mixture.covariances
+        theta, sigma = self.mixture.precisions, self.mixture.covariances
         scale = self._weights * np.where(support.is_mean, 1, 0.5)
         return (
             lambda direction: scale * support.sandwich(direction, theta, sigma),
@@ -46,22 +48,34 @@ class Quadratic:
 
 
 def conjugate_gradients(
-    times: Operator, precondition: Operator, gradient: np.ndarray, accuracy: float, max_steps: int = 30
+    times: Operator,
+    precondition: Operator,
+    gradient: np.ndarray,
+    start: np.ndarray,
+    gap: float,
+    enough: float,
 ) -> np.ndarray:
-    """The step e that minimises g'e + e'He / 2, until the residual has shrunk by the factor `accuracy`.
+    """From `start` towards the minimum of q(e) = g'e + e'He / 2, within the range of `precondition`.
 
-    `precondition` maps into the subspace that the step must stay in, and ignores what lies outside it.
+    It stops when what remains to be gained, judged by the residual or by the last step, is below `enough`
+    or below `gap` times -q. A rule relative to the first residual would stop too soon: among correlated
+    variables one stiff direction is nearly all of it.
     """
-    step = np.zeros_like(gradient)
-    residual = -gradient
+    step, residual, gained = start.copy(), -gradient, 0.0
+    if start.any():
+        residual = residual - times(start)
+        gained = np.vdot(start, residual - gradient) / 2
     direction = precondition(residual)
-    size = first_size = np.vdot(residual, direction)
-    for _ in range(max_steps):
-        if size <= max(accuracy**2 * first_size, 1e-28):
+    size = np.vdot(residual, direction)
+    for steps in range(1, _MAX_STEPS):
+        if size / 2 <= max(gap * gained, enough):
             break
         bent = times(direction)
         length = size / np.vdot(direction, bent)
+        gained += length * size / 2
         step += length * direction
+        if (steps + 2) * length * size / 2 < gap * gained:
+            break
         residual -= length * bent
         steepest = precondition(residual)
         size, previous = np.vdot(residual, steepest), size

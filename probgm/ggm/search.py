@@ -12,10 +12,14 @@ import numpy as np
 from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
 from probgm.ggm.solver import State, solve
 from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
-from probgm.ggm.tuning import Thresholds, tune
+from probgm.ggm.tuning import Thresholds, lowered_edges, tune
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
+_PROMISING = 2.0  # a split is tried if it stands this far above chance, or is among the best few
+_LONG_SHOTS = 3
+_MOST_SPLITS = 6
+_HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -29,57 +33,36 @@ class Search:
     thresholds: Thresholds
 
     def run(self, restarts: int, init: Start | None) -> Candidate:
+        return tune(self.judge, self._partition(restarts, init), self.sharing)
+
+    def _partition(self, restarts: int, init: Start | None) -> Candidate:
+        """The best subgroups, all compared at the thresholds that suit the simplest answer."""
         judge = self.judge
         n, p = judge.rows.values.shape
         most = max(_SEARCH_ROWS, 20 * p)
         if n > 2 * most and not judge.rows.all_known:
             sample = judge.rows.take(some_rows(np.arange(n), judge.rows, most, self.rng))
-            rough = replace(self, judge=judge.on(sample))
-            found = rough.run(restarts, init)
-            self.thresholds = rough.thresholds
+            found = replace(self, judge=judge.on(sample))._partition(restarts, init)
             self._fit(Start("all rows", judge.rows.expect(found.mixture)[0], found.mixture))
-            self._climb(None)
-            self._tune(judge.best)
-            return judge.best
+            return self._climb(None)
 
         starts = Starts(judge.rows, judge.rows.independent(), self.rng)
-        known = starts.known()
-        simplest = self._fit(known, patient=True)
+        simplest = self._fit(starts.known(), patient=True)
         if judge.rows.all_known or self.max_groups == len(simplest):
-            self._tune(simplest)
-            return judge.best
+            return simplest
+        # Correlated variables, or a dense network, want a lower threshold than noise alone would set.
+        self.thresholds = self.thresholds._replace(edges=lowered_edges(judge, simplest))
         if not judge.rows.complete:
             starts = Starts(judge.rows, simplest.mixture, self.rng)
         if init is not None:
             self._fit(init)
         for _ in range(restarts):
             self._fresh_starts(starts)
-        self._climb(starts)
-
-        # The comparisons so far were at one threshold. If the winner wants another, they are made again.
-        before = self.thresholds
-        self._tune(judge.best)
-        if abs(np.log(self.thresholds.edges / before.edges)) > 0.3:
-            tuned = self._climb(starts)
-            self._tune(tuned)
-        if len(judge.best) > len(simplest) and judge.required is None:
-            self._challenge(simplest)
-        return judge.best
+        return self._climb(starts)
 
     def _fit(self, start: Start, patient: bool = False) -> Candidate:
         lambdas = self.thresholds.lambdas(len(self.judge.rows), len(start.moments))
         return self.judge.fit(start, lambdas, patient)
-
-    def _tune(self, candidate: Candidate) -> None:
-        tuned = tune(self.judge, candidate, self.sharing)
-        found = Thresholds.of(tuned.lambdas, len(self.judge.rows), len(tuned))
-        self.thresholds = found if len(tuned) > 1 else found._replace(share=self.thresholds.share)
-
-    def _challenge(self, simplest: Candidate) -> None:
-        """The simplest answer gets its own lambdas too, unless it is out of reach."""
-        behind = simplest.criterion - self.judge.best.criterion
-        if behind < 2 * self.judge.rows.values.shape[1] * np.log(len(self.judge.rows)):
-            tune(self.judge, simplest, self.sharing)
 
     def _fresh_starts(self, starts: Starts) -> None:
         judge = self.judge
@@ -87,13 +70,13 @@ class Search:
             self._fit(starts.common_network(judge.required)[0])
             self._fit(starts.kmeans(judge.required))
             return
-        found = []
+        found: list[tuple[Start, float]] = []
         for k in range(max(2, judge.rows.n_classes), self.max_groups + 1):
             found.append(starts.common_network(k))
-            if len(found) > 2 and found[-3][1] < min(found[-2][1], found[-1][1]):
+            if len(found) > 1 and found[-1][1] > found[-2][1]:
                 break
         self._fit(min(found, key=lambda pair: pair[1])[0])
-        crowded = starts.kmeans(min(self.max_groups, len(judge.best) + 3))
+        crowded = starts.kmeans(min(self.max_groups, len(judge.best) + 2))
         if judge.rows.labels is None:
             self._fusion_path(crowded)
         else:
@@ -103,6 +86,8 @@ class Search:
         """Raise l3 from where it first reaches a pair of components, and refit each partition on the way."""
         judge = self.judge
         unfused = self._fit(start)
+        if unfused.score.partition > judge.best.score.partition + _HOPELESS * len(judge.rows):
+            return
         state = State.at(unfused.mixture, judge.rows)
         lambdas = self.thresholds.lambdas(len(judge.rows), len(state.mixture))
         strength = 0.0
@@ -130,22 +115,26 @@ class Search:
             parent = judge.best
             for start in self._moves(parent, starts):
                 self._fit(start)
-                if judge.best.criterion < parent.criterion - _GAIN or len(judge.best) != len(parent):
+                if judge.best.score.partition < parent.score.partition - _GAIN or len(judge.best) != len(
+                    parent
+                ):
                     break
             else:
                 return judge.best
 
     def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
         judge = self.judge
+        if len(parent) > 2 and starts is not None:
+            yield from merges(parent, judge.rows.n_classes)
         if starts is not None and len(parent) > 1:
             yield starts.regroup(parent.mixture)
         if len(parent) < self.max_groups:
             cuts = splits(parent, judge.rows, self.rng, judge.objective.fuse_precisions)
-            for promise, start in cuts:
-                if starts is not None or promise > 2:
+            for rank, (promise, start) in enumerate(cuts[:_MOST_SPLITS]):
+                if promise > _PROMISING * (1 + (starts is None)) or (
+                    rank < _LONG_SHOTS and starts is not None
+                ):
                     yield start
-        if len(parent) > 2 and starts is not None:
-            yield from merges(parent, judge.rows.n_classes)
 
 
 def _reaching(judge: Judge, distance: float) -> float:

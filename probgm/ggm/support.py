@@ -32,8 +32,7 @@ class Support:
         """(K, p + m) -> (K, p + 1, p), exactly symmetric and zero elsewhere."""
         p = self._p
         result = np.zeros((len(short), (p + 1) * p))
-        result[:, :p] = short[:, :p]
-        result[:, self._positions[p:]] = 0.5 * (short[:, p:] + short[:, p:].take(self._mirror, axis=1))
+        result[:, self._positions] = short.take(self._upper, axis=1)
         return result.reshape(-1, p + 1, p)
 
     def sandwich(self, short: np.ndarray, for_means: np.ndarray, outside: np.ndarray) -> np.ndarray:
@@ -51,9 +50,10 @@ class Support:
         return np.concatenate([means, cells], axis=1)
 
     @cached_property
-    def _mirror(self) -> np.ndarray:
-        """The place of cell (j, i) for each cell (i, j)."""
-        return np.searchsorted(self._cells, self._columns * self._p + self._rows)
+    def _upper(self) -> np.ndarray:
+        """Each parameter's own place or, below the diagonal, that of its mirror image."""
+        p, cells = self._p, np.minimum(self._cells, self._columns * self._p + self._rows)
+        return np.concatenate([np.arange(p), p + np.searchsorted(self._cells, cells)])
 
     def _sparse_sandwich(self, cells: np.ndarray, outside: np.ndarray) -> np.ndarray:
         from scipy.sparse import csr_array
@@ -64,5 +64,4 @@ class Support:
         upper, result = np.flatnonzero(rows <= columns), np.empty_like(cells)
         for piece in np.array_split(upper, len(upper) * p // _CHUNK_CELLS + 1):
             result[piece] = np.vecdot(half[rows[piece]], outside[columns[piece]])
-        result[self._mirror[upper]] = result[upper]
-        return result
+        return result[self._upper[p:] - p]

@@ -1,6 +1,5 @@
 """The choice of the sparsity and sharing lambdas from the data, for a fixed set of subgroups."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from probgm.ggm.candidates import Candidate, Judge
 from probgm.ggm.lambdas import Lambdas
 
-_SHARES = (0.0, 0.5, 0.75, 1.0)
+_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _RATIO = 1.12
 _MOST_STEPS = 12
 
@@ -46,46 +45,53 @@ def _widening(share: float, k: int) -> float:
 def tune(judge: Judge, candidate: Candidate, sharing: bool) -> Candidate:
     """Search the edges' threshold, the share of it that is pooled, and the means' threshold, in turn."""
     n, k = len(judge.rows), len(candidate)
-
-    def thresholds(of: Candidate) -> Thresholds:
-        return Thresholds.of(of.lambdas, n, k)
-
-    def scaled(term: str) -> Callable[[Candidate, float], Candidate]:
-        def move(last: Candidate, factor: float) -> Candidate:
-            now = thresholds(last)
-            moved = now._replace(**{term: getattr(now, term) * factor})
-            return judge.retune(last, moved.lambdas(n, k), f"tune {term}")
-
-        return move
-
-    best = _line_search(candidate, scaled("edges"), _RATIO)
+    best, denser = _down_and_up(judge, candidate)
     if sharing and k > 1:
-        before, now = best, thresholds(best)
-        for share in _SHARES:
-            if share != now.share:
-                other = judge.retune(before, now._replace(share=share).lambdas(n, k), "tune sharing")
-                best = min(best, other, key=lambda each: each.criterion)
-        if best is not before:
-            best = _line_search(best, scaled("edges"), _RATIO)
-    return _line_search(best, scaled("means"), _RATIO**2)
+        now = Thresholds.of(best.lambdas, n, k)
+        others = [now._replace(share=share).lambdas(n, k) for share in _SHARES if share != now.share]
+        shared = _best([judge.retune(denser, lambdas, "tune sharing") for lambdas in others])
+        if shared.criterion < best.criterion + _roughness(judge) / 2:
+            best = _best([best, _down_and_up(judge, shared)[0]])
+    if k == 1 and not best.mixture.means.any():
+        return best
+    return _best([*_walk(judge, best, "means", _RATIO**-2), *_walk(judge, best, "means", _RATIO**2)])
 
 
-def _line_search(best: Candidate, move: Callable[[Candidate, float], Candidate], ratio: float) -> Candidate:
-    """Walk down a logarithmic grid, or else up it, until two steps in a row bring nothing.
+def lowered_edges(judge: Judge, candidate: Candidate) -> float:
+    """The best threshold for the edges among the candidate's and lower ones."""
+    best = _best(_walk(judge, candidate, "edges", 1 / _RATIO))
+    return Thresholds.of(best.lambdas, len(judge.rows), len(best)).edges
 
-    The grid has no ends: the stride grows while the criterion keeps falling.
+
+def _down_and_up(judge: Judge, first: Candidate) -> tuple[Candidate, Candidate]:
+    """The best candidate along the edges' threshold, and one that is a little denser.
+
+    Edges that matter only together do not leave zero one by one, so the way up, which prunes a denser
+    fit, often passes better fits than the way down did.
     """
-    first = best
-    for factor in (1 / ratio, ratio):
-        last, misses, hits = first, 0, 0
-        for _ in range(_MOST_STEPS):
-            last = move(last, factor ** (1 + hits // 2))
-            if last.criterion < best.criterion - 0.01:
-                best, misses, hits = last, 0, hits + 1
-            else:
-                misses, hits = misses + 1, 0
-            if misses == 2:
-                break
-        if best.step > first.step + 1 and factor < 1:
-            break
-    return best
+    down = _walk(judge, first, "edges", 1 / _RATIO)
+    denser = down[min(down.index(_best(down)) + 1, len(down) - 1)]
+    return _best([*down, *_walk(judge, denser, "edges", _RATIO, least=2)]), denser
+
+
+def _walk(judge: Judge, first: Candidate, term: str, factor: float, least: int = 0) -> list[Candidate]:
+    """Along a logarithmic grid without ends, until two steps bring nothing or one is clearly worse."""
+    walked, n, k = [first], len(judge.rows), len(first)
+    best, misses = first.criterion, 0
+    while len(walked) <= least or (misses < 2 and len(walked) <= _MOST_STEPS):
+        now = Thresholds.of(walked[-1].lambdas, n, k)
+        moved = now._replace(**{term: getattr(now, term) * factor ** (1 + len(walked) // 5)})
+        walked.append(judge.retune(walked[-1], moved.lambdas(n, k), f"tune {term}"))
+        excess = walked[-1].criterion - best
+        misses = 0 if excess < -0.01 else misses + 1 + (excess > _roughness(judge))
+        best += min(excess, 0)
+    return walked
+
+
+def _roughness(judge: Judge) -> float:
+    """About how much the criterion jumps as single edges come and go."""
+    return 20 + judge.rows.values.shape[1] / 2
+
+
+def _best(candidates: list[Candidate]) -> Candidate:
+    return min(candidates, key=lambda each: each.criterion)
