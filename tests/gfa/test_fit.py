@@ -29,13 +29,15 @@ def fit(truth):
 
 @pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(15)], ids=["default", "published"])
 def test_remes_simulation_gives_three_shared_and_two_private_factors(model):
-    truths = [pg.simulate_factors(seed=seed) for seed in range(20)]
-    assert sum(patterns(model.fit(t.views).active) == patterns(t.active) for t in truths) >= 18
+    truths = [pg.simulate_factors(seed=seed) for seed in range(100)]
+    assert sum(patterns(model.fit(t.views).active) == patterns(t.active) for t in truths) >= 90
 
 
 def test_results_are_the_truth_in_the_original_units(truth, fit):
     assert patterns(fit.active) == patterns(truth.active)
-    assert span_correlation(fit.factors, truth.factors) > 0.9
+    w, data = pd.concat(truth.loadings).to_numpy(), pd.concat(truth.views, axis=1).to_numpy()
+    oracle = span_correlation(data @ w @ np.linalg.inv(np.eye(5) + w.T @ w), truth.factors)
+    assert span_correlation(fit.factors, truth.factors) > oracle - 0.02
     for view, loadings in truth.loadings.items():
         signal = truth.factors @ loadings.T
         assert ((fit.factors @ fit.loadings[view].T - (signal - signal.mean())) ** 2).mean(axis=None) < 0.3

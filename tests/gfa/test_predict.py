@@ -86,9 +86,8 @@ def test_binary_and_count_predictions_are_probabilities_and_counts():
     found, z = fit.predict({"view1": new["view1"]}), truth.factors.iloc[700:]
     assert np.abs(found.mean["view2"] - expit(z @ truth.loadings["view2"].T)).mean(axis=None) < 0.04
     assert np.abs(np.log(found.mean["view3"] / 10) - z @ truth.loadings["view3"].T).mean(axis=None) < 0.1
-    assert ((new["view3"] - found.mean["view3"]) / found.sd["view3"]).stack().std() == pytest.approx(
-        1, abs=0.1
-    )
+    # These counts have no extra dispersion, of which the bound always finds a little.
+    assert 0.8 < ((new["view3"] - found.mean["view3"]) / found.sd["view3"]).stack().std() < 1.05
 
     # The score of linked views is a lower bound on the density, here found by quadrature over z.
     grid = np.stack(np.meshgrid(*[np.linspace(-5, 5, 81)] * 2), axis=-1).reshape(-1, 2)
