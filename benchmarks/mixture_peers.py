@@ -1,5 +1,7 @@
 """The mixture's peers, each called as its own documentation shows."""
 
+import contextlib
+import io
 import shutil
 import subprocess
 import warnings
@@ -44,6 +46,17 @@ def heteroggm(x: np.ndarray, folder: Path) -> tuple[Answer, Seconds]:
     )
     p = x.shape[1]
     return Answer(labels.astype(int) - 1, precisions.reshape(-1, p, p)), Seconds(*seconds)
+
+
+def gglasso(covariances: np.ndarray, sparsity: float, sharing: float, tolerance: float) -> np.ndarray:
+    """The group graphical lasso's precision matrices."""
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        from gglasso.solver.admm_solver import ADMM_MGL
+
+        start = np.broadcast_to(np.eye(covariances.shape[1]), covariances.shape).copy()
+        return ADMM_MGL(covariances, sparsity, sharing, "GGL", start, tol=tolerance / 100, rtol=tolerance)[0][
+            "Theta"
+        ]
 
 
 def scikit_learn(problem: Problem) -> Answer:

@@ -16,6 +16,7 @@ MIN_CLASS = 3  # samples, where every label is known
 
 _LARGEST = 1e100  # beyond it, or below its inverse, a precision in the data's units would overflow
 _COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
+_ROUNDED = 0.1  # the spread of a total, over what it would be for independent columns
 _MOST_OUTLIERS = 10
 
 
@@ -234,13 +235,13 @@ def _independent_columns(
     if len(complete) <= p + 5:
         # Every column depends on the others here. Only copies and a fixed total can be told from chance.
         redundant = (np.abs(np.triu(gram / np.outer(scales, scales), 1)) > 1 - _COLLINEAR**2).any(axis=0)
-        if len(complete) > 2 and complete.sum(axis=1).std() < _COLLINEAR * complete.std(axis=0).max():
-            redundant[-1] = True
     elif np.linalg.eigvalsh(gram)[0] < _COLLINEAR**2:
         residuals = np.abs(np.diagonal(np.linalg.qr(standard, mode="r")))
         redundant = (residuals < _COLLINEAR) & standard.any(axis=0)
     else:
-        return positions
+        redundant = np.zeros(p, bool)
+    if not redundant.any():
+        redundant[-1] = _are_shares(complete)
     if redundant.any():
         notes.append(
             "Columns that are collinear with earlier ones were set aside: "
@@ -248,6 +249,15 @@ def _independent_columns(
             "If the columns are shares of a fixed total, fit their log ratios."
         )
     return positions[~redundant]
+
+
+def _are_shares(complete: np.ndarray) -> bool:
+    """Whether the rows have one total: exactly, or up to rounding if they are fractions or percentages."""
+    if len(complete) < 3:
+        return False
+    totals = complete.sum(axis=1)
+    usual = complete.min() >= 0 and np.isclose(totals.mean(), (1, 100), rtol=0.01).any()
+    return bool(totals.std() < (_ROUNDED if usual else _COLLINEAR) * np.sqrt(complete.var(axis=0).sum()))
 
 
 def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

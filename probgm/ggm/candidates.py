@@ -133,7 +133,7 @@ class Judge:
                 "partition_criterion": score.partition,
             }
         )
-        if k not in self.leaders or score[::-1] < self.leaders[k].score[::-1]:
+        if k not in self.leaders or score.partition < self.leaders[k].score.partition:
             self.leaders[k] = candidate
         self.on_candidate()
         return candidate
@@ -145,7 +145,7 @@ class Judge:
 
     def _score(self, mixture: Mixture, moments: Moments, revise: bool) -> Score:
         if self.held_out is not None:
-            value = float(-2 * self.held_out.log_density(mixture).sum())
+            value = -2 * self.held_out.log_likelihood(mixture)
         elif self.criterion == "bic":
             value = bic(mixture, self.rows)
         else:

@@ -7,10 +7,15 @@ import numpy as np
 from probgm.ggm.objective import Objective
 from probgm.ggm.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
 from probgm.ggm.rows import Rows
-from probgm.ggm.state import Mixture, Moments
-from probgm.ggm.structure import Structure, as_fitted, revised, with_ties
+from probgm.ggm.state import Mixture, Moments, diagonal
+from probgm.ggm.structure import Price, Structure, as_fitted, revised, with_ties
 from probgm.ggm.support import Support
 
+_GAMMA = 0.5
+_CORRELATED = 1.5  # a variable's variance over its variance given the others
+_NEAR = 0.07  # after a step that changes the diagonal this little, the next one gains next to nothing
+_REFIT_STEPS = 10
+_REFIT_HALVINGS = 5
 _REFIT_GAP = 0.02
 _REFIT_NATS = 0.05
 
@@ -22,7 +27,7 @@ class Score(NamedTuple):
 
 class _Option(NamedTuple):
     bound: float  # the criterion with the responsibilities held, up to a constant
-    price: float
+    price: Price
     fit: Mixture
     common: np.ndarray
 
@@ -31,7 +36,7 @@ def bic(mixture: Mixture, rows: Rows) -> float:
     """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge."""
     k, p = mixture.means.shape
     free = k - 1 + np.count_nonzero(mixture.means) + (np.count_nonzero(mixture.precisions) + k * p) / 2
-    return float(-2 * rows.log_density(mixture).sum() + free * np.log(len(rows)))
+    return float(-2 * rows.log_likelihood(mixture) + free * np.log(len(rows)))
 
 
 def extended_bic(mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool) -> Score:
@@ -40,36 +45,72 @@ def extended_bic(mixture: Mixture, moments: Moments, rows: Rows, objective: Obje
     The structure is which parameters are zero, and which are the same in the subgroups that have them.
     Those are counted once, and the likelihood is that of a refit in which they really are equal and
     nothing is shrunk. So a subgroup pays for how it differs, and gains nothing by overfitting the rest.
-    With `revise`, the partition is scored with better edges than the fit's, if there are any.
+
+    Subgroups are judged at that full price and, with `revise`, with better edges than the fit's if there
+    are any. Networks are judged at half the price for the pattern of edges (the extended BIC's usual
+    gamma), since at the full price far more true edges are lost than false ones kept out.
     """
     n, counts, floored = len(rows), moments.counts, objective.floored(moments)
 
-    def refit(model: Quadratic, structure: Structure) -> _Option:
-        step = _refit_step(model, structure, _REFIT_NATS / n)
-        refitted = if_definite(mixture.weights, model.mixture.values + step)
-        return option(mixture, plain) if refitted is None else option(refitted, structure)
-
-    def option(fit: Mixture, structure: Structure) -> _Option:
+    def option(model: Quadratic, structure: Structure) -> _Option:
+        fit = _refit(model, floored, structure, _REFIT_NATS / n, _NEAR)
         price = structure.price(counts)
-        return _Option(2 * n * gaussian_loss(fit, floored) + price, price, fit, structure.common)
+        if fit is None:
+            return _Option(np.inf, price, mixture, structure.common)
+        return _Option(2 * n * gaussian_loss(fit, floored) + price.total, price, fit, structure.common)
 
     def exact(chosen: _Option) -> float:
         prior = 0.0 if objective.prior is None else objective.prior.log_kernel(chosen.fit)
-        return float(chosen.price - 2 * (rows.log_density(chosen.fit).sum() + prior))
+        return float(chosen.price.total - 2 * (rows.log_likelihood(chosen.fit) + prior))
 
     model, plain, tied = Quadratic(mixture, floored), as_fitted(mixture), with_ties(mixture, counts)
-    best = refit(model, tied)
-    # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
-    unrefitted = option(mixture, plain)
-    if best.bound > unrefitted.bound - (unrefitted.price - best.price) / 4:
-        best = min(best, unrefitted, refit(model, plain), key=lambda each: each.bound)
-    criterion = partition = exact(best)
+    best = option(model, tied)
+    inflation = diagonal(mixture.precisions) * diagonal(mixture.covariances)
+    if tied.common.any() and (best.bound == np.inf or inflation.mean() > _CORRELATED):
+        # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
+        best = min(best, option(model, plain), key=lambda each: each.bound)
+    partition = exact(best)
+    criterion = partition - (1 - _GAMMA) * best.price.edge_pattern
     if revise:
         model = Quadratic(best.fit, floored)
-        other = refit(model, revised(Structure(best.fit.values, best.common), model, counts))
+        other = option(model, revised(Structure(best.fit.values, best.common), model, counts))
         if other.bound < best.bound:
-            partition = min(exact(other), criterion)
+            partition = min(exact(other), partition)
     return Score(criterion, partition)
+
+
+def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:
+    """The unpenalised fit to `moments` that has the zeros of `mixture`."""
+    mixture = Mixture.of(moments.weights, mixture.values)
+    return _refit(Quadratic(mixture, moments), moments, as_fitted(mixture), 1e-14, 1e-6) or mixture
+
+
+def _refit(
+    model: Quadratic, moments: Moments, structure: Structure, enough: float, near: float
+) -> Mixture | None:
+    """Damped Newton steps to the unpenalised fit with a structure, until one moves the diagonal by `near`.
+
+    The model's mixture need not have the structure. It has once a full step is taken, and if no full step
+    is positive definite there is no answer.
+    """
+    reached = np.array_equal(structure.values, model.mixture.values)
+    for _ in range(_REFIT_STEPS):
+        mixture, step = model.mixture, _refit_step(model, structure, enough)
+        bar = gaussian_loss(mixture, moments) if reached else np.inf
+        for halvings in range(_REFIT_HALVINGS):
+            trial = if_definite(mixture.weights, mixture.values + step * 0.5**halvings)
+            if trial is not None and gaussian_loss(trial, moments) <= bar:
+                break
+        else:
+            break
+        reached = reached or halvings == 0
+        moved = np.log(diagonal(trial.precisions) / diagonal(mixture.precisions))
+        if halvings == 0 and np.sqrt((moved**2).mean()) < near:
+            return trial
+        model = Quadratic(trial, moments)
+        if reached:
+            structure = structure._replace(values=trial.values)
+    return model.mixture if reached else None
 
 
 def _refit_step(model: Quadratic, structure: Structure, enough: float) -> np.ndarray:
@@ -89,19 +130,3 @@ def _refit_step(model: Quadratic, structure: Structure, enough: float) -> np.nda
 
     gradient, step = support.take(model.gradient), start - support.take(mixture.values)
     return support.packed(conjugate_gradients(information, precondition, gradient, step, _REFIT_GAP, enough))
-
-
-def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:
-    """The unpenalised fit to `moments` that has the zeros of `mixture`, by damped Newton steps."""
-    mixture = Mixture.of(moments.weights, mixture.values)
-    for _ in range(50):
-        loss = gaussian_loss(mixture, moments)
-        step = _refit_step(Quadratic(mixture, moments), as_fitted(mixture), 1e-14)
-        trials = (
-            if_definite(mixture.weights, mixture.values + step * 0.5**halvings) for halvings in range(20)
-        )
-        better = next((t for t in trials if t is not None and gaussian_loss(t, moments) < loss - 1e-12), None)
-        if better is None:
-            break
-        mixture = better
-    return mixture

@@ -56,14 +56,17 @@ class GridSearch:
                 break
             inner = values[1] if chosen == values[0] else values[-2]
             # A tie is no reason to go on: past some value, a lambda changes nothing.
-            if self._fit(start, at.with_term(term, inner)).criterion <= self._fit(start, best).criterion:
+            if (
+                self._fit(start, at.with_term(term, inner)).score.partition
+                <= self._fit(start, best).score.partition
+            ):
                 break
             values = sorted([*values, chosen * (chosen / inner if inner else 2)])
         return best
 
     def _best(self, start: Start, settings: list[Lambdas]) -> Lambdas:
         """Where several values of l3 give the best partition, the middle one holds it most safely."""
-        criteria = [self._fit(start, lambdas).criterion for lambdas in settings]
+        criteria = [self._fit(start, lambdas).score.partition for lambdas in settings]
         best = [
             each for each, criterion in zip(settings, criteria, strict=True) if criterion == min(criteria)
         ]

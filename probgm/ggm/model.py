@@ -92,6 +92,20 @@ class MixtureGGM:
                 "lambdas has a strength for sharing, but share_edges is False. Change one of them."
             )
 
+    @classmethod
+    def published(cls, max_groups: int = 6, grid: Grid | None = None) -> "MixtureGGM":
+        """The objective and search of Ren, Zhang, Zhang and Ma (2022), by default on their example's grid."""
+        return cls(
+            max_groups,
+            MCP(),
+            grid or Grid.published(),
+            share_edges=False,
+            scale=False,
+            criterion="bic",
+            base_priors=False,
+            search="published",
+        )
+
     @property
     def grid(self) -> Grid:
         """The given lambdas as a grid, which for fixed ones has a single point."""

@@ -105,8 +105,13 @@ class _Orthant:
                 break
             free = free & ~crossed
             step = self._solve(np.where(free, step, -self.origin), free)
+        # A shortened step would leave every doomed edge a little above zero, and they would pile up.
+        for halvings in range(3):
+            values = self.origin + step * 0.5**halvings
+            doomed = ~free & self._crossed(self.origin + plain * 0.5**halvings)
+            yield self.support.packed(values * ~(self._crossed(values) | doomed))
         for direction in (step, plain) if np.vdot(step, self.gradient) < 0 else (plain,):
-            for halvings in range(_NEWTON_HALVINGS):
+            for halvings in range(1, _NEWTON_HALVINGS):
                 values = self.origin + direction * 0.5**halvings
                 yield self.support.packed(values * ~self._crossed(values))
 

@@ -1,6 +1,8 @@
 """What a user should know about a fit, in plain sentences."""
 
 import numpy as np
+import pandas as pd
+from scipy.special import chdtri
 
 from probgm.data.mixture import tie_rates
 from probgm.errors import listed
@@ -11,6 +13,7 @@ from probgm.ggm.state import diagonal
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3  # a variable's variance over its variance given the others
 _SKEWED = 2.0
+_STRAY_CHANCE = 1e-3  # that Gaussian data has a sample so far out
 
 
 def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
@@ -45,9 +48,15 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     inflation = diagonal(fit.mixture.precisions) * diagonal(fit.mixture.covariances)
     collinear = (inflation > _INFLATED).all(axis=0)
     if collinear.any():
-        remarks.append(
-            "These columns are nearly collinear, and their edges say little else: "
+        warnings.append(
+            "These columns are nearly collinear, which distorts the edges and can invent subgroups: "
             f"{listed(variables[collinear])}. Drop one, or fit log ratios if they are shares of a total."
+        )
+    strays = _strays(fit)
+    if len(strays):
+        warnings.append(
+            f"These outliers fit no subgroup, and may distort the networks: {listed(strays)}. They may be "
+            "errors, a subgroup too small to fit, or heavy tails. Drop them, or use transform='rank'."
         )
     if model.transform is None:
         skewed = _skewness_within_subgroups(fit, values) > _SKEWED + 10 / np.sqrt(len(values))
@@ -57,6 +66,14 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
                 "Take logs, or use transform='rank'."
             )
     return warnings, remarks
+
+
+def _strays(fit: MixtureFit) -> pd.Index:
+    """Samples far beyond what any subgroup's Gaussian would give, the farthest first."""
+    data = fit.data
+    distances = Rows(data.values[data.fitted]).distances(fit.mixture)
+    limit = 1.25 * chdtri(data.values.shape[1], _STRAY_CHANCE / len(distances))
+    return data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
 
 
 def _skewness_within_subgroups(fit: MixtureFit, values: np.ndarray) -> np.ndarray:

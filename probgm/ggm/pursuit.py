@@ -37,7 +37,7 @@ class Pursuit:
     """The searches, on one set of complete rows."""
 
     def __init__(self, values: np.ndarray, rng: np.random.Generator) -> None:
-        centred = values.T - values.mean(axis=0)[:, None]
+        self._centred = centred = values.T - values.mean(axis=0)[:, None]
         spread = centred.std(axis=1, keepdims=True)
         self.columns = np.ascontiguousarray(centred / np.where(spread > 0, spread, 1))
         self.p, self.n = self.columns.shape
@@ -68,12 +68,13 @@ class Pursuit:
     def _white_views(self) -> np.ndarray:
         return _whiten(self._views)
 
-    def kmeans(self, k: int, tries: int = 4) -> np.ndarray:
-        """Responsibilities from the tightest of a few runs of k-means."""
-        members = self._seed(np.broadcast_to(self.columns, (tries, self.p, self.n)), k)
-        for _ in range(15):
-            centres = members @ self.columns.T / np.maximum(members.sum(axis=2, keepdims=True), 1)
-            closeness = centres @ self.columns - 0.5 * (centres**2).sum(axis=2, keepdims=True)
+    def kmeans(self, k: int, as_published: bool = False) -> np.ndarray:
+        """Responsibilities from the tightest of a few runs of k-means, or of 100 on the unscaled columns."""
+        columns, tries, sweeps = (self._centred, 100, 50) if as_published else (self.columns, 4, 15)
+        members = self._seed(np.broadcast_to(columns, (tries, self.p, self.n)), k)
+        for _ in range(sweeps):
+            centres = members @ columns.T / np.maximum(members.sum(axis=2, keepdims=True), 1)
+            closeness = centres @ columns - 0.5 * (centres**2).sum(axis=2, keepdims=True)
             members, previous = _one_hot(closeness), members
             if np.array_equal(members, previous):
                 break

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probgm.ggm.quadratic import gaussian_loss
 from probgm.ggm.state import Mixture, Moments, outer, pack, symmetric
 
 _LOG_2PI = np.log(2 * np.pi)
@@ -87,9 +88,34 @@ class Rows:
     def _posteriors(self, mixture: Mixture) -> Iterator[Posterior]:
         return (_posterior(chunk, mixture) for chunk in self.chunks)
 
+    def distances(self, mixture: Mixture) -> np.ndarray:
+        """(n,): each row's squared Mahalanobis distance from its nearest component."""
+        each = (posterior.residuals for posterior in self._posteriors(mixture))
+        return np.concatenate([((mixture.precisions @ d) * d).sum(axis=1).min(axis=0) for d in each])
+
     def log_density(self, mixture: Mixture) -> np.ndarray:
         """(n,): of each row's observed values, and of its label where that is known."""
         return np.concatenate([each.log_density for each in self._posteriors(mixture)])
+
+    def log_likelihood(self, mixture: Mixture) -> float:
+        if not self._are_fixed(mixture):
+            return float(self.log_density(mixture).sum())
+        moments, (n, p) = self._class_moments, self.values.shape
+        labels = moments.counts @ np.log(mixture.weights)
+        return float(labels - n * (gaussian_loss(mixture, moments) + 0.5 * p * _LOG_2PI))
+
+    def _are_fixed(self, mixture: Mixture) -> bool:
+        """With every label and value known, the moments do not depend on the mixture."""
+        return self.all_known and self.complete and len(mixture) == self.n_classes
+
+    @cached_property
+    def _class_moments(self) -> Moments:
+        members = [self.values[self.labels == label] for label in range(self.n_classes)]
+        return Moments(
+            np.array([float(len(rows)) for rows in members]),
+            np.array([rows.mean(axis=0) for rows in members]),
+            np.array([np.cov(rows.T, bias=True) for rows in members]),
+        )
 
     def responsibilities(self, mixture: Mixture) -> np.ndarray:
         """(K, n)."""
@@ -111,6 +137,8 @@ class Rows:
 
     def expect(self, mixture: Mixture) -> tuple[Moments, float]:
         """The E-step: each component's expected moments, and the log likelihood."""
+        if self._are_fixed(mixture):
+            return self._class_moments, self.log_likelihood(mixture)
         sums = (_sums(chunk, _posterior(chunk, mixture)) for chunk in self.chunks)
         total = next(sums)
         for more in sums:

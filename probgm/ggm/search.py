@@ -12,7 +12,7 @@ import numpy as np
 from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
 from probgm.ggm.solver import State, solve
 from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
-from probgm.ggm.tuning import Thresholds, lowered_edges, tune
+from probgm.ggm.tuning import Thresholds, tune
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
@@ -33,10 +33,20 @@ class Search:
     thresholds: Thresholds
 
     def run(self, restarts: int, init: Start | None) -> Candidate:
-        return tune(self.judge, self._partition(restarts, init), self.sharing)
+        judge = self.judge
+        tuned = [tune(judge, self._partition(restarts, init), self.sharing)]
+        # The comparisons so far were at one threshold, so the simplest answer gets its own lambdas too.
+        simplest = judge.leaders[min(judge.leaders)]
+        if judge.required is None and len(simplest) < len(tuned[0]) and self._within_reach(simplest):
+            tuned.append(tune(judge, simplest, self.sharing))
+        return next(each for each in tuned if len(each) == len(judge.best))
+
+    def _within_reach(self, candidate: Candidate) -> bool:
+        n, p = self.judge.rows.values.shape
+        return candidate.score.partition < self.judge.best.score.partition + _HOPELESS * max(n, 10 * p)
 
     def _partition(self, restarts: int, init: Start | None) -> Candidate:
-        """The best subgroups, all compared at the thresholds that suit the simplest answer."""
+        """The best subgroups, all compared at the same thresholds."""
         judge = self.judge
         n, p = judge.rows.values.shape
         most = max(_SEARCH_ROWS, 20 * p)
@@ -50,8 +60,6 @@ class Search:
         simplest = self._fit(starts.known(), patient=True)
         if judge.rows.all_known or self.max_groups == len(simplest):
             return simplest
-        # Correlated variables, or a dense network, want a lower threshold than noise alone would set.
-        self.thresholds = self.thresholds._replace(edges=lowered_edges(judge, simplest))
         if not judge.rows.complete:
             starts = Starts(judge.rows, simplest.mixture, self.rng)
         if init is not None:

@@ -34,8 +34,8 @@ class Starts:
         nearest = (centres @ columns - 0.5 * (centres**2).sum(axis=1, keepdims=True)).argmax(axis=0)
         return self._start("known labels", np.eye(len(centres))[:, nearest])
 
-    def kmeans(self, k: int) -> Start:
-        return self._start("k-means", self._pursuit.kmeans(k))
+    def kmeans(self, k: int, as_published: bool = False) -> Start:
+        return self._start("k-means", self._pursuit.kmeans(k, as_published))
 
     def common_network(self, k: int) -> tuple[Start, float]:
         """A start from a mixture with one covariance matrix and sparse means, and that mixture's BIC."""
@@ -47,7 +47,7 @@ class Starts:
         """The starts with k components from which a user's lambdas are tried."""
         if self._rows.all_known or k == max(self._rows.n_classes, 1):
             return [self.known()]
-        starts = [self.kmeans(k) for _ in range(restarts)]
+        starts = [self.kmeans(k, kmeans_only) for _ in range(restarts)]
         if not kmeans_only:
             starts += [self.common_network(k)[0] for _ in range(restarts)]
         return starts

@@ -15,12 +15,16 @@ _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
 _TIE_MARGIN = 2.0  # marking a value as different costs something too
 
 
+class Price(NamedTuple):
+    total: float  # for the weights, the values, and the pattern of zeros and common values
+    edge_pattern: float  # the part of it that says which edges there are
+
+
 class Structure(NamedTuple):
     values: np.ndarray  # (K, p + 1, p): any with the structure's zeros and equalities
     common: np.ndarray  # (p + 1, p): where the subgroups that have the parameter have one value
 
-    def price(self, counts: np.ndarray) -> float:
-        """The charge for the weights, for the values, and for the pattern of zeros and common values."""
+    def price(self, counts: np.ndarray) -> Price:
         k, _, p = self.values.shape
         row, column = np.nonzero(self.values.any(axis=0) & _once(p))
         present, common = self.values[:, row, column] != 0, self.common[row, column]
@@ -28,10 +32,13 @@ class Structure(NamedTuple):
         own, pooled = _value_prices(present, counts, is_edge)
         holders = present.sum(axis=0)
         kinds = 2 * holders + common
-        patterns = _log_choices(k)[holders].sum() + _log_arrangements(kinds[is_mean], p)
-        patterns += _log_arrangements(kinds[~is_mean & ~is_edge], p)
-        patterns += _log_arrangements(kinds[is_edge], p * (p - 1) // 2)
-        return float((k - 1) * np.log(counts.sum()) + np.where(common, pooled, own).sum() + 2 * patterns)
+        which = _log_choices(k)[holders]
+        means, diagonals, edges = (
+            2 * (which[part].sum() + _log_arrangements(kinds[part], places))
+            for part, places in ((is_mean, p), (~is_mean & ~is_edge, p), (is_edge, p * (p - 1) // 2))
+        )
+        values = (k - 1) * np.log(counts.sum()) + np.where(common, pooled, own).sum()
+        return Price(float(values + means + diagonals + edges), float(edges))
 
 
 def as_fitted(mixture: Mixture) -> Structure:

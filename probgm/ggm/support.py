@@ -8,13 +8,13 @@ _CHUNK_CELLS = 32_000  # rows are gathered in pieces that stay in the cache
 
 
 class Support:
-    """The p means, then the m cells of a precision matrix that `present` (K, p + 1, p) marks in any component.
+    """The p means, then the m cells of a precision matrix that `present` (K, p + 1, p) marks anywhere.
 
     Both cells of an edge are kept, so inner products are those of the packed arrays.
     """
 
     def __init__(self, present: np.ndarray) -> None:
-        anywhere = present.any(axis=0)
+        anywhere = np.logical_or.reduce(present)
         anywhere[0] = True
         self._p = p = anywhere.shape[1]
         self._positions = np.flatnonzero(anywhere)

@@ -57,12 +57,6 @@ def tune(judge: Judge, candidate: Candidate, sharing: bool) -> Candidate:
     return _best([*_walk(judge, best, "means", _RATIO**-2), *_walk(judge, best, "means", _RATIO**2)])
 
 
-def lowered_edges(judge: Judge, candidate: Candidate) -> float:
-    """The best threshold for the edges among the candidate's and lower ones."""
-    best = _best(_walk(judge, candidate, "edges", 1 / _RATIO))
-    return Thresholds.of(best.lambdas, len(judge.rows), len(best)).edges
-
-
 def _down_and_up(judge: Judge, first: Candidate) -> tuple[Candidate, Candidate]:
     """The best candidate along the edges' threshold, and one that is a little denser.
 
