@@ -18,15 +18,17 @@ import probgm as pg
 
 def prediction(views: Views, seed: int) -> None:
     """Each view from the other two, in five folds."""
-    errors = {view: {"probgm": 0.0, "ridge": 0.0} for view in views}
+    errors = {view: {"probgm": 0.0, "ridge": 0.0, "in_90%_interval": 0.0} for view in views}
     for train, test in KFold(5, shuffle=True, random_state=seed).split(views["mrna"]):
         fit = pg.GFA().fit({view: y[train] for view, y in views.items()}, progress=False)
-        predicted = fit.predict({view: y[test] for view, y in views.items()}).mean
+        predicted = fit.predict({view: y[test] for view, y in views.items()})
         for view, y in views.items():
             x = np.hstack([other for name, other in views.items() if name != view])
             ridge = RidgeCV(np.logspace(0, 5, 31)).fit(x[train], y[train]).predict(x[test])
-            for method, guess in (("probgm", predicted[view].to_numpy()), ("ridge", ridge)):
+            for method, guess in (("probgm", predicted.mean[view].to_numpy()), ("ridge", ridge)):
                 errors[view][method] += ((guess - y[test]) ** 2).sum() / y.size
+            inside = np.abs(predicted.mean[view] - y[test]) < 1.645 * predicted.sd[view]
+            errors[view]["in_90%_interval"] += inside.to_numpy().sum() / y.size
     show([{"predicted": view, **row} for view, row in errors.items()])
 
 

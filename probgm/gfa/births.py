@@ -15,6 +15,7 @@ from probgm.gfa.sweep import Dormant, State
 
 _EXACT_SIDE = 700  # up to here a Gram matrix's eigenvectors cost less than iterating
 _POWER_STEPS = 2
+_CHEAP_CELLS = 5e5
 _FIRST_MARGIN = 2  # times the longer side: the first factors must be plain, as their noise level is a guess
 _TILE_CELLS = 1 << 18
 
@@ -72,17 +73,35 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
         for block, width in zip(problem.blocks, problem.widths, strict=True)
     ]
     # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
-    search = _Search(room, state.n_factors == 0, len(residual) < problem.n_samples, rng, state.n_factors)
+    search = _Search(
+        room, state.n_factors == 0, len(residual) < problem.n_samples, rng, state.n_factors, state.n_factors
+    )
     found = [search.run(residual, row_counts.sum(axis=0), np.concatenate(column_counts), problem.n_samples)]
     if len(views) > 1:
-        for view, rows, columns, block in zip(views, row_counts, column_counts, problem.blocks, strict=True):
-            own = search.run(residual[:, view], rows, columns, block.n_present, alone=True)
+        for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
+            # Where a trial is cheap, it pays to understate the noise's reach.
+            share = (
+                search
+                if problem.n_cells < _CHEAP_CELLS
+                else search._replace(leverage=_leverage(problem, state, m))
+            )
+            own = share.run(residual[:, view], row_counts[m], column_counts[m], block.n_present, alone=True)
             loadings = np.zeros((edges[-1], len(own.gains)))
             loadings[view] = own.loadings
             found.append(Candidates(loadings, own.gains))
     best = np.argsort(-np.concatenate([part.gains for part in found]), kind="stable")[:room]
     loadings = np.hstack([part.loadings for part in found])[:, best]
     return [loadings[view] * unit[:, None] for view, unit in zip(views, units, strict=True)]
+
+
+def _leverage(problem: Problem, state: State, m: int) -> float:
+    """A view's share in fixing the factors: the sum of tau w' Cov(z) w over its features."""
+    loadings, weights = state.loadings[m].mean[:, problem.n_terms :], state.statistics.views[m].weights
+    information = state.noise[m] * weights / (problem.blocks[m].size if len(weights) == 1 else 1)
+    return (
+        float(np.vdot(loadings @ state.statistics.covariance, loadings * information[:, None]))
+        / problem.n_samples**2
+    )
 
 
 def _row_counts(problem: Problem) -> np.ndarray:
@@ -145,7 +164,8 @@ class _Search(NamedTuple):
     estimate_noise: bool
     exact: bool
     rng: np.random.Generator
-    used: int
+    used: int  # factors, each of which has taken a dimension from the samples
+    leverage: float  # the dimensions that they have taken from these features
 
     def run(
         self,
@@ -161,8 +181,7 @@ class _Search(NamedTuple):
         height, width = column_counts @ column_counts / column_counts.sum(), row_counts @ row_counts / cells
         most = min(self.room, int(min(height, width)) - 1)
         estimate = self.estimate_noise and not alone
-        # The factors in use have taken their share of the noise out of the residual.
-        reach = _reach(max(height - self.used, height / 2), max(width - self.used, width / 2))
+        reach = _reach(max(height - self.used, height / 2), max(width - self.leverage, width / 2))
         if estimate:
             reach = max(reach, _FIRST_MARGIN * max(height, width))
         if most < 1:

@@ -8,7 +8,7 @@ from probgm.gfa.compress import restrict
 from probgm.gfa.problem import Problem
 from probgm.gfa.sweep import Effort, State, sweep, update_all_loadings
 
-_CALM = 1e-3  # nats a cell and sweep; above it the factors still move too much to extrapolate
+_CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much to extrapolate
 _ROTATION_STEPS = 10
 _LEAP_EVERY = 3
 _INNER_SWEEPS = 3

@@ -12,6 +12,7 @@ from scipy.special import expit
 from probgm.data.coding import Coding, View
 from probgm.data.study import Samples
 from probgm.gfa.estimate import Estimate, ViewEstimate
+from probgm.gfa.hedge import Hedged
 from probgm.gfa.links import Pseudo, bernoulli_pseudo
 from probgm.gfa.local import Local, for_new_samples, infer
 from probgm.inference.intervals import normal_intervals
@@ -64,7 +65,7 @@ def _factors(estimate: Estimate, samples: Samples) -> Moments:
 
 
 def predict_views(
-    members: Sequence[Estimate],
+    members: Sequence[Hedged],
     codings: Mapping[str, Coding],
     samples: Samples,
     given: Collection[str],
@@ -75,17 +76,19 @@ def predict_views(
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
     needed = list({*wanted, *(twin.view for name in wanted for twin in codings[name].twins)})
 
-    def under(estimate: Estimate) -> list[Moments]:
+    def under(member: Hedged) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
-        for local in infer(estimate, {name: samples.views[name] for name in given}, samples.design, new):
+        for local in infer(
+            member.reading, {name: samples.views[name] for name in given}, samples.design, new
+        ):
             rows = local.chunk.rows
             for name, (mean, sd) in zip(needed, moments, strict=True):
                 coding, offset = codings[name], None
                 if coding.likelihood != "gaussian":
                     offset = coding.offset(samples.design[rows], samples.log_depths[name][rows])
                 mean[rows], sd[rows] = _cells(
-                    coding.likelihood, estimate.views[name], local, offset, kind != "signal"
+                    coding.likelihood, member.predicting.views[name], local, offset, kind != "signal"
                 )
         return moments
 

@@ -14,6 +14,7 @@ from probgm.errors import InputError, check_choice, check_count
 from probgm.gfa.canonical import Canonical, canonical_pairs, score_weights
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
+from probgm.gfa.hedge import Hedged, hedge
 from probgm.gfa.local import infer
 from probgm.gfa.predict import Moments, Prediction, factor_moments, log_density, predict_views
 from probgm.gfa.sampled import as_estimate
@@ -179,7 +180,7 @@ class FactorFit:
     ) -> Prediction:
         """The views that are not given, for new samples. Given them all, each is predicted from the rest."""
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        run = partial(predict_views, self._members, self.study.codings, samples, new=True)
+        run = partial(predict_views, self._predictors(new=True), self.study.codings, samples, new=True)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
             return run(given, absent)
@@ -199,14 +200,15 @@ class FactorFit:
         else:
             samples = self.study.new_samples(views, groups, covariates, offsets)
         codings = self.study.codings
-        return predict_views(
-            self._members, codings, samples, samples.views, codings, views is not None, "imputed"
-        )
+        new = views is not None
+        return predict_views(self._predictors(new), codings, samples, samples.views, codings, new, "imputed")
 
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z."""
         samples, codings = self.training_samples("the signal"), self.study.codings
-        return predict_views(self._members, codings, samples, samples.views, codings, False, "signal")
+        return predict_views(
+            self._predictors(new=False), codings, samples, samples.views, codings, False, "signal"
+        )
 
     def score_samples(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -381,6 +383,11 @@ class FactorFit:
             as_estimate(draw, self.study.codings)
             for draw in self.draws.thinned(-(-_MEMBERS // self.draws.shape[0]))
         ]
+
+    def _predictors(self, new: bool) -> list[Hedged]:
+        if new and self.draws is None:
+            return [hedge(self.estimate, self._scores[0])]
+        return [Hedged(member, member) for member in self._members]
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)

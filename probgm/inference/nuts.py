@@ -1,17 +1,20 @@
 """NUTS for any NumPyro model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro import handlers, infer
 from numpyro.distributions import biject_to
-from numpyro.infer.util import initialize_model
+from numpyro.infer.util import constrain_fn, potential_energy
 
+from probgm.errors import InputError
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS
 from probgm.inference.progress import progress_bar
+from probgm.inference.svi import compiled
 
 _BLOCK = 25  # steps between updates of the progress bar
 
@@ -32,14 +35,12 @@ def run_nuts(
     """
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(seed), method.chains)
-        strategies = [infer.init_to_median()] * method.chains
-        if starts is not None:
-            strategies = [infer.init_to_value(values=jax.tree.map(np.array, dict(start))) for start in starts]
-        first = initialize_model(keys[0], model, init_strategy=strategies[0])
-        sizes = [x.size for name, x in first.param_info.z.items() if sites is None or name in sites]
+        find_position = compiled(partial(_position, model))
+        positions = [find_position(key, dict(starts[c]) if starts else {}) for c, key in enumerate(keys)]
+        sizes = [x.size for name, x in positions[0].items() if sites is None or name in sites]
         check_memory(method.chains * method.draws, sum(sizes))
         kernel = infer.NUTS(
-            potential_fn=first.potential_fn,
+            potential_fn=partial(potential_energy, model, (), {}),
             target_accept_prob=method.target_accept,
             max_tree_depth=method.max_tree_depth,
         )
@@ -54,15 +55,19 @@ def run_nuts(
                 "acceptance_rate": state.accept_prob,
                 "step_size": state.adapt_state.step_size,
             }
-            values = first.postprocess_fn(state.z)
+            values = constrain_fn(model, (), {}, state.z, return_deterministic=True)
             return state, ({name: values[name] for name in sites or values}, stats)
 
-        begin = jax.jit(lambda key, position: kernel.init(key, method.warmup, position, (), {}))
+        begin = compiled(lambda key, position: kernel.init(key, method.warmup, position, (), {}))
         run_block = jax.jit(lambda state: jax.lax.scan(step, state, length=_BLOCK))
         length, chains = method.warmup + method.draws, []
         with progress_bar("NUTS", progress, method.chains * length) as bar:
-            for key, strategy in zip(keys, strategies, strict=True):
-                state, kept = begin(key, _position(key, model, strategy)), []
+            for key, position in zip(keys, positions, strict=True):
+                state, kept = begin(key, position), []
+                if not np.isfinite(state.potential_energy):
+                    raise InputError(
+                        "The density is not finite where a chain starts. Give `init` other values."
+                    )
                 for done in range(0, length, _BLOCK):
                     state, block = run_block(state)
                     wanted = slice(max(method.warmup - done, 0), length - done)
@@ -73,11 +78,14 @@ def run_nuts(
     return Draws(values, f"{method.chains} chains of NUTS.", stats)
 
 
-def _position(key: Any, model: Callable[[], Any], strategy: Any) -> dict[str, Any]:
-    """Where a chain starts, in the unconstrained space."""
-    seeded = handlers.substitute(handlers.seed(model, key), substitute_fn=strategy)
+def _position(model: Callable[[], Any], key: Any, start: Values) -> dict[str, Any]:
+    """Where a chain starts, in the unconstrained space. Sites that `start` lacks begin at random."""
+    given = handlers.substitute(handlers.seed(model, key), data=dict(start))
+    trace = handlers.trace(
+        handlers.substitute(given, substitute_fn=infer.init_to_uniform(radius=1))
+    ).get_trace()
     return {
-        name: np.asarray(biject_to(site["fn"].support).inv(site["value"]))
-        for name, site in handlers.trace(seeded).get_trace().items()
+        name: biject_to(site["fn"].support).inv(site["value"])
+        for name, site in trace.items()
         if site["type"] == "sample" and not site["is_observed"]
     }

@@ -1,0 +1,175 @@
+"""The methods against each other, and every prior under every method that it claims."""
+
+from dataclasses import dataclass
+
+import arviz as az
+import numpy as np
+import numpyro
+import pandas as pd
+import pytest
+from numpyro import distributions as dist
+from numpyro.infer.autoguide import AutoNormal
+
+import probgm as pg
+from probgm.gfa.align import alignment, same_views
+from probgm.gfa.sampled import identified
+
+BRIEF = {
+    "closed_form": pg.ClosedForm(),
+    "svi": pg.SVI(steps=200),
+    "map": pg.MAP(steps=200),
+    "nuts": pg.NUTS(draws=25, warmup=50, chains=1, max_tree_depth=5),
+    "gibbs": pg.Gibbs(draws=50, warmup=20, chains=2),
+}
+PRIORS = [pg.ARD(), pg.Horseshoe(), pg.LowRankARD(rank=1), pg.SpikeAndSlab()]
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return pg.simulate_factors(60, (8, 6), active=[[1, 1], [1, 0]], waves=0, noise_variance=0.5, seed=5)
+
+
+def signal_error(fit, truth):
+    signal = truth.factors @ truth.loadings["view1"].T
+    return ((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None)
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.parametrize(
+    ("prior", "method"),
+    [(p, m) for p in PRIORS for m in pg.GFA(prior=p).methods],
+    ids=lambda x: str(x).split("(")[0],
+)
+def test_every_prior_and_method_gives_the_same_kind_of_result(truth, prior, method):
+    fit = pg.GFA(prior=prior).fit(truth.views, method=BRIEF[method], progress=False)
+    assert fit.active.to_numpy().tolist() in ([[True, True], [True, False]], [[True, True], [False, True]])
+    assert signal_error(fit, truth) < 0.2
+    assert np.isfinite([fit.elbo, fit.score(truth.views)]).all()
+    for what in ("loadings", "factors", "noise", "signal"):
+        table = fit.intervals(what)
+        assert (table["lower"] < table["upper"]).all()
+    assert fit.simulate()["view2"].shape == (60, 6)
+    assert fit.diagnose().findings
+    posterior = fit.to_arviz(draws=20).posterior
+    np.testing.assert_allclose(
+        posterior["loadings_view1"].mean(("chain", "draw")), fit.loadings["view1"], atol=0.25
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.parametrize("method", ["svi", "map", "nuts"])
+def test_binary_and_count_views_under_gradient_methods(method):
+    kinds = {"view1": "poisson", "view2": "bernoulli"}
+    truth = pg.simulate_factors(60, (8, 6), shared=1, private=0, waves=0, likelihoods=kinds, missing=0.1)
+    fit = pg.GFA(likelihoods=kinds).fit(truth.views, method=BRIEF[method], progress=False)
+    assert abs(fit.factors["factor1"].corr(truth.factors["true1"])) > 0.95
+
+
+def test_svi_stays_at_the_closed_form_elbo_and_the_richer_guide_passes_it(truth):
+    exact = pg.GFA().fit(truth.views)
+    mirror = pg.GFA().fit(truth.views, method="svi", progress=False)
+    richer = pg.GFA().fit(truth.views, method=pg.SVI(summed_out=True, batch_size=30), progress=False)
+    assert mirror.elbo == pytest.approx(exact.elbo, abs=0.7)
+    assert richer.elbo > exact.elbo + 2
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_an_autoguide_plugs_in(truth):
+    fit = pg.GFA().fit(truth.views, method=pg.SVI(AutoNormal, steps=500, summed_out=True), progress=False)
+    assert signal_error(fit, truth) < 0.2
+
+
+def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
+    rng = np.random.default_rng(0)
+    views = {
+        "view1": truth.views["view1"].mask(rng.random((60, 8)) < 0.1),
+        "view2": truth.views["view2"].iloc[:50],
+    }
+    model = pg.GFA(prior=pg.ARD(1.0, 0.05))
+    gibbs = model.fit(views, method=pg.Gibbs(draws=1500, chains=2), progress=False)
+    nuts = model.fit(views, method=pg.NUTS(draws=500, warmup=250, chains=2), progress=False)
+    first, second = (identified(fit.draws, fit.estimate) for fit in (gibbs, nuts))
+    for name in first:
+        spread = second[name].std(axis=(0, 1))
+        assert (np.abs(first[name].mean(axis=(0, 1)) - second[name].mean(axis=(0, 1))) < 0.25 * spread).all()
+        np.testing.assert_allclose(first[name].std(axis=(0, 1)), spread, rtol=0.25)
+    assert all(fit.diagnose().table().loc["r_hat", "value"] < 1.05 for fit in (gibbs, nuts))
+
+
+def test_default_intervals_are_as_wide_as_the_samplers():
+    views = pg.simulate_factors(noise_variance=1.0, waves=0).views
+    default, gibbs = (
+        pg.GFA().fit(views, method=method, progress=False) for method in ("closed_form", "gibbs")
+    )
+    for what in ("factors", "noise", "signal"):
+        assert (default.intervals(what)["sd"] / gibbs.intervals(what)["sd"]).median() == pytest.approx(
+            1, abs=0.1
+        )
+    active = default.active.loc["view1"]
+    ratios = default.loading_sd["view1"].loc[:, active] / gibbs.loading_sd["view1"].loc[:, active]
+    assert ratios.median(axis=None) == pytest.approx(1, abs=0.1)
+
+
+@dataclass(frozen=True)
+class OwnARD(pg.ScaleMixture):
+    def precision(self, view):
+        return numpyro.sample("alpha", dist.Gamma(1.0, 0.05).expand([view.n_factors]).to_event())
+
+
+@pytest.mark.filterwarnings("ignore:All . factors")
+def test_the_fast_path_with_ard_written_by_hand_reaches_the_exact_updates(truth):
+    views = {"view1": truth.views["view1"], "view2": truth.views["view2"].iloc[:50]}
+    exact, fast = (pg.GFA(2, prior, tolerance=1e-8).fit(views) for prior in (pg.ARD(1.0, 0.05), OwnARD()))
+    assert fast.elbo == pytest.approx(exact.elbo, abs=0.3)
+    assert np.diff(fast.trace).min() > -1e-6
+    np.testing.assert_allclose(fast.loadings["view1"], exact.loadings["view1"], atol=0.03)
+
+
+def test_the_horseshoe_finds_sparse_loadings_that_ard_blurs():
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(80, 3)) * (rng.random((80, 3)) < 0.15) * 1.5
+    signal = rng.normal(size=(60, 3)) @ loadings.T
+    data = signal + rng.normal(size=signal.shape)
+    errors = [
+        ((pg.GFA(prior=p).fit(data).signal().mean["view1"] - signal) ** 2).mean(axis=None) for p in PRIORS[:2]
+    ]
+    assert errors[1] < 0.85 * errors[0]
+
+
+def test_alignment_undoes_signs_order_and_rotations_within_a_pattern():
+    rng = np.random.default_rng(0)
+    active = np.array([[1, 1, 1, 0], [1, 1, 0, 1]], bool)
+    reference = rng.normal(size=(40, 4)) * active.repeat(20, axis=0)
+    rotation = np.eye(4)
+    rotation[:2, :2] = np.linalg.qr(rng.normal(size=(2, 2)))[0]
+    scrambled = (reference @ rotation * [1, -1, -1, 1])[:, [2, 0, 3, 1]]
+    np.testing.assert_allclose(
+        scrambled @ alignment(scrambled, reference, same_views(active)), reference, atol=1e-10
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:All . factors")
+@pytest.mark.parametrize("method", ["closed_form", "gibbs"])
+def test_arviz_summarises_and_compares(truth, method):
+    fits = {f"k{k}": pg.GFA(k).fit(truth.views, method=method, progress=False) for k in (1, 2)}
+    exported = {name: fit.to_arviz(draws=200) for name, fit in fits.items()}
+    assert az.compare(exported).index[0] == "k2"
+    best = exported["k2"]
+    assert "loadings_view1[view1_1, factor1]" in az.summary(best, kind="stats").index
+    assert float(best.log_likelihood["y"].mean()) == pytest.approx(fits["k2"].score(truth.views), abs=0.6)
+    np.testing.assert_allclose(best.observed_data["y_view2"], truth.views["view2"])
+    spread = best.posterior_predictive["y_view2"].std(("chain", "draw", "observation"))
+    np.testing.assert_allclose(spread, truth.views["view2"].std(), rtol=0.15)
+
+
+def test_diagnose_notices_serially_correlated_rows(truth):
+    waves = pg.GFA().fit(pg.simulate_factors().views).diagnose()
+    assert waves.table().loc["serial_correlation", "status"] == "caution"
+    assert "blocks=" in str(waves)
+    assert pg.GFA().fit(truth.views).diagnose().table().loc["serial_correlation", "status"] == "ok"
+
+
+def test_too_many_draws_are_refused_before_any_work():
+    fit = pg.GFA().fit(pd.DataFrame(np.random.default_rng(0).normal(size=(10, 2000))))
+    with pytest.raises(pg.InputError, match="at most"):
+        fit.to_arviz(draws=10**6)

@@ -1,0 +1,53 @@
+"""A user's own model against its exact posterior, and the diagnostics against known answers."""
+
+import arviz as az
+import numpy as np
+import numpyro
+import pytest
+from numpyro import distributions as dist
+from scipy import stats
+
+import probgm as pg
+from probgm.inference.diagnostics import mixing, pareto_k
+
+DATA = np.random.default_rng(0).normal(1.5, 1, 24)
+
+
+def normal_mean():
+    mean = numpyro.sample("mean", dist.Normal(0, 1))
+    numpyro.deterministic("twice", 2 * mean)
+    with numpyro.plate("row", len(DATA)):
+        numpyro.sample("x", dist.Normal(mean, 1), obs=DATA)
+
+
+@pytest.mark.parametrize("method", ["map", "svi", "nuts"])
+def test_a_conjugate_model_gets_its_exact_posterior(method):
+    fit = pg.infer(normal_mean, method, progress=False)
+    found = fit.intervals("mean").iloc[0]
+    assert found["mean"] == pytest.approx(DATA.sum() / 25, abs=0.04)
+    assert found["sd"] == pytest.approx(0.2, rel=0.15)
+    np.testing.assert_allclose(fit.samples["twice"], 2 * fit.samples["mean"])
+    assert fit.diagnose().trustworthy
+    exported = fit.to_arviz(draws=200)
+    assert "mean" in az.summary(exported, kind="stats").index
+    assert exported.log_likelihood["x"].shape[2:] == exported.posterior_predictive["x"].shape[2:] == (24,)
+
+
+def test_methods_that_need_a_known_model_are_refused():
+    with pytest.raises(pg.InputError, match="'map', 'svi', 'nuts'"):
+        pg.infer(normal_mean, "gibbs")
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.9])
+def test_pareto_k_is_the_tail_shape(shape):
+    ratios = stats.genpareto(shape).rvs(200_000, random_state=0)
+    assert pareto_k(np.log(ratios)) == pytest.approx(shape, abs=0.1)
+
+
+def test_mixing_sees_chains_that_disagree_and_draws_that_repeat():
+    draws = np.random.default_rng(0).normal(size=(4, 1000))
+    r_hat, size = mixing({"x": draws})
+    assert r_hat < 1.01
+    assert size > 3000
+    assert mixing({"x": draws + np.arange(4)[:, None]})[0] > 1.3
+    assert mixing({"x": draws[:, :100].repeat(10, axis=1)})[1] == pytest.approx(400, rel=0.4)
