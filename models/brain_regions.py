@@ -1,4 +1,4 @@
-"""Modelled on the fMRI study of Remes (2012): 2746 images, 4698 voxels in 25 regions, and 100 factors allowed.
+"""Modelled on the fMRI study of Remes (2012): 2746 images, 4698 voxels in 25 regions, 100 factors allowed.
 
 The scans are not public, so 45 factors are planted, each in its own set of regions.
 """

@@ -29,6 +29,5 @@ for name, noise, method in [
     ("Student-t", StudentNoise(), "svi"),
 ]:
     fit = pg.GFA(noise=noise).fit(views, method=method)
-    print(
-        f"{name} noise: squared error of the signal {((fit.signal().mean['view1'] - signal) ** 2).mean(axis=None):.3f}"
-    )
+    error = ((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None)
+    print(f"{name} noise: squared error of the signal {error:.3f}")

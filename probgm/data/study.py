@@ -190,7 +190,7 @@ def _set_aside(
     for name, flags in aside.items():
         if flags.all():
             raise InputError(
-                f"Every column of {place_of(name)} is empty, constant or a copy of another. Leave that view out."
+                f"Every column of {place_of(name)} is empty, constant or a copy. Leave that view out."
             )
     codings = {
         name: replace(item.coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
@@ -241,8 +241,8 @@ def _sample_notes(names: pd.Index, views: dict[str, View]) -> list[str]:
     ]
     if len(views) > 1 and lonely:
         raise InputError(
-            f"No sample of {place_of(lonely[0])} ({listed(names[views[lonely[0]].present], 3)}) is in another "
-            "view. Give the views the same sample names, with samples in rows."
+            f"No sample of {place_of(lonely[0])} ({listed(names[views[lonely[0]].present], 3)}) is in "
+            "another view. Give the views the same sample names, with samples in rows."
         )
     without = ~present.any(axis=0)
     return (

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _FIRST_STEPS = 60
 _STEPS = 4
+_FAINT = 30  # squared standard errors, below which a loading starts out shrunk
 _LOOSE = 10  # times the model's tolerance, as local scales creep on long after the loadings have settled
 
 
@@ -39,7 +40,7 @@ class _Point(NamedTuple):
 
 
 def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
-    """Go on from the ARD fit, with its number of factors. Other priors get only a start for their variables."""
+    """Go on from the ARD fit, with its number of factors. Any other prior gets only a start."""
     views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
     apart = replace(study, samples=replace(study.samples, views=views))
     problem = pose(apart, ARD(), model.noise, model.intercept, found.problem.max_factors)
@@ -58,7 +59,13 @@ def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progres
             (p.mean**2 + p.variances(b))[:, terms:]
             for p, b in zip(rotated, found.problem.blocks, strict=True)
         ]
-        scales = updates.update(updates.start, squares, _FIRST_STEPS)
+        # Mean field charges for each loading that it shrinks, and so has a second optimum that shrinks
+        # none. The sparse one is nearer to the sampler's answer, so the start leans towards it.
+        errors = map(estimate.loading_variances, estimate.views)
+        shrunk = [
+            square**2 / (square + _FAINT * error) for square, error in zip(squares, errors, strict=True)
+        ]
+        scales = updates.update(updates.start, shrunk, _FIRST_STEPS)
         if not isinstance(model.prior, ScaleMixture):
             state = replace(found.state, loadings=rotated, precisions=_precisions(squares))
             return _settled(study, replace(found, state=state, entrywise=True), updates.sites(scales))
@@ -92,7 +99,7 @@ def _precisions(squares: list[np.ndarray]) -> np.ndarray:
 
 
 class _Fixed(NamedTuple):
-    """The rotation's term while the precisions stay put: factor k's is -r_k' (sum_d alpha_dk E[w_d w_d']) r_k / 2."""
+    """The rotation's term at fixed precisions, for factor k: -r_k' (sum_d alpha_dk E[w_d w_d']) r_k / 2."""
 
     sizes: np.ndarray
 

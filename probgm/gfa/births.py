@@ -213,7 +213,7 @@ class _Search(NamedTuple):
 
 
 def _reach(height: float, width: float) -> float:
-    """The squared singular value of a promising direction, in unit noise. At a factor of 1, noise's own edge."""
+    """The squared singular value of a promising direction, in unit noise."""
     return height + width + np.sqrt(height * width) * (_PROMISING + 1 / _PROMISING)
 
 

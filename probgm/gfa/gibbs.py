@@ -163,9 +163,9 @@ def _stretch(
     precisions: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """(views, L) c for w -> c w and alpha -> alpha / c^2, by Metropolis. It frees a column that is nearly off.
+    """(views, L) c for w -> c w and alpha -> alpha / c^2, by Metropolis.
 
-    The log likelihood is c'linear - c' quadratic c / 2.
+    It frees a column that is nearly off. The log likelihood is c'linear - c' quadratic c / 2.
     """
     linear, quadratic = [], []
     for block, view, w, tau in zip(problem.blocks, views, columns, noise, strict=True):

@@ -12,7 +12,7 @@ _NEWTON_STEPS = 2  # from the last sweep's solution, which is close
 
 
 class Pseudo(NamedTuple):
-    """The cells of one view in one chunk. A cell's bound is tau (response eta - weight eta^2 / 2) + constant."""
+    """One view's cells in one chunk. A cell's bound is tau (response eta - weight eta^2 / 2) + constant."""
 
     response: np.ndarray  # (rows, features)
     weights: np.ndarray | None  # binary views; others weigh 1 where observed

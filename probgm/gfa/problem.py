@@ -128,7 +128,7 @@ def _block(view: View, variances: np.ndarray, noise: GammaNoise) -> Block:
 
 
 def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> list[Chunk]:
-    """Group the rows by which views they have. Rows with holes, binary values or a rare pattern stand alone."""
+    """Group the rows by their views. Rows with holes, binary values or a rare pattern stand alone."""
     given = [view for view in views if view is not None]
     n_rows, n_features = len(design), sum(view.values.shape[1] for view in given)
     alone = np.zeros(n_rows, bool)

@@ -262,7 +262,7 @@ class FactorFit:
 
     @property
     def recurrence(self) -> pd.DataFrame:
-        """Restarts by factors: how much of each factor's loadings lies in that restart's span, from 0 to 1."""
+        """Restarts by factors: how much of each factor's loadings lies in that restart's span (0 to 1)."""
         table = pd.DataFrame(self.run.recurrence, columns=self.factor_names, copy=True).rename_axis("restart")
         return table.assign(elbo=self.run.restart_elbos)
 
@@ -347,7 +347,8 @@ class FactorFit:
         k, m = self.n_factors, len(self.view_names)
         return (
             f"Group factor analysis: {k} factor{'s' * (k != 1)} in {m} view{'s' * (m != 1)} of "
-            f"{len(self.study.samples.names)} samples, explaining {self.total_variance_explained:.0%} of the variance"
+            f"{len(self.study.samples.names)} samples, explaining "
+            f"{self.total_variance_explained:.0%} of the variance"
         )
 
     def training_views(self) -> dict[str, pd.DataFrame]:

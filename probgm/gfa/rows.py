@@ -62,7 +62,7 @@ def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
 def infer_factors(
     chunk: Chunk, readers: Sequence[Reader], values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
 ) -> Factors:
-    """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over a row's cells."""
+    """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over its cells."""
     design = chunk.design[chunk.rows]
     terms, size = design.shape[1], readers[0].weighted_mean.shape[1]
     mean = np.zeros((len(design), size))

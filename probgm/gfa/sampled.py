@@ -26,7 +26,7 @@ def aligned(draws: Draws, reference: Estimate, rotate: bool) -> Draws:
 
 
 def turned(draws: Draws, rotations: np.ndarray, reference: Estimate) -> Draws:
-    """The draws in another basis. A prior's variable follows its factor, if its last axis has one for each."""
+    """The draws in another basis. A prior's variable follows its factor, if its last axis is by factor."""
     from scipy.optimize import linear_sum_assignment
 
     size = reference.n_factors
@@ -63,7 +63,7 @@ def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -
 
 
 def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
-    """What no rotation changes: the noise, each feature's shared variance, and its covariance with another."""
+    """What no rotation changes: the noise, each feature's shared variance, and a covariance."""
     values = {}
     for view in estimate.views:
         loadings = draws.values[f"{view}.w"]

@@ -55,7 +55,7 @@ class CustomFit:
         )
 
     def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
-        """At most `draws` draws of each chain, with the log likelihood and predictive of the observed sites."""
+        """At most `draws` draws of each chain, with the observed sites' log likelihood and predictive."""
         from probgm.inference.export import draws_to_arviz
 
         check_count("draws", draws)

@@ -123,8 +123,8 @@ def pareto_finding(k: float) -> Finding:
             "pareto_k", "ok", f"Pareto k is {k:.2f}: the approximation is close to the posterior.", k
         )
     message = (
-        f"Pareto k is {k:.1f}, above 0.7, as is usual with many parameters: the approximation is not the joint "
-        "posterior. For statements about many parameters at once, use a sampler."
+        f"Pareto k is {k:.1f}, above 0.7, as is usual with many parameters: the approximation is not the "
+        "joint posterior. For statements about many parameters at once, use a sampler."
     )
     return Finding("pareto_k", "caution", message, k)
 
@@ -137,8 +137,8 @@ def serial_correlation(series: np.ndarray, what: str) -> Finding:
     if worst < max(0.2, 4.2 / math.sqrt(len(series))):
         return Finding("serial_correlation", "ok", "Neighbouring rows look independent.", worst)
     message = (
-        f"The rows are serially correlated (up to {worst:.2f} at lag 1 in {what}). If they are sorted by some "
-        "class, that is harmless. If they are a time series, intervals are too narrow and noise may pass for "
-        "structure: pass `blocks=` to cross-validate or resample."
+        f"The rows are serially correlated (up to {worst:.2f} at lag 1 in {what}). If they are sorted by "
+        "some class, that is harmless. If they are a time series, intervals are too narrow and noise may "
+        "pass for structure: pass `blocks=` to cross-validate or resample."
     )
     return Finding("serial_correlation", "caution", message, worst)

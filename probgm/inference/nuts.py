@@ -80,10 +80,8 @@ def run_nuts(
 
 def _position(model: Callable[[], Any], key: Any, start: Values) -> dict[str, Any]:
     """Where a chain starts, in the unconstrained space. Sites that `start` lacks begin at random."""
-    given = handlers.substitute(handlers.seed(model, key), data=dict(start))
-    trace = handlers.trace(
-        handlers.substitute(given, substitute_fn=infer.init_to_uniform(radius=1))
-    ).get_trace()
+    at_random = handlers.substitute(handlers.seed(model, key), substitute_fn=infer.init_to_uniform(radius=1))
+    trace = handlers.trace(handlers.substitute(at_random, data=dict(start))).get_trace()
     return {
         name: biject_to(site["fn"].support).inv(site["value"])
         for name, site in trace.items()

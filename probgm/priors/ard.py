@@ -80,7 +80,7 @@ class ARDUpdates:
     def switched_off(self, information: np.ndarray) -> np.ndarray:
         """The best E[alpha] for a column of mean zero, where the data add `information` to each precision.
 
-        It is the positive root of rate alpha^2 + (rate information - shape) alpha = (shape + D/2) information.
+        It solves rate alpha^2 + (rate information - shape) alpha = (shape + D/2) information.
         """
         rate = self.hyperprior.rate
         linear, constant = rate * information - self.hyperprior.shape, self._shape * information

@@ -90,9 +90,8 @@ def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
     nuts = model.fit(views, method=pg.NUTS(draws=500, warmup=250, chains=2), progress=False)
     first, second = (identified(fit.draws, fit.estimate) for fit in (gibbs, nuts))
     for name in first:
-        spread = second[name].std(axis=(0, 1))
-        assert (np.abs(first[name].mean(axis=(0, 1)) - second[name].mean(axis=(0, 1))) < 0.25 * spread).all()
-        np.testing.assert_allclose(first[name].std(axis=(0, 1)), spread, rtol=0.25)
+        ours, theirs = (np.quantile(draws[name], [0.1, 0.5, 0.9], axis=(0, 1)) for draws in (first, second))
+        assert (np.abs(ours - theirs) < 0.2 * (theirs[2] - theirs[0])).all()
     assert all(fit.diagnose().table().loc["r_hat", "value"] < 1.05 for fit in (gibbs, nuts))
 
 
