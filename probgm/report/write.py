@@ -14,6 +14,7 @@ from probgm.report.content import Report, Table
 from probgm.report.factors import describe_factors
 from probgm.report.mixture import describe_mixture
 from probgm.report.page import render
+from probgm.storage.files import replacing
 
 
 def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coordinates: Any = None) -> Path:
@@ -30,7 +31,8 @@ def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coor
         raise InputError(f"Cannot write the report to {path}. Name an .html file in a folder that exists.")
     report = describe(fit, color, coordinates)
     images = {plot.name: draw_images(plot)["png"] for plot in report.plots}
-    path.write_text(render(report, images), encoding="utf-8")
+    with replacing(path) as new:
+        new.write_text(render(report, images), encoding="utf-8")
     return path
 
 
