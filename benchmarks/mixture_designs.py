@@ -1,4 +1,4 @@
-"""Networks that share nothing, against a graphical lasso that is given the true labels and its best penalty."""
+"""Networks that share nothing, against a graphical lasso given the true labels and its best penalty."""
 
 import argparse
 import warnings

@@ -16,6 +16,7 @@ from probgm.ggm.state import Mixture, Moments
 SMALLEST_SUBGROUP = 5
 
 _LAP = 4  # sweeps before a candidate is first scored
+_RETUNE_STEPS = 15
 _LAPS = 5  # each twice as long as the last
 _HORIZON = 15  # a candidate is given up when this many more sweeps like its last could not make it the best
 
@@ -96,6 +97,11 @@ class Judge:
                 break
         return self.record(start.origin, lambdas, state.mixture, state.moments, score)
 
+    def fuse(self, state: State, lambdas: Lambdas, max_sweeps: int) -> State:
+        """Ascend with the fusion term."""
+        objective = self.objective.at(lambdas, state.mixture, state.moments)
+        return solve(state, self.rows, objective, self.tolerance, max_sweeps, SMALLEST_SUBGROUP)[0].state
+
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
         """The same responsibilities at other lambdas."""
         mixture, moments = candidate.mixture, candidate.moments
@@ -105,7 +111,7 @@ class Judge:
             values[:, 0] = moments.means
             mixture = replace(mixture, values=values)
         objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
-        mixture = settle(mixture, moments, objective, self.tolerance)
+        mixture = settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
         score = self._score(mixture, moments, revise=False)
         score = score._replace(partition=min(score.partition, candidate.score.partition))
         return self.record(origin, lambdas, mixture, moments, score)
@@ -147,7 +153,7 @@ class Judge:
         if self.held_out is not None:
             value = -2 * self.held_out.log_likelihood(mixture)
         elif self.criterion == "bic":
-            value = bic(mixture, self.rows)
+            value = bic(mixture, self.objective.floored(moments), self.rows)
         else:
             return extended_bic(mixture, moments, self.rows, self.objective, revise)
         return Score(value, value)

@@ -13,10 +13,10 @@ from probgm.ggm.support import Support
 
 _GAMMA = 0.5
 _CORRELATED = 1.5  # a variable's variance over its variance given the others
-_NEAR = 0.07  # after a step that changes the diagonal this little, the next one gains next to nothing
+_NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
 _REFIT_STEPS = 10
 _REFIT_HALVINGS = 5
-_REFIT_GAP = 0.02
+_REFIT_GAP = 0.05
 _REFIT_NATS = 0.05
 
 
@@ -32,11 +32,16 @@ class _Option(NamedTuple):
     common: np.ndarray
 
 
-def bic(mixture: Mixture, rows: Rows) -> float:
-    """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge."""
+def bic(mixture: Mixture, moments: Moments, rows: Rows) -> float:
+    """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge.
+
+    The likelihood is that of the unpenalised refit. The penalty shrinks small subgroups most, so the
+    fit's own likelihood would favour merging them.
+    """
+    refit = _refit(Quadratic(mixture, moments), moments, as_fitted(mixture), _REFIT_NATS / len(rows), _NEAR)
     k, p = mixture.means.shape
     free = k - 1 + np.count_nonzero(mixture.means) + (np.count_nonzero(mixture.precisions) + k * p) / 2
-    return float(-2 * rows.log_likelihood(mixture) + free * np.log(len(rows)))
+    return float(-2 * rows.log_likelihood(refit or mixture) + free * np.log(len(rows)))
 
 
 def extended_bic(mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool) -> Score:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
+from probgm.ggm.candidates import Candidate, Judge, Start
 from probgm.ggm.lambdas import TERMS, Grid, Lambdas
-from probgm.ggm.solver import solve
+from probgm.ggm.solver import State
 from probgm.ggm.starts import joined
 
 _ORDER = ("fusion", "edges", "sharing", "means")
@@ -22,6 +22,7 @@ class GridSearch:
     sharing: bool
     refit: bool
     adaptive: bool = False
+    _begun: dict[tuple[int, Lambdas], State] = field(default_factory=dict)
     _fitted: dict[tuple[int, Lambdas], Candidate] = field(default_factory=dict)
     _refitted: dict[tuple[int, Lambdas, bytes], Candidate] = field(default_factory=dict)
 
@@ -39,7 +40,19 @@ class GridSearch:
                     best = self._search_line(start, best, term)
                 if best == before:
                     break
+        if self.refit and self.judge.best.lambdas.fusion:
+            self._refit_winner()
         return self.judge.best
+
+    def _refit_winner(self) -> None:
+        """The sparsity that suits the winning subgroups need not be the one at which the fusion found them."""
+        for term in _ORDER[1:]:
+            best = self.judge.best
+            for value in self._values(term, best.lambdas):
+                if value != getattr(best.lambdas, term):
+                    self.judge.fit(
+                        Start("refit", best.moments, best.mixture), best.lambdas.with_term(term, value)
+                    )
 
     def _values(self, term: str, at: Lambdas) -> list[float]:
         given = getattr(self.grid, term)
@@ -82,16 +95,21 @@ class GridSearch:
         judge = self.judge
         if not lambdas.fusion:
             return judge.fit(start, lambdas, patient=True)
-        state = judge.begin(start, lambdas)
-        objective = judge.objective.at(lambdas, state.mixture, state.moments)
-        state = solve(state, judge.rows, objective, judge.tolerance, _MAX_SWEEPS, SMALLEST_SUBGROUP)[0].state
+        unfused = (id(start), replace(lambdas, fusion=0))
+        if unfused not in self._begun:
+            self._begun[unfused] = judge.begin(start, lambdas)
+        end = judge.fuse(self._begun[unfused], lambdas, _MAX_SWEEPS)
         if not self.refit:
-            distinct = state.distinct(objective)
-            return judge.record(start.origin, lambdas, distinct.mixture, distinct.moments, fused=state)
+            distinct = end.distinct(judge.objective)
+            return judge.record(start.origin, lambdas, distinct.mixture, distinct.moments, fused=end)
+        return self._refit(start, end, lambdas)
+
+    def _refit(self, start: Start, state: State, lambdas: Lambdas) -> Candidate:
         key = (id(start), replace(lambdas, fusion=0), state.groups.tobytes())
         if key in self._refitted:
             same = self._refitted[key]
-            return judge.record(start.origin, lambdas, same.mixture, same.moments, same.score)
-        fused = joined(start.origin, state.mixture, state.moments, state.groups)
-        self._refitted[key] = judge.fit(fused, lambdas, patient=True)
+            return self.judge.record(start.origin, lambdas, same.mixture, same.moments, same.score)
+        self._refitted[key] = self.judge.fit(
+            joined(start.origin, state.mixture, state.moments, state.groups), lambdas, patient=True
+        )
         return self._refitted[key]

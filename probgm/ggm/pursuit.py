@@ -72,13 +72,17 @@ class Pursuit:
         """Responsibilities from the tightest of a few runs of k-means, or of 100 on the unscaled columns."""
         columns, tries, sweeps = (self._centred, 100, 50) if as_published else (self.columns, 4, 15)
         members = self._seed(np.broadcast_to(columns, (tries, self.p, self.n)), k)
+        norms = (columns**2).sum(axis=0)
         for _ in range(sweeps):
-            centres = members @ columns.T / np.maximum(members.sum(axis=2, keepdims=True), 1)
-            closeness = centres @ columns - 0.5 * (centres**2).sum(axis=2, keepdims=True)
-            members, previous = _one_hot(closeness), members
+            counts = np.maximum(members.sum(axis=2, keepdims=True), 2)
+            centres = members @ columns.T / counts
+            distances = norms - 2 * centres @ columns + (centres**2).sum(axis=2, keepdims=True)
+            spread, previous = (distances * members).sum(axis=(1, 2)), members
+            # Hartigan's rule: a row is compared with its own centre as that would be without it.
+            members = _one_hot(-distances * counts / (counts + 1 - 2 * members))
             if np.array_equal(members, previous):
                 break
-        return members[closeness.max(axis=1).sum(axis=1).argmax()]
+        return previous[spread.argmin()]
 
     def by_means(self, k: int) -> Clustering:
         """The best mixture found of k components with one covariance matrix and sparse means."""

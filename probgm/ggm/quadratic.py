@@ -9,7 +9,7 @@ from probgm.ggm.support import Support
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
-_MAX_STEPS = 50
+_MAX_STEPS = 30
 
 
 def gaussian_loss(mixture: Mixture, moments: Moments) -> float:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
-from probgm.ggm.solver import State, solve
+from probgm.ggm.candidates import Candidate, Judge, Start
+from probgm.ggm.solver import State
 from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
 from probgm.ggm.tuning import Thresholds, tune
 
@@ -20,6 +20,7 @@ _PROMISING = 2.0  # a split is tried if it stands this far above chance, or is a
 _LONG_SHOTS = 3
 _MOST_SPLITS = 6
 _HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
+_OVERLAPPING = 0.02
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -100,21 +101,17 @@ class Search:
         lambdas = self.thresholds.lambdas(len(judge.rows), len(state.mixture))
         strength = 0.0
         while state.n_groups > 2:
-            objective = judge.objective.at(replace(lambdas, fusion=1.0), state.mixture, state.moments)
-            distances = objective.distances(state.mixture.values)
+            distances = judge.objective.distances(state.mixture.values)
             nearest = distances[state.groups[:, None] != state.groups].min()
             strength = max(strength * _FUSION_RATIO, _reaching(judge, nearest))
-            objective = replace(objective, lambdas=replace(lambdas, fusion=strength))
-            before = state.n_groups
-            ascent, _ = solve(
-                state, judge.rows, objective, judge.tolerance, _FUSION_SWEEPS, SMALLEST_SUBGROUP
+            before, state = (
+                state.n_groups,
+                judge.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS),
             )
-            state = ascent.state
             if 1 < state.n_groups < before:
                 fused = joined("fusion path", state.mixture, state.moments, state.groups)
-                judge.fit(
-                    fused, replace(self.thresholds.lambdas(len(judge.rows), state.n_groups), fusion=strength)
-                )
+                unfused_lambdas = self.thresholds.lambdas(len(judge.rows), state.n_groups)
+                judge.fit(fused, replace(unfused_lambdas, fusion=strength))
 
     def _climb(self, starts: Starts | None) -> Candidate:
         """Take the first move that improves the best fit, until none does."""
@@ -143,6 +140,16 @@ class Search:
                     rank < _LONG_SHOTS and starts is not None
                 ):
                     yield start
+        # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
+        coarser = judge.leaders.get(len(parent) - 1)
+        if starts is not None and coarser is not None and self._doubt(parent) > _OVERLAPPING:
+            cuts = splits(coarser, judge.rows, self.rng, judge.objective.fuse_precisions)
+            yield from (start for _, start in cuts[:_LONG_SHOTS])
+            yield starts.common_network(len(parent))[0]
+
+    def _doubt(self, candidate: Candidate) -> float:
+        """The expected share of samples in the wrong subgroup."""
+        return float(1 - self.judge.rows.responsibilities(candidate.mixture).max(axis=0).mean())
 
 
 def _reaching(judge: Judge, distance: float) -> float:

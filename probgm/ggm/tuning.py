@@ -9,7 +9,7 @@ from probgm.ggm.lambdas import Lambdas
 
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _RATIO = 1.12
-_MOST_STEPS = 12
+_MOST_STEPS = 8
 
 
 class Thresholds(NamedTuple):
@@ -54,7 +54,8 @@ def tune(judge: Judge, candidate: Candidate, sharing: bool) -> Candidate:
             best = _best([best, _down_and_up(judge, shared)[0]])
     if k == 1 and not best.mixture.means.any():
         return best
-    return _best([*_walk(judge, best, "means", _RATIO**-2), *_walk(judge, best, "means", _RATIO**2)])
+    lower = _walk(judge, best, "means", _RATIO**-2)
+    return _best(lower + (_walk(judge, best, "means", _RATIO**2) if best.mixture.means.any() else []))
 
 
 def _down_and_up(judge: Judge, first: Candidate) -> tuple[Candidate, Candidate]:
@@ -71,13 +72,13 @@ def _down_and_up(judge: Judge, first: Candidate) -> tuple[Candidate, Candidate]:
 def _walk(judge: Judge, first: Candidate, term: str, factor: float, least: int = 0) -> list[Candidate]:
     """Along a logarithmic grid without ends, until two steps bring nothing or one is clearly worse."""
     walked, n, k = [first], len(judge.rows), len(first)
-    best, misses = first.criterion, 0
+    best, misses, rough = first.criterion, 0, _roughness(judge)
     while len(walked) <= least or (misses < 2 and len(walked) <= _MOST_STEPS):
         now = Thresholds.of(walked[-1].lambdas, n, k)
         moved = now._replace(**{term: getattr(now, term) * factor ** (1 + len(walked) // 5)})
         walked.append(judge.retune(walked[-1], moved.lambdas(n, k), f"tune {term}"))
         excess = walked[-1].criterion - best
-        misses = 0 if excess < -0.01 else misses + 1 + (excess > _roughness(judge))
+        misses = 0 if excess < -rough / 20 else misses + 1 + (excess > rough)
         best += min(excess, 0)
     return walked
 
