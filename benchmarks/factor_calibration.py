@@ -40,7 +40,7 @@ def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
             fit.predict({"view1": truth.views["view1"][n:]}).intervals(), truth.views["view2"][n:]
         ),
         "signal": covered(fit.intervals("signal").loc["view1"], factors @ loadings[:20].T),
-        "noise": covered(fit.intervals("noise"), np.ones(1)),
+        "noise": covered(fit.intervals("noise"), np.ones(35)),
     }
     views = fit.active.to_numpy()
     if sorted(map(tuple, views.T)) == sorted(map(tuple, truth.active.to_numpy().T)):

@@ -35,7 +35,7 @@ def diagnose(fit: FactorFit) -> Diagnosis:
     if fit.draws is not None:
         findings += draw_findings(fit.draws, identified(fit.draws, fit.estimate))
     elif (ratios := _log_ratios(fit)) is not None:
-        findings.append(pareto_finding(pareto_k(ratios)))
+        findings.append(pareto_finding(pareto_k(ratios), corrected=True))
     # Factors carry most of any dependence between rows; without any, the first columns stand in.
     series = [
         fit.factors.to_numpy(),

@@ -73,7 +73,7 @@ class Estimate:
 
     @cached_property
     def active(self) -> np.ndarray:
-        """(views, K): whether sum_d E[w_dk]^2 / sum_d Var(w_dk) is beyond what noise reaches.
+        """(views, K): whether sum_d E[w_dk]^2 / sum_d Var(w_dk) is above 1, and beyond what noise reaches.
 
         Under ARD that ratio is the excess of a mean chi-square over 1, and Laurent and Massart's bound on
         it is 2 sqrt(t / D) + 2 t / D. A factor is always active in the view where it stands out most.
@@ -82,7 +82,7 @@ class Estimate:
         for view in self.views:
             ratio = (self.loadings(view) ** 2).sum(axis=0) / self.loading_variances(view).sum(axis=0)
             nats = _ACTIVE_NATS / len(self.loadings(view))
-            excess.append(ratio / (2 * math.sqrt(nats) + 2 * nats))
+            excess.append(ratio / max(2 * math.sqrt(nats) + 2 * nats, 1))
         return (np.array(excess) > 1) | (excess == np.max(excess, axis=0))
 
     def arrangement(self) -> np.ndarray:

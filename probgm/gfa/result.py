@@ -299,11 +299,13 @@ class FactorFit:
 
         return FactorPlots(self)
 
-    def report(self, path: str | PathLike[str] = "report.html") -> Any:
+    def report(
+        self, path: str | PathLike[str] = "report.html", *, color: Any = None, coordinates: Any = None
+    ) -> Any:
         """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
         from probgm.report import write_report
 
-        return write_report(self, path)
+        return write_report(self, path, color=color, coordinates=coordinates)
 
     def annotate(self, data: Any) -> None:
         """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's."""
@@ -339,7 +341,7 @@ class FactorFit:
             percent = (100 * self.variance_explained).T.map("{:.1f}".format).where(self.active.T, ".")
             percent.loc["all"] = (100 * self.variance_explained_by_view).map("{:.1f}".format)
             lines += ["Variance explained, in percent (a dot where a factor is not active):"]
-            lines += [percent.rename_axis(index=None, columns=None).to_string(max_cols=12), ""]
+            lines += [percent.rename_axis(index=None, columns=None).to_string(max_rows=40, max_cols=12), ""]
         lines.append(f"ELBO {self.elbo:,.1f} at max_factors={self.max_factors}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 

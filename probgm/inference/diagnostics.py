@@ -117,7 +117,8 @@ def pareto_k(log_ratios: np.ndarray) -> float:
     return float((n * np.log1p(-slope * excess).mean() + 5) / (n + 10))
 
 
-def pareto_finding(k: float) -> Finding:
+def pareto_finding(k: float, corrected: bool = False) -> Finding:
+    """`corrected` says that single intervals do not rest on the approximation that k judges."""
     if k < 0.7:
         return Finding(
             "pareto_k", "ok", f"Pareto k is {k:.2f}: the approximation is close to the posterior.", k
@@ -126,7 +127,7 @@ def pareto_finding(k: float) -> Finding:
         f"Pareto k is {k:.1f}, above 0.7, as is usual with many parameters: the approximation is not the "
         "joint posterior. For statements about many parameters at once, use a sampler."
     )
-    return Finding("pareto_k", "caution", message, k)
+    return Finding("pareto_k", "ok" if corrected else "caution", message, k)
 
 
 def serial_correlation(series: np.ndarray, what: str) -> Finding:
