@@ -47,7 +47,7 @@ def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
         # The truth is turned to the fit within each pattern of views, as nothing identifies that rotation.
         found, turn = pd.concat(fit.loadings).to_numpy(), np.zeros((4, 4))
         for columns in ([0, 1], [2], [3]):
-            own = np.flatnonzero((views.T == truth.active.iloc[:, columns[0]].to_numpy()).all(axis=1))
+            own = np.flatnonzero((truth.active.iloc[:, columns[0]].to_numpy() == views.T).all(axis=1))
             turn[np.ix_(columns, own)] = orthogonal_procrustes(loadings[:, columns], found[:, own])[0]
         active = views.repeat([20, 15], axis=0).ravel()
         result["active_loadings"] = covered(

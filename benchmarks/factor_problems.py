@@ -52,16 +52,19 @@ def load(shared: Path, name: str, seed: int) -> Problem:
     return Problem({view: np.ascontiguousarray(whole[view]) for view in frames}, max_factors, None)
 
 
-def timed(work: Callable[[], Result], budget: float = 2.0) -> tuple[Result, float]:
-    """The least wall time of the runs that fit in the budget, at the better thread count."""
-    seconds = []
-    for threads in THREADS:
+def timed(work: Callable[[], Result], budget: float = 2.0, cpu: bool = False) -> tuple[Result, float]:
+    """The least wall time of the runs that fit in the budget, at the better thread count.
+
+    With `cpu` it is the processor time on one thread, which other work on the machine disturbs less.
+    """
+    seconds, clock = [], time.process_time if cpu else time.perf_counter
+    for threads in THREADS[:1] if cpu else THREADS:
         with threadpool_limits(threads):
             end = time.perf_counter() + budget / len(THREADS)
             while True:
-                start = time.perf_counter()
+                start = clock()
                 result = work()
-                seconds.append(time.perf_counter() - start)
+                seconds.append(clock() - start)
                 if time.perf_counter() > end:
                     break
     return result, min(seconds)

@@ -27,7 +27,9 @@ def against_ccagfa(shared: Path, names: list[str], seed: int) -> None:
     print("Geometric mean:", np.exp(np.log(ratios).mean()).round(1).to_dict() or "CCAGFA is not installed")
 
 
-def against_mofa(shared: Path, names: list[str], seed: int, kinds: list[str]) -> None:
+def against_mofa(
+    shared: Path, names: list[str], seed: int, kinds: list[str], bits: list[int], cpu: bool
+) -> None:
     """A tenth of the cells are hidden; "binary" also turns the last view into its signs."""
     for name in names:
         rows = []
@@ -38,11 +40,11 @@ def against_mofa(shared: Path, names: list[str], seed: int, kinds: list[str]) ->
                 whole[binary] = 1.0 * (whole[binary] > 0)
             views = whole if kind == "complete" else hide(whole, 0.1, seed)
             model = pg.GFA(bound, likelihoods={binary: "bernoulli"} if binary else {})
-            fit, seconds = timed(partial(fit_whole, model, views))
+            fit, seconds = timed(partial(fit_whole, model, views), cpu=cpu)
             row = {"problem": name, "data": kind, "ours_s": seconds}
             if kind != "complete":
                 row["ours_error"] = hidden_error(whole, views, fit.impute().mean)
-            runs = [timed(partial(mofa, views, bound, seed, binary, single), 0) for single in (True, False)]
+            runs = [timed(partial(mofa, views, bound, seed, binary, size == 32), 0, cpu) for size in bits]
             if runs[0][0] is not None:
                 row["mofa_s"] = min(seconds for _, seconds in runs)
                 row["x"] = row["mofa_s"] / seconds
@@ -57,8 +59,10 @@ if __name__ == "__main__":
     arguments.add_argument("--peer", choices=["ccagfa", "mofa"], default="ccagfa")
     arguments.add_argument("--problems", nargs="+", default=[*SIMULATED, *REAL])
     arguments.add_argument("--data", nargs="+", default=["complete", "missing", "binary"])
+    arguments.add_argument("--bits", nargs="+", type=int, default=[32, 64], help="mofapy2's precisions")
+    arguments.add_argument("--cpu", action="store_true", help="time mofapy2 and us on one thread's CPU clock")
     given = arguments.parse_args()
     if given.peer == "ccagfa":
         against_ccagfa(given.shared, given.problems, given.seed)
     else:
-        against_mofa(given.shared, given.problems, given.seed, given.data)
+        against_mofa(given.shared, given.problems, given.seed, given.data, given.bits, given.cpu)

@@ -32,4 +32,5 @@ from .priors.sparse import Horseshoe as Horseshoe
 from .priors.sparse import SpikeAndSlab as SpikeAndSlab
 from .simulate.factors import simulate_factors as simulate_factors
 from .simulate.mixture import simulate_mixture as simulate_mixture
+from .storage import load as load
 from .validation import cross_validate as cross_validate

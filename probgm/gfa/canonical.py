@@ -1,20 +1,59 @@
 """Canonical correlations between two views, as the fitted model implies them."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from probgm.gfa.estimate import Estimate
+from probgm.gfa.local import infer
+
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Canonical:
     """One pair for each factor that is active in both views, the most correlated first."""
 
+    fit: "FactorFit"
     correlations: pd.Series
-    weights: dict[str, pd.DataFrame]  # features by pairs, for the view's centred values
-    variates: dict[str, pd.DataFrame]  # samples by pairs, each from its own view alone
+    directions: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, fit: "FactorFit", first: str, second: str) -> "Canonical":
+        count = int(fit.active.loc[[first, second]].all().sum())
+        correlations, directions = canonical_pairs(fit.estimate, first, second, count)
+        pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
+        return cls(fit, pd.Series(correlations, pairs, name="correlation"), directions)
+
+    @property
+    def weights(self) -> dict[str, pd.DataFrame]:
+        """Features by pairs, for each view's centred values."""
+        weights = {}
+        for view, direction in self.directions.items():
+            coding = self.fit.study.codings[view]
+            values = score_weights(self.fit.estimate, view) @ direction / coding.scale[coding.fitted, None]
+            weights[view] = pd.DataFrame(values, coding.columns[coding.fitted], self.correlations.index)
+        return weights
+
+    @cached_property
+    def variates(self) -> dict[str, pd.DataFrame]:
+        """Samples by pairs, each from its own view alone."""
+        samples, estimate, variates = self.fit.training_samples("canonical variates"), self.fit.estimate, {}
+        for view, direction in self.directions.items():
+            values = np.empty((len(samples.names), len(self.correlations)))
+            for local in infer(estimate, {view: samples.views[view]}, samples.design, new=True):
+                values[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :] @ direction
+            variates[view] = pd.DataFrame(values, samples.names, self.correlations.index)[
+                samples.views[view].present
+            ]
+        return variates
+
+    def __repr__(self) -> str:
+        return f"Canonical correlations of {' and '.join(self.directions)}: {self.correlations.round(3).tolist()}"
 
 
 def canonical_pairs(

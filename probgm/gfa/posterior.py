@@ -116,7 +116,7 @@ def simulate(fit: FactorFit, rng: np.random.Generator) -> dict[str, pd.DataFrame
     draws = fit.draws or parameter_draws(fit, 1, rng)
     index = tuple(rng.integers(draws.shape))
     member = as_estimate({name: x[index] for name, x in draws.values.items()}, fit.study.codings)
-    codings, names = fit.study.codings, fit.study.samples.names
+    codings, names = fit.study.codings, fit.training_samples("simulating their like").names
     views = replicates(fit, member, rng)
     return {name: pd.DataFrame(views[name], names, c.columns[c.reported]) for name, c in codings.items()}
 

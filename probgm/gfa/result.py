@@ -11,11 +11,10 @@ import pandas as pd
 
 from probgm.data.study import Samples, Study
 from probgm.errors import InputError, check_choice, check_count
-from probgm.gfa.canonical import Canonical, canonical_pairs, score_weights
+from probgm.gfa.canonical import Canonical
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.hedge import Hedged, hedge
-from probgm.gfa.local import infer
 from probgm.gfa.predict import Moments, Prediction, factor_moments, log_density, predict_views
 from probgm.gfa.sampled import as_estimate
 from probgm.gfa.uncertainty import factor_variances, loading_variances
@@ -154,19 +153,7 @@ class FactorFit:
         """Canonical correlations, weights and variates of two views, as the model implies them."""
         check_choice("Each view", first, self.view_names)
         check_choice("The second view", second, self.view_names.drop(first))
-        samples, estimate = self.training_samples("canonical variates"), self.estimate
-        count = int(self.active.loc[[first, second]].all().sum())
-        correlations, directions = canonical_pairs(estimate, first, second, count)
-        pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
-        result = Canonical(pd.Series(correlations, pairs, name="correlation"), {}, {})
-        for view, direction in directions.items():
-            coding, variates = self.study.codings[view], np.empty((len(samples.names), count))
-            for local in infer(estimate, {view: samples.views[view]}, samples.design, new=True):
-                variates[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :] @ direction
-            weights = score_weights(estimate, view) @ direction / coding.scale[coding.fitted, None]
-            result.weights[view] = pd.DataFrame(weights, coding.columns[coding.fitted], pairs)
-            result.variates[view] = pd.DataFrame(variates, samples.names, pairs)[samples.views[view].present]
-        return result
+        return Canonical.of(self, first, second)
 
     def transform(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -306,6 +293,12 @@ class FactorFit:
         from probgm.report import write_report
 
         return write_report(self, path, color=color, coordinates=coordinates)
+
+    def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
+        """Write one netCDF file for `pg.load`. It has the samples' names and factors, and their data if asked."""
+        from probgm.storage import save
+
+        save(self, path, include_data)
 
     def annotate(self, data: Any) -> None:
         """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's."""
