@@ -39,10 +39,12 @@ def by_bic(x: np.ndarray, most: int) -> np.ndarray:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--criteria", nargs="+", choices=CRITERIA, default=CRITERIA)
+    arguments.add_argument("--data", nargs="+", help="only the data sets with these names")
     arguments.add_argument("--seed", type=int, default=0)
     given = arguments.parse_args()
-    rows = []
     for name, x, labels in labelled_sets(given.shared):
+        if given.data and name not in given.data:
+            continue
         classes = len(set(labels))
         most = max(6, classes + 3)
         row = {"data": name, "shape": x.shape, "classes": classes}
@@ -53,8 +55,7 @@ def main() -> None:
             found[criterion], row[f"{criterion} CPU s"] = answer.labels, seconds.cpu
         for method, groups in found.items():
             row[f"{method} groups, ARI"] = f"{len(set(groups))}, {adjusted_rand_score(labels, groups):.2f}"
-        rows.append(row)
-    show(rows)
+        show([row])
 
 
 if __name__ == "__main__":

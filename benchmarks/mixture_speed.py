@@ -56,10 +56,11 @@ def against_scikit_learn(shared: Path) -> list[dict[str, Any]]:
     ]
 
 
-def against_gglasso(shared: Path, name: str, sparsity: float = 0.08, sharing: float = 0.08) -> dict[str, Any]:
+def against_gglasso(shared: Path, name: str) -> dict[str, Any]:
     """The group graphical lasso. Each solver runs at its loosest tolerance that comes within `_GAP`."""
     problem = load(shared, name, 0)
     (k, p), x = problem.means.shape, problem.x / problem.x.std(axis=0)
+    sparsity = sharing = np.sqrt(k * np.log(p) / len(x))  # the usual rate, which leaves about the true edges
     covariances = np.array([np.cov(x[problem.labels == group].T, bias=True) for group in range(k)])
 
     def loss(precisions: np.ndarray) -> float:
@@ -74,10 +75,10 @@ def against_gglasso(shared: Path, name: str, sparsity: float = 0.08, sharing: fl
         return fit_quietly(model, x, labels=problem.labels).precisions
 
     peer = partial(gglasso, covariances, sparsity, sharing)
-    least = min(loss(own(1e-12)), loss(peer(1e-7)))
+    least = min(loss(own(1e-12)), loss(peer(1e-6)))
     seconds, gaps = [], {}
     for who, solver in (("peer gap", peer), ("gap", own)):
-        tolerance = next(t for t in 10 ** -np.arange(2, 10, 0.5) if loss(solver(t)) < least + _GAP)
+        tolerance = next(t for t in 10 ** -np.arange(3, 10, 0.5) if loss(solver(t)) < least + _GAP)
         runs = sorted((timed(partial(solver, tolerance)) for _ in range(3)), key=lambda run: run[1].cpu)
         seconds.append(runs[1][1])
         gaps[who] = f"{loss(runs[1][0]) - least:.0e}"

@@ -71,6 +71,11 @@ class Judge:
         n, p = self.rows.values.shape
         return max(0.2, p / 100, n / 1e5) / n
 
+    @property
+    def smallest(self) -> float:
+        """The fewest samples in a subgroup. With fewer, two outliers and their neighbours would make one."""
+        return float(np.clip(len(self.rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
+
     def on(self, rows: Rows) -> "Judge":
         """A judge of other rows, which writes to the same path."""
         return replace(self, rows=rows, leaders={})
@@ -87,7 +92,7 @@ class Judge:
         state, unfused = self.begin(start, lambdas), replace(lambdas, fusion=0)
         for lap in range(_LAPS):
             objective = self.objective.at(unfused, state.mixture, state.moments)
-            ascent, _ = solve(state, self.rows, objective, self.tolerance, _LAP * 2**lap, SMALLEST_SUBGROUP)
+            ascent, _ = solve(state, self.rows, objective, self.tolerance, _LAP * 2**lap, self.smallest)
             state = ascent.state
             score = self._score(state.mixture, state.moments, self.revise)
             if ascent.converged:
@@ -100,7 +105,7 @@ class Judge:
     def fuse(self, state: State, lambdas: Lambdas, max_sweeps: int) -> State:
         """Ascend with the fusion term."""
         objective = self.objective.at(lambdas, state.mixture, state.moments)
-        return solve(state, self.rows, objective, self.tolerance, max_sweeps, SMALLEST_SUBGROUP)[0].state
+        return solve(state, self.rows, objective, self.tolerance, max_sweeps, self.smallest)[0].state
 
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
         """The same responsibilities at other lambdas."""

@@ -99,7 +99,7 @@ def _converge(best: Candidate, judge: Judge, rows: Rows, model: "MixtureGGM") ->
         state, lambdas = State.at(best.fused.mixture, rows, best.fused.groups), best.lambdas
     objective = judge.objective.at(lambdas, state.mixture, state.moments)
     tolerance = model.tolerance * rows.values.shape[1]
-    ascent, objective = solve(state, rows, objective, tolerance, model.max_sweeps, SMALLEST_SUBGROUP)
+    ascent, objective = solve(state, rows, objective, tolerance, model.max_sweeps, judge.smallest)
     trace = np.array(ascent.trace)
     if objective.prior is not None:
         trace += objective.prior.log_constant(len(ascent.state.mixture)) / len(rows)

@@ -45,7 +45,7 @@ class GridSearch:
         return self.judge.best
 
     def _refit_winner(self) -> None:
-        """The sparsity that suits the winning subgroups need not be the one at which the fusion found them."""
+        """The sparsity that suits the winning subgroups need not be the one at which they were found."""
         for term in _ORDER[1:]:
             best = self.judge.best
             for value in self._values(term, best.lambdas):

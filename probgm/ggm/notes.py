@@ -12,6 +12,7 @@ from probgm.ggm.state import diagonal
 
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3  # a variable's variance over its variance given the others
+_FEW = 12
 _SKEWED = 2.0
 _STRAY_CHANCE = 1e-3  # that Gaussian data has a sample so far out
 
@@ -51,6 +52,12 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
         warnings.append(
             "These columns are nearly collinear, which distorts the edges and can invent subgroups: "
             f"{listed(variables[collinear])}. Drop one, or fit log ratios if they are shares of a total."
+        )
+    sizes = np.bincount(fit.labels, minlength=fit.n_groups)
+    for group in np.flatnonzero((sizes < _FEW) & (fit.n_groups > 1)):
+        warnings.append(
+            f"Subgroup {group} has too few samples for its network to mean much: "
+            f"{listed(data.samples[fit.labels == group], _FEW)}. Check them for outliers."
         )
     strays = _strays(fit)
     if len(strays):

@@ -21,6 +21,7 @@ _LONG_SHOTS = 3
 _MOST_SPLITS = 6
 _HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
 _OVERLAPPING = 0.02
+_REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -43,8 +44,8 @@ class Search:
         return next(each for each in tuned if len(each) == len(judge.best))
 
     def _within_reach(self, candidate: Candidate) -> bool:
-        n, p = self.judge.rows.values.shape
-        return candidate.score.partition < self.judge.best.score.partition + _HOPELESS * max(n, 10 * p)
+        p = self.judge.rows.values.shape[1]
+        return candidate.score.partition < self.judge.best.score.partition + _REACH * p
 
     def _partition(self, restarts: int, init: Start | None) -> Candidate:
         """The best subgroups, all compared at the same thresholds."""

@@ -166,3 +166,30 @@ def test_the_fusion_term_itself_makes_components_equal(penalty):
     assert components(0) == (4, 4, 4)
     assert components(1.5) == (2, 4, 2)
     assert components(50) == (1, 4, 1)
+
+
+def test_known_labels_give_the_group_graphical_lasso():
+    """Its optimality conditions, with enough variables for the solver's sparse products."""
+    simulated, (single, shared) = pg.simulate_mixture((90, 60), 160, seed=0), (0.05, 0.05)
+    lambdas = (0, single, 0, shared)
+    model = pg.MixtureGGM(2, pg.Lasso(), lambdas, scale=False, base_priors=False, tolerance=1e-15)
+    theta = model.fit(simulated.data, labels=simulated.labels, progress=False).precisions.to_numpy()
+    samples = np.array([rows.cov(ddof=0) for _, rows in simulated.data.groupby(simulated.labels)])
+    pull = np.array([0.3, 0.2])[:, None, None] * (np.linalg.inv(theta) - samples)
+    off = ~np.eye(160, dtype=bool)
+    np.testing.assert_allclose(pull[:, ~off], 0, atol=1e-6)
+    excess = (np.sign(pull) * np.maximum(abs(pull) - single, 0))[:, off]
+    edges, present = theta[:, off], theta[:, off].any(axis=0)
+    assert 0 < present.mean() < 0.03
+    assert np.linalg.norm(excess[:, ~present], axis=0).max() < shared + 1e-6
+    directions = edges[:, present] / np.linalg.norm(edges[:, present], axis=0)
+    np.testing.assert_allclose(excess[:, present], shared * directions, atol=1e-6)
+
+
+def test_the_solver_converges_among_strongly_correlated_variables():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 3)) @ rng.normal(size=(3, 50)) + rng.normal(size=(80, 50))
+    x /= x.std(axis=0)
+    model = pg.MixtureGGM(1, pg.Lasso(), (0, 0.1, 0), base_priors=False, tolerance=1e-13, max_sweeps=25)
+    expected = graphical_lasso(np.corrcoef(x.T), 0.2, tol=1e-8, enet_tol=1e-10, max_iter=500)[1]
+    np.testing.assert_allclose(model.fit(x).precisions[0], expected, atol=1e-4)

@@ -1,0 +1,109 @@
+"""Awkward data gets a right answer, or a message that names the cause."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import probgm as pg
+
+
+def fit_with_warning(x, match):
+    with pytest.warns(pg.FitWarning, match=match):
+        return pg.MixtureGGM().fit(x)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_units_and_order_change_nothing_else(clear, clear_fit, seed):
+    rng, x = np.random.default_rng(seed), clear[1]
+    factors = 10 ** rng.uniform(-12, 12, 10) * rng.choice([-1, 1], 10)
+    moved = ((x + rng.normal(size=10) * 100) * factors).sample(frac=1, random_state=seed)
+    fit = pg.MixtureGGM().fit(moved.sample(frac=1, axis=1, random_state=seed))
+    precisions = fit.precisions.sel(row=list(x), column=list(x)) * np.outer(factors, factors)
+    np.testing.assert_allclose(precisions, clear_fit.precisions, rtol=1e-4)
+    assert fit.labels[x.index].equals(clear_fit.labels)
+
+
+def test_precisions_are_symmetric_definite_and_sparse(clear_fit):
+    precisions = clear_fit.precisions.to_numpy()
+    np.testing.assert_array_equal(precisions, precisions.mT)
+    assert np.linalg.eigvalsh(precisions).min() > 0
+    assert (precisions == 0).mean() > 0.4
+
+
+@pytest.mark.parametrize(
+    ("column", "match"),
+    [(lambda x: 0.1, "Constant.*'extra'"), (lambda x: x.x1 - 2 * x.x4, "collinear.*'extra'")],
+    ids=["constant", "collinear"],
+)
+def test_a_useless_column_is_named_and_set_aside(clear, clear_fit, column, match):
+    x = clear[1].assign(extra=column)
+    fit = fit_with_warning(x, match)
+    np.testing.assert_allclose(fit.precisions, clear_fit.precisions, rtol=1e-6)
+    assert fit.predict(x).equals(clear_fit.labels)
+
+
+@pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
+def test_nearly_collinear_columns_are_named(clear):
+    x = clear[1].assign(extra=lambda x: x.x9 + np.random.default_rng(0).normal(size=len(x)) / 100)
+    assert any("collinear" in note and "'x9', 'extra'" in note for note in pg.MixtureGGM().fit(x).notes)
+
+
+@pytest.mark.parametrize("decimals", [1, 2, 14])
+def test_shares_of_a_total_are_recognised(clear, decimals):
+    amounts = np.exp(clear[0].data / 6)
+    fit = fit_with_warning((100 * amounts.div(amounts.sum(axis=1), axis=0)).round(decimals), "shares")
+    assert adjusted_rand_score(clear[0].labels, fit.labels) > 0.95
+
+
+def test_duplicated_rows_count_once(clear, clear_fit):
+    x = clear[1].to_numpy()
+    fit = fit_with_warning(np.vstack([x, x[:50], np.tile(x[0], (40, 1))]), "duplicate")
+    np.testing.assert_allclose(fit.precisions, clear_fit.precisions, rtol=1e-6)
+    assert len(fit.labels) == 510
+
+
+@pytest.mark.parametrize(("count", "spread", "offset"), [(4, 50, 0), (3, 1e8, 0), (2, 0.2, 12)])
+def test_a_few_remote_samples_are_named_and_left_out(clear, clear_fit, count, spread, offset):
+    x = clear[1]
+    remote = (offset + spread * np.random.default_rng(0).normal(size=(count, 10))) * x.std().to_numpy()
+    fit = fit_with_warning(np.vstack([x, remote]), "outliers.*'420'")
+    np.testing.assert_allclose(fit.precisions, clear_fit.precisions, rtol=1e-6)
+
+
+def test_a_nearby_subgroup_of_two_is_named(clear):
+    pair = 6 + np.random.default_rng(0).normal(size=(2, 10)) / 2
+    fit = fit_with_warning(np.vstack([clear[0].data, pair]), "fit no subgroup.*'42[01]'")
+    assert fit.n_groups == 3
+
+
+def test_a_label_with_two_samples_is_refused(clear):
+    with pytest.raises(pg.InputError, match=r"fewer than 3.*'rare'"):
+        pg.MixtureGGM().fit(clear[1], labels=["rare"] * 2 + ["usual"] * 418)
+
+
+@pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
+def test_skewed_data_is_pointed_to_ranks(clear):
+    assert any("transform='rank'" in note for note in pg.MixtureGGM().fit(np.exp(clear[0].data)).notes)
+
+
+@pytest.mark.parametrize("shape", [(5, 4), (50, 1)])
+def test_too_little_data_is_refused(shape):
+    with pytest.raises(pg.InputError, match="needs at least"):
+        pg.MixtureGGM().fit(np.random.default_rng(0).normal(size=shape))
+
+
+@pytest.mark.parametrize(
+    ("settings", "match"),
+    [
+        ({"max_groups": 0}, "max_groups"),
+        ({"penalty": "mcp"}, "pg.MCP"),
+        ({"lambdas": (0.1, 0.1)}, "three numbers"),
+        ({"lambdas": (0.1, -1, 0.1)}, "edges"),
+        ({"lambdas": (0.1, 0.1, 0.1, 0.1), "share_edges": False}, "share_edges"),
+        ({"criterion": "aic"}, "'ebic'"),
+        ({"search": "published"}, "need lambdas"),
+    ],
+)
+def test_bad_settings_are_refused(settings, match):
+    with pytest.raises(pg.InputError, match=match):
+        pg.MixtureGGM(**settings)
