@@ -20,8 +20,8 @@ def main() -> None:
     parser.add_argument("--figure", type=Path, help="where to save the networks side by side")
     given = parser.parse_args()
     if given.folder is None:
-        simulated = pg.simulate_mixture((200, 200, 200), 20, shift=2.5, seed=0)
-        x, truth = simulated.data, simulated.labels
+        simulated = pg.simulate_mixture((200, 200, 200), 20, shift=1.5, seed=0)
+        x, truth = 2.5 * simulated.data, simulated.labels  # the published grid suits this scale
     else:
         x = pd.read_csv(given.folder / "x.csv", index_col=0)
         truth = pd.read_csv(given.folder / "labels.csv", index_col=0).iloc[:, 0]
@@ -32,7 +32,7 @@ def main() -> None:
     print("\nEdges that subgroups share", fit.overlap, sep="\n")
     print(f"\nNeighbours of {x.columns[5]} in the first subgroup", fit.neighbors(x.columns[5], 0), sep="\n")
     if given.figure is not None:
-        fit.plot.networks().savefig(given.figure)
+        fit.plot.networks().flat[0].figure.savefig(given.figure)
 
     print("\nWith default settings", pg.MixtureGGM().fit(x).summary(), sep="\n")
 

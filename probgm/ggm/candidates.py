@@ -54,6 +54,7 @@ class Judge:
     criterion: str
     held_out: Rows | None = None
     revise: bool = False  # compare partitions with the best edges found for each, not with those fitted
+    smallest: float = SMALLEST_SUBGROUP  # a component with fewer samples is removed
     required: int | None = None  # the number of subgroups, where it is known
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
@@ -70,11 +71,6 @@ class Judge:
         """A gain too small to change a comparison: a fifth of a nat, more for large data."""
         n, p = self.rows.values.shape
         return max(0.2, p / 100, n / 1e5) / n
-
-    @property
-    def smallest(self) -> float:
-        """The fewest samples in a subgroup. With fewer, two outliers and their neighbours would make one."""
-        return float(np.clip(len(self.rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
 
     def on(self, rows: Rows) -> "Judge":
         """A judge of other rows, which writes to the same path."""

@@ -76,6 +76,8 @@ def find_solution(
     init = None if responsibilities is None else given(responsibilities[:, data.fitted], rows)
 
     if model.lambdas is None:
+        # Among many samples, two outliers and their nearest neighbours would pass for a subgroup of five.
+        judge.smallest = float(np.clip(len(judge.rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
         thresholds = Thresholds.universal(rows.values.shape[1], model.share_edges)
         best = Search(judge, k, model.share_edges, rng, thresholds).run(restarts, init)
     else:
