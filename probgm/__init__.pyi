@@ -1,5 +1,6 @@
 from .data.files import read_annotations as read_annotations
 from .data.files import read_table as read_table
+from .data.shards import shard as shard
 from .data.views import split_views as split_views
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError

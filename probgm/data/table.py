@@ -53,7 +53,7 @@ def as_table(source: Any, name: str = "the data") -> Table:
         raise InputError(
             f"There are no rows or no columns in {name}. Give samples in rows, features in columns."
         )
-    _check_finite(table, name)
+    check_finite(table, name)
     return table
 
 
@@ -91,7 +91,7 @@ def _unwrapped(source: Any, name: str) -> Any:
     return source.to_frame() if isinstance(source, pd.Series) else source
 
 
-def _check_finite(table: Table, name: str) -> None:
+def check_finite(table: Table, name: str) -> None:
     # These reductions skip NaN and need no temporary of the table's size.
     lowest, highest = np.fmin.reduce(table.values, axis=None), np.fmax.reduce(table.values, axis=None)
     for extreme in (lowest, highest):
@@ -196,10 +196,10 @@ def _from_array(array: Any, name: str) -> Table:
     if np.ma.is_masked(array):
         values = np.where(np.ma.getmaskarray(array), np.nan, values)
     values = values[:, None] if values.ndim == 1 else values
-    return Table(values, pd.RangeIndex(len(values), name="sample"), _numbered(values.shape[1]), False, False)
+    return Table(values, pd.RangeIndex(len(values), name="sample"), numbered(values.shape[1]), False, False)
 
 
-def _numbered(n_features: int) -> pd.Index:
+def numbered(n_features: int) -> pd.Index:
     return pd.Index([f"x{j + 1}" for j in range(n_features)])
 
 
@@ -215,7 +215,7 @@ def positions_in(names: pd.Index, wanted: pd.Index) -> np.ndarray:
 def match_columns(table: Table, features: pd.Index, name: str = "the data") -> np.ndarray:
     """New samples' values in the order of the fitted `features`: by name, or by position for an array."""
     positions = positions_in(table.features, features)
-    nameless = _is_numbered(table.features) or features.equals(_numbered(len(features)))
+    nameless = _is_numbered(table.features) or features.equals(numbered(len(features)))
     if not table.named_features or (nameless and (positions < 0).all()):
         if len(table.features) != len(features):
             raise InputError(

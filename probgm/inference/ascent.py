@@ -1,9 +1,9 @@
-"""The loop that every closed-form solver shares: it owns stopping and non-finite values."""
+"""The loop that every closed-form solver shares: it owns stopping, interrupts and non-finite values."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 State = TypeVar("State")
 
@@ -19,6 +19,14 @@ class Ascent(Generic[State]):
         return self.trace[-1]
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during an ascent, with the sweeps that were finished. Uncaught, it is Ctrl-C as usual."""
+
+    def __init__(self, ascent: Ascent[Any]) -> None:
+        super().__init__()
+        self.ascent = ascent
+
+
 def ascend(
     sweep: Callable[[State], tuple[State, float]],
     state: State,
@@ -30,18 +38,24 @@ def ascend(
 
     The tolerance is absolute: a change of units shifts a log density by a constant, which a relative
     rule would see and a difference does not. A non-finite sweep is discarded and ends the ascent.
+    Ctrl-C after the first sweep raises `Interrupted`.
     """
-    trace: list[float] = []
-    for _ in range(max_sweeps):
-        candidate, objective = sweep(state)
-        if not math.isfinite(objective):
-            break
-        state = candidate
-        trace.append(objective)
-        if on_sweep is not None:
-            on_sweep()
-        if len(trace) > 1 and abs(trace[-1] - trace[-2]) < tolerance:
-            return Ascent(state, tuple(trace), converged=True)
-    if not trace:
+    reached: Ascent[State] = Ascent(state, (), converged=False)
+    del state  # it may be large
+    try:
+        while len(reached.trace) < max_sweeps and not reached.converged:
+            candidate, objective = sweep(reached.state)
+            if not math.isfinite(objective):
+                break
+            converged = bool(reached.trace) and abs(objective - reached.objective) < tolerance
+            # One assignment, so that an interrupt never parts a state from its objective.
+            reached = Ascent(candidate, (*reached.trace, objective), bool(converged))
+            if on_sweep is not None:
+                on_sweep()
+    except KeyboardInterrupt:
+        if not reached.trace:
+            raise KeyboardInterrupt from None
+        raise Interrupted(Ascent(reached.state, reached.trace, converged=False)) from None
+    if not reached.trace:
         raise FloatingPointError("The objective is not finite at the start.")
-    return Ascent(state, tuple(trace), converged=False)
+    return reached

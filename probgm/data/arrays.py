@@ -1,0 +1,50 @@
+"""What lets one function run on NumPy and on JAX, and nested tuples of arrays be treated as one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+Tree = TypeVar("Tree")
+
+
+def namespace(array: Any) -> Any:
+    """`numpy` or `jax.numpy`, whichever the array belongs to."""
+    return array.__array_namespace__()
+
+
+def set_at(array: Any, index: Any, values: Any) -> Any:
+    """Use the result: NumPy writes in place, and JAX cannot."""
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(values)
+    array[index] = values
+    return array
+
+
+def add_at(array: Any, index: Any, values: Any) -> Any:
+    """As `set_at`, for a sum. No entry may be indexed twice."""
+    if not isinstance(array, np.ndarray):
+        return array.at[index].add(values)
+    array[index] += values
+    return array
+
+
+def repeat_while(
+    xp: Any, condition: Callable[[Tree], Any], step: Callable[[Tree], Tree], state: Tree
+) -> Tree:
+    """A loop that JAX can compile, so `step` must keep every shape."""
+    if xp is not np:
+        from jax import lax
+
+        return lax.while_loop(condition, step, state)
+    while condition(state):
+        state = step(state)
+    return state
+
+
+def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply a function to the matching arrays of nested lists and tuples. None stays None."""
+    if not isinstance(tree, list | tuple):
+        return tree if tree is None else function(tree, *others)
+    items = (map_tree(function, *branches) for branches in zip(tree, *others, strict=True))
+    return getattr(tree, "_make", type(tree))(items)

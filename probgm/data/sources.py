@@ -1,0 +1,107 @@
+"""Tables that are read a few rows at a time: memory maps, HDF5 and Zarr arrays, and sparse matrices."""
+
+import mmap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.table import Table, check_finite, numbered
+from probgm.errors import InputError
+
+PIECE_CELLS = 1 << 20  # read at once: 8 MB
+SMALL_CELLS = 1 << 22  # data up to this size are simply loaded, which leaves every option open
+_LEAST_ROWS = 64
+_MOST_STORED_CELLS = 1 << 24  # the largest block of a chunked file that is read whole
+
+
+def is_out_of_core(source: Any) -> bool:
+    """Whether the whole of it, dense and in memory, would be a new copy. Known by its attributes."""
+    if isinstance(source, RowSource | np.memmap):
+        return True
+    if isinstance(source, np.ndarray | pd.DataFrame | pd.Series) or hasattr(source, "dims"):
+        return False
+    return hasattr(source, "tocsr") or (hasattr(source, "chunks") and hasattr(source, "dtype"))
+
+
+@dataclass(frozen=True, eq=False)
+class RowSource:
+    """Some consecutive rows of an array that is only ever sliced, and never written to."""
+
+    array: Any
+    name: str  # how messages refer to it
+    rows: range
+    features: pd.Index
+
+    @classmethod
+    def of(cls, source: Any, name: str = "the data") -> "RowSource":
+        if isinstance(source, RowSource):
+            return replace(source, name=name)
+        if len(source.shape) != 2 or 0 in source.shape or np.dtype(source.dtype).kind not in "biuf":
+            raise InputError(
+                f"Give {name} as a numeric array of samples by features, not {source.dtype} of shape "
+                f"{source.shape}."
+            )
+        array = source.tocsr() if hasattr(source, "tocsr") else source
+        return cls(array, name, range(source.shape[0]), numbered(source.shape[1]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.features)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the values that `read` returns."""
+        return np.dtype(np.float32 if self.array.dtype == np.float32 else np.float64)
+
+    @property
+    def stored_rows(self) -> int:
+        """The rows that the file compresses together, and which are best read together."""
+        chunks = getattr(self.array, "chunks", None)
+        return chunks[0] if chunks and isinstance(chunks[0], int) else 1
+
+    def read(self, span: slice, check: bool = False) -> np.ndarray:
+        """Dense values, with NaN for missing. `check` refuses infinite ones, and is for the first pass."""
+        rows = self.rows[span]
+        try:
+            values = self.array[rows.start : rows.stop]
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"Rows {rows.start} to {rows.stop} of {self.name} cannot be read ({error}). Keep the file "
+                "open and unchanged while its fit is in use."
+            ) from error
+        values = np.asarray(values.toarray() if hasattr(values, "toarray") else values, self.dtype)
+        _release_pages(self.array)
+        if check:
+            check_finite(Table(values, pd.RangeIndex.from_range(rows), self.features), self.name)
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.read(slice(None)), dtype, copy=copy)
+
+    def table(self) -> Table:
+        """For lining it up with other tables. Its `values` are this source."""
+        samples = pd.RangeIndex.from_range(self.rows, name="sample")
+        return Table(self, samples, self.features, False, False)  # type: ignore[arg-type]
+
+
+def spans(n_rows: int, width: int, stored_rows: int = 1, cells: int | None = None) -> Iterator[slice]:
+    """Pieces of about `cells` values, all but the last of one length, in whole blocks of the file."""
+    length = max((cells or PIECE_CELLS) // width, _LEAST_ROWS)
+    if stored_rows * width <= _MOST_STORED_CELLS:
+        length = max(length // stored_rows, 1) * stored_rows
+    else:
+        length = max(length, _MOST_STORED_CELLS // width)
+    return (slice(first, min(first + length, n_rows)) for first in range(0, n_rows, length))
+
+
+def _release_pages(array: Any) -> None:
+    """Hand a read-only map's pages back, or they would count as this process's memory. They stay readable."""
+    if isinstance(array, np.memmap) and array.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
+        base: Any = array
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if isinstance(base, mmap.mmap):
+            base.madvise(mmap.MADV_DONTNEED)
