@@ -32,9 +32,7 @@ def memory() -> None:
         fit_whole(pg.GFA(), views)
         extra = tracemalloc.get_traced_memory()[1] / sum(view.nbytes for view in views.values())
         tracemalloc.stop()
-        print(
-            f"1,000 x 50,000 with {missing:.0%} missing: a peak of {1 + extra:.2f} times the data, itself included"
-        )
+        print(f"1,000 x 50,000 with {missing:.0%} missing: peak {1 + extra:.2f} x the data, itself included")
 
 
 def calls() -> None:

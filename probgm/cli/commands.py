@@ -104,6 +104,26 @@ def ggm(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("saved", metavar="FIT")
+@click.argument("files", nargs=-1, required=True)
+@shared.out("probgm-predict")
+@shared.design
+@shared.transpose_view
+@shared.reading
+def predict(**options: Any) -> None:
+    """Apply a saved fit to new samples: their factors and missing views, or their subgroups.
+
+    \b
+    probgm predict results/fit.nc new_mrna.csv -o predictions
+    """
+    from probgm.cli.predict import run_predict
+
+    if options.pop("split_by"):
+        raise click.UsageError("--split-by is not needed: the fit knows which view each column is in.")
+    run_predict(Reading.take(options), Output.take(options), **options)
+
+
+@main.command()
 @shared.out("probgm-demo")
 @shared.plots
 def demo(**options: Any) -> None:

@@ -63,7 +63,7 @@ def run_gfa(
             volumes({name: view.columns for name, view in views.items()}, places)
         design = read_design(inputs, groups, covariates, offsets)
         fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
-        run.write(fit, known, places)
+        run.write(fit, known, places, logarithm)
 
 
 def read_views(inputs: Inputs, split_by: str | None, progress: bool) -> dict[str, pd.DataFrame]:

@@ -31,6 +31,11 @@ _OPTIONS = {
     "`by`": "--split-by",
     ", or go on from it with init=": "",
     ", or give an array in the data's order": "",
+    "Give pg.SVI more steps.": "Try another --method.",
+    "Give pg.MAP more steps.": "Try another --method.",
+    "give the sampler more warmup and draws": "run them longer, from Python",
+    " in pg.NUTS": ", from Python",
+    "pass `blocks=` to cross-validate or resample": "cross-validate or resample by blocks, from Python",
     "Take logs": "Use --log",
 }
 # A quoted name is matched too, so that it is passed over whole.

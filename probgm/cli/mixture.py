@@ -32,4 +32,4 @@ def run_ggm(
         (data,) = take_logs(inputs.read(run.progress), logarithm).values()
         known = inputs.colors(color, as_table(data).samples)
         fit = model.fit(data, labels=inputs.column(labels), progress=run.progress, **asdict(fitting))
-        run.write(fit, known)
+        run.write(fit, known, logarithm=logarithm)

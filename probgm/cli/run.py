@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ import pandas as pd
 from probgm.cli.export import write_plots, write_tables
 from probgm.cli.folder import results_folder
 from probgm.cli.messages import in_options, one_line_warnings
-from probgm.cli.options import Output
+from probgm.cli.options import Logarithm, Output
 from probgm.report import describe
 from probgm.report.page import render
+from probgm.storage import save
 
 REPORT = "report.html"
+FIT = "fit.nc"
 
 
 def given(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,8 +43,16 @@ class Run:
     def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
         write_tables(tables, self.staging, self.progress)
 
-    def write(self, fit: Any, color: pd.DataFrame | None, coordinates: pd.DataFrame | None = None) -> None:
-        """A fit's tables, plots and report."""
+    def write(
+        self,
+        fit: Any,
+        color: pd.DataFrame | None,
+        coordinates: pd.DataFrame | None = None,
+        logarithm: Logarithm | None = None,
+    ) -> None:
+        """A fit's tables, plots and report, and the fit itself with what new samples need done to them."""
+        if hasattr(fit, "save"):
+            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
         report = describe(fit, color, coordinates, in_options)
         report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings
@@ -58,7 +68,7 @@ class Run:
 def running(command: str, output: Output, tables: Collection[str], inputs: Collection[Path]) -> Iterator[Run]:
     """`tables` are patterns for those that the command writes, so that a clash is found before the work."""
     settings = {"command": _command_line(), "version": version("probgm")}
-    patterns = [REPORT, *(f"{table}.csv" for table in tables)]
+    patterns = [REPORT, FIT, *(f"{table}.csv" for table in tables)]
     with (
         one_line_warnings() as warned,
         results_folder(output.out, command, settings, patterns, inputs) as staging,

@@ -42,7 +42,8 @@ class Canonical:
     @cached_property
     def variates(self) -> dict[str, pd.DataFrame]:
         """Samples by pairs, each from its own view alone."""
-        samples, estimate, variates = self.fit.training_samples("canonical variates"), self.fit.estimate, {}
+        samples, estimate = self.fit.training_samples("canonical variates"), self.fit.estimate
+        variates = {}
         for view, direction in self.directions.items():
             values = np.empty((len(samples.names), len(self.correlations)))
             for local in infer(estimate, {view: samples.views[view]}, samples.design, new=True):

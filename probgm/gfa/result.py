@@ -295,7 +295,7 @@ class FactorFit:
         return write_report(self, path, color=color, coordinates=coordinates)
 
     def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
-        """Write one netCDF file for `pg.load`. It has the samples' names and factors, and their data if asked."""
+        """Write one netCDF file for `pg.load`. It has the training data only if asked."""
         from probgm.storage import save
 
         save(self, path, include_data)

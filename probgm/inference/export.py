@@ -25,7 +25,7 @@ def draws_to_arviz(
 
     A log likelihood with fewer axes than its observed variable takes the first of that variable's `dims`.
     """
-    labels = {name: np.asarray(values) for name, values in coords.items()}
+    labels = {_plain(name): np.asarray(values) for name, values in coords.items()}
     groups = {
         "posterior": posterior.values,
         "sample_stats": posterior.stats,
@@ -44,13 +44,17 @@ def draws_to_arviz(
     return xr.DataTree.from_dict(datasets)
 
 
+def _plain(name: str) -> str:
+    return name.replace("/", "_")  # a DataTree and a netCDF file would read it as a path
+
+
 def _dataset(
     arrays: Arrays, lead: list[str], labels: Arrays, dims: Mapping[str, Sequence[str]]
 ) -> xr.Dataset:
     variables = {}
     for name, values in arrays.items():
         unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim)]
-        variables[name] = ([*lead, *dims.get(name, unnamed)][: values.ndim], values)
+        variables[_plain(name)] = ([*lead, *map(_plain, dims.get(name, unnamed))][: values.ndim], values)
     dataset = xr.Dataset(variables, attrs={"inference_library": "probgm"})
     return dataset.assign_coords(
         {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}

@@ -138,7 +138,7 @@ def _samples(fit: "FactorFit", plot: Plotter, known: list[pd.Series], shares: pd
     # The pair of views whose common factors explain the most.
     weights = np.sqrt(fit.variance_explained.clip(lower=0) * fit.active).to_numpy()
     common = np.triu(weights @ weights.T, 1)
-    if common.any():
+    if common.any() and fit.study.samples.views:
         a, b = fit.active.index[list(np.unravel_index(common.argmax(), common.shape))]
         caption = f"The most correlated combinations of the features of {a} and of {b}."
         blocks.append(plot("canonical", caption, a, b, 0, known[0] if known else None))

@@ -1,0 +1,22 @@
+import numpy as np
+import pandas as pd
+
+import probgm as pg
+
+
+def test_a_saved_fit_predicts_the_other_view_after_the_same_logarithms(probgm, study):
+    np.exp(study.views["a"]).to_csv("a.csv")
+    np.exp(study.views["a"]).iloc[:5, ::-1].to_csv("later.csv")
+    probgm("gfa a.csv b.csv --log-view a --plots none -o out")
+    assert "Logarithms" in probgm("predict out/fit.nc later.csv -o new").output
+    expected = pg.GFA().fit(study.views).predict({"a": study.views["a"].iloc[:5]}).mean["b"]
+    predicted = pd.read_csv("new/predicted.csv", index_col=0)
+    assert list(predicted.columns) == [f"b:{name}" for name in expected.columns]
+    np.testing.assert_allclose(predicted, expected, atol=1e-4)
+
+
+def test_a_file_that_is_no_view_is_refused(probgm, study):
+    probgm("gfa a.csv b.csv --plots none -o out")
+    study.views["a"].iloc[:, :3].to_csv("part.csv")
+    assert "which view 'part'" in probgm("predict out/fit.nc part.csv", fails=True).output
+    assert "not a saved fit" in probgm("predict a.csv b.csv", fails=True).output
