@@ -61,7 +61,11 @@ def against_gglasso(shared: Path, name: str) -> dict[str, Any]:
     problem = load(shared, name, 0)
     (k, p), x = problem.means.shape, problem.x / problem.x.std(axis=0)
     sparsity = sharing = np.sqrt(k * np.log(p) / len(x))  # the usual rate, which leaves about the true edges
-    covariances = np.array([np.cov(x[problem.labels == group].T, bias=True) for group in range(k)])
+
+    def within_subgroups() -> np.ndarray:
+        return np.array([np.cov(x[problem.labels == group].T, bias=True) for group in range(k)])
+
+    covariances = within_subgroups()
 
     def loss(precisions: np.ndarray) -> float:
         edges = precisions * (1 - np.eye(p))
@@ -74,7 +78,9 @@ def against_gglasso(shared: Path, name: str) -> dict[str, Any]:
         model = pg.MixtureGGM(k, pg.Lasso(), lambdas, scale=False, base_priors=False, tolerance=tolerance)
         return fit_quietly(model, x, labels=problem.labels).precisions
 
-    peer = partial(gglasso, covariances, sparsity, sharing)
+    def peer(tolerance: float) -> np.ndarray:
+        return gglasso(within_subgroups(), sparsity, sharing, tolerance)
+
     least = min(loss(own(1e-12)), loss(peer(1e-6)))
     seconds, gaps = [], {}
     for who, solver in (("peer gap", peer), ("gap", own)):

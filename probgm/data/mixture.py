@@ -112,11 +112,10 @@ def prepare(source: Any, labels: Any = None, scale: bool = True, transform: str 
 
 def tie_rates(values: np.ndarray) -> np.ndarray:
     """(p,): the chance that two observed values of a column are equal."""
-    rates = []
-    for column in values[:: len(values) // 5000 + 1].T:
-        counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
-        rates.append(counts @ (counts - 1) / max(counts.sum() * (counts.sum() - 1), 1))
-    return np.array(rates)
+    ordered = np.sort(values[:: len(values) // 5000 + 1].T, axis=1)
+    places, counts = np.arange(1, ordered.shape[1]), (~np.isnan(ordered)).sum(axis=1)
+    run_starts = np.maximum.accumulate(places * (ordered[:, 1:] != ordered[:, :-1]), axis=1)
+    return 2 * (places - run_starts).sum(axis=1) / np.maximum(counts * (counts - 1), 1)
 
 
 def _columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:

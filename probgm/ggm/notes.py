@@ -40,7 +40,8 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     if data.labels is not None and model.lambdas is not None and model.fusion and any(model.grid.fusion):
         remarks.append("Known subgroups are never fused, so the fusion lambda was not used.")
 
-    values, variables = data.values[data.fitted[:: len(data.fitted) // 5000 + 1]], data.scaling.variables
+    sample, labels = data.fitted[:: len(data.fitted) // 5000 + 1], fit.labels.to_numpy()
+    values, variables = data.values[sample], data.scaling.variables
     discrete = tie_rates(values) > _DISCRETE
     if discrete.any():
         remarks.append(
@@ -53,11 +54,11 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
             "These columns are nearly collinear, which distorts the edges and can invent subgroups: "
             f"{listed(variables[collinear])}. Drop one, or fit log ratios if they are shares of a total."
         )
-    sizes = np.bincount(fit.labels, minlength=fit.n_groups)
+    sizes = np.bincount(labels, minlength=fit.n_groups)
     for group in np.flatnonzero((sizes < _FEW) & (fit.n_groups > 1)):
         warnings.append(
             f"Subgroup {group} has too few samples for its network to mean much: "
-            f"{listed(data.samples[fit.labels == group], _FEW)}. Check them for outliers."
+            f"{listed(data.samples[labels == group], _FEW)}. Check them for outliers."
         )
     strays = _strays(fit)
     if len(strays):
@@ -66,7 +67,7 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
             "errors, a subgroup too small to fit, or heavy tails. Drop them, or use transform='rank'."
         )
     if model.transform is None:
-        skewed = _skewness_within_subgroups(fit, values) > _SKEWED + 10 / np.sqrt(len(values))
+        skewed = _skewness_within_subgroups(fit, values, labels[sample]) > _SKEWED + 10 / np.sqrt(len(values))
         if skewed.any():
             warnings.append(
                 f"These columns are strongly skewed within subgroups: {listed(variables[skewed])}. "
@@ -83,9 +84,8 @@ def _strays(fit: MixtureFit) -> pd.Index:
     return data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
 
 
-def _skewness_within_subgroups(fit: MixtureFit, values: np.ndarray) -> np.ndarray:
-    groups = Rows(values).responsibilities(fit.mixture).argmax(axis=0)
+def _skewness_within_subgroups(fit: MixtureFit, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     scores = np.nan_to_num(
         (values - fit.mixture.means[groups]) / np.sqrt(diagonal(fit.mixture.covariances))[groups]
     )
-    return np.abs((scores**3).mean(axis=0))
+    return np.abs((scores * scores * scores).mean(axis=0))
