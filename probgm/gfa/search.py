@@ -13,6 +13,7 @@ from probgm.gfa.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, ascend
 
 _LOOSE = 50  # times the tolerance, while more factors may yet be added
+_COARSEST = 2.0  # nats
 
 
 class Solution(NamedTuple):
@@ -98,4 +99,7 @@ class Search:
     def _climb(
         self, problem: Problem, state: State, tolerance: float, settled: bool = False
     ) -> Ascent[State]:
+        if any(len(block.own) for block in problem.blocks):
+            # With holes a sweep costs K^2 a cell. Among many factors, the last nats change no prediction.
+            tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / self.tolerance))
         return ascend(Climb(problem, tolerance, settled), state, tolerance, self.max_sweeps, self.on_sweep)

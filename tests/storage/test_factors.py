@@ -27,7 +27,7 @@ def study():
         60, widths, shared=1, private=1, noise_variance=0.3, likelihoods=kinds, missing=0.1
     ).views
     first = next(iter(views))
-    views[first] = views[first].assign(**{"flat/1": 1.0, "名": views[first].iloc[:, 0] * 2})
+    views[first] = views[first].assign(**{"flat/1": 1.0, "Ωμ": views[first].iloc[:, 0] * 2})
     rng = np.random.default_rng(0)
     side = {
         "groups": pd.cut(rng.random(60), 2),
