@@ -17,7 +17,7 @@ from probgm.ggm.rows import Rows
 from probgm.ggm.solver import State, initial, solve
 from probgm.ggm.state import Moments
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit used all")
+pytestmark = pytest.mark.filterwarnings("ignore:The fit used all", "ignore:Subgroup . has too few")
 
 PENALTIES = [pg.Lasso(), pg.SCAD(3.2), pg.MCP(2.5)]
 SMALL = pg.simulate_mixture((90, 60), 5, shift=1.2, shared=0, seed=3)
