@@ -8,11 +8,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from probgm.data.arrays import namespace, set_at
 from probgm.data.views import place_of
 from probgm.errors import InputError, listed
 
 LIKELIHOODS = ("gaussian", "bernoulli", "poisson")
 _TILE_CELLS = 1 << 21
+
+
+class Tally(NamedTuple):
+    """Where a view has values, without the values."""
+
+    likelihood: str
+    counts: np.ndarray  # each feature's observed cells
+    n_present: int
+    holed: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: str, counts: np.ndarray, n_present: int) -> "Tally":
+        return cls(likelihood, counts, n_present, np.flatnonzero(counts < n_present))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +44,22 @@ class View:
         """(rows, features) whether each cell is observed."""
         if len(self.holed) == self.values.shape[1]:
             return self.observed[rows]
-        mask = np.repeat(self.present[rows, None], self.values.shape[1], axis=1)
-        mask[:, self.holed] = self.observed[rows]
-        return mask
+        mask = namespace(self.present).repeat(self.present[rows, None], self.values.shape[1], axis=1)
+        return set_at(mask, np.s_[:, self.holed], self.observed[rows])
 
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
         counts[self.holed] = self.observed.sum(axis=0)
         return counts
+
+    def tally(self) -> Tally:
+        return Tally(self.likelihood, self.counts(), int(self.present.sum()), self.holed)
+
+    def take(self, rows: slice | np.ndarray) -> "View":
+        offset = None if self.offset is None else self.offset[rows]
+        return View(
+            self.likelihood, self.values[rows], self.present[rows], self.holed, self.observed[rows], offset
+        )
 
     def without(self, dropped: np.ndarray) -> "View":
         """The view less the features marked in `dropped`."""
@@ -79,19 +101,22 @@ class Coding:
         """Positions of the columns that the model does not see."""
         return np.delete(np.arange(len(self.columns)), self.fitted)
 
-    def encode(self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray) -> View:
-        """New samples, with every one of `columns` and NaN for missing."""
+    def encode(
+        self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray, holed: np.ndarray | None = None
+    ) -> View:
+        """Samples with every one of `columns` and NaN for missing. A piece of a view is given its `holed`."""
         values = np.array(
             raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
         )
-        check_support(values, self.likelihood, self.name, self.columns[self.fitted])
-        observed = ~np.isnan(values)
         if self.likelihood == "gaussian":
             _subtract_product(values, design, self.baseline[:, self.fitted])
             values /= self.scale[self.fitted]
-        np.copyto(values, 0.0, where=~observed)
+        else:
+            check_support(values, self.likelihood, self.name, self.columns[self.fitted])
+        missing = np.isnan(values)
+        np.copyto(values, 0.0, where=missing)
         offset = None if self.likelihood == "gaussian" else self.offset(design, log_depth)
-        return _view(self.likelihood, values, observed, offset)
+        return _view(self.likelihood, values, ~missing, offset, holed)
 
     def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
         return design @ self.baseline[:, self.fitted] + log_depth[:, None]
@@ -184,7 +209,11 @@ def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index
 
 
 def _view(
-    likelihood: str, values: np.ndarray, observed: np.ndarray | None, offset: np.ndarray | None = None
+    likelihood: str,
+    values: np.ndarray,
+    observed: np.ndarray | None,
+    offset: np.ndarray | None = None,
+    holed: np.ndarray | None = None,
 ) -> View:
     if observed is None:
         rows = len(values)
@@ -192,7 +221,8 @@ def _view(
             likelihood, values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool), offset
         )
     present = np.asarray(observed.any(axis=1))
-    holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
+    if holed is None:
+        holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
     of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
     return View(likelihood, np.ascontiguousarray(values), present, holed, of_holed, offset)
 
@@ -209,45 +239,70 @@ def _remove_design(view: View, design: np.ndarray, mean: np.ndarray) -> tuple[np
             np.multiply(values, view.mask(), out=values)
         variances = np.einsum("nd,nd->d", values, values) / counts
     baseline[0] += mean
-    # What is left of a constant column is the rounding of its mean, which grows with the sum's length.
-    rounding = (np.finfo(float).eps * (4 + np.sqrt(counts)) * mean) ** 2
-    flat = variances <= rounding + 1e-14 * total
-    suspect = np.flatnonzero(~flat & (variances <= rounding * counts))
+    flat, suspect = is_flat(variances, total, counts, mean)
     if len(suspect):
         seen = np.where(view.mask()[:, suspect], values[:, suspect], np.nan)
         flat[suspect] = np.nanmax(seen, axis=0) == np.nanmin(seen, axis=0)
     return baseline, np.where(flat, 0.0, variances)
 
 
+def is_flat(
+    variances: np.ndarray, total: np.ndarray, counts: np.ndarray, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each column has only rounding left of its `total` variance, and the columns that may have."""
+    # What is left of a constant column is the rounding of its mean, which grows with the sum's length.
+    rounding = (np.finfo(float).eps * (4 + np.sqrt(counts)) * mean) ** 2
+    flat = variances <= rounding + 1e-14 * total
+    return flat, np.flatnonzero(~flat & (variances <= rounding * counts))
+
+
 def _least_squares(view: View, design: np.ndarray) -> np.ndarray:
     """Each feature on the design, over its observed rows. An effect that it cannot see is left at zero."""
-    terms = design.shape[1]
-    ridge = 1e-10 * len(design) * np.eye(terms)
-    right = design.T @ view.values
-    seen = design[view.present]
-    effects = np.linalg.pinv(seen.T @ seen, rcond=1e-10, hermitian=True) @ right
-    step = max(1, _TILE_CELLS // (len(design) * terms))
+    right, seen = design.T @ view.values, design[view.present]
+    effects = common_effects(seen.T @ seen, right)
+    step = max(1, _TILE_CELLS // max(len(design), design.shape[1] ** 2))
     for first in range(0, len(view.holed), step):
         features, observed = view.holed[first : first + step], view.observed[:, first : first + step]
-        normal = (observed.T[:, None, :] * design.T) @ design + ridge
-        effects[:, features] = np.linalg.solve(normal, right.T[features, :, None])[..., 0].T
+        effects[:, features] = own_effects(normal_matrices(observed, design), right[:, features], len(design))
     return effects
+
+
+def normal_matrices(observed: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """(features, terms, terms) X'X over each feature's observed rows."""
+    weights = observed.T.astype(float)
+    return np.stack([weights @ (design * column[:, None]) for column in design.T], axis=1)
+
+
+def common_effects(normal: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.linalg.pinv(normal, rcond=1e-10, hermitian=True) @ right
+
+
+def own_effects(normals: np.ndarray, right: np.ndarray, n_samples: int) -> np.ndarray:
+    ridge = 1e-10 * n_samples * np.eye(len(right))
+    return np.linalg.solve(normals + ridge, right.T[:, :, None])[..., 0].T
 
 
 def _link_baseline(
     view: View, design: np.ndarray, log_depth: np.ndarray, mean: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's pooled logit or log rate. The declared intercept carries the other effects."""
-    if view.likelihood == "bernoulli":
-        varies = (mean > 0) & (mean < 1)
-        level = logit(np.where(varies, mean, 0.5))
-    else:
-        varies = mean > 0
-        logs = (np.log(view.values + 0.5) - log_depth[:, None]) * view.mask()
-        level = logs.sum(axis=0) / np.maximum(view.counts(), 1)
+    logs = np.zeros(len(mean))
+    if view.likelihood == "poisson":
+        logs = (log_rates(view.values, log_depth) * view.mask()).sum(axis=0) / np.maximum(view.counts(), 1)
     baseline = np.zeros((design.shape[1], len(mean)))
-    baseline[0] = level
-    return baseline, varies.astype(float)
+    baseline[0], variances = link_level(view.likelihood, mean, logs)
+    return baseline, variances
+
+
+def log_rates(counts: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
+    return np.log(counts + 0.5) - log_depth[:, None]
+
+
+def link_level(likelihood: str, mean: np.ndarray, mean_log_rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's pooled logit or log rate, and 1 if it varies. The intercept carries other effects."""
+    if likelihood == "poisson":
+        return mean_log_rate, 1.0 * (mean > 0)
+    varies = (mean > 0) & (mean < 1)
+    return logit(np.where(varies, mean, 0.5)), 1.0 * varies
 
 
 def _subtract_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probgm.data.memory import require_memory
+from probgm.data.shards import Shards
 from probgm.data.table import per_sample
 from probgm.errors import InputError, listed
 
@@ -26,28 +28,35 @@ class Design:
     whitening: np.ndarray
 
     @classmethod
-    def learn(cls, samples: pd.Index, groups: Any, covariates: Any) -> "Design":
-        levels = None if groups is None else pd.Index(_group_column(groups, samples).unique())
+    def learn(cls, samples: pd.Index, groups: Any, covariates: Any, shards: Shards) -> "Design":
+        n_samples = int(shards.sum(len(samples)))
+        levels = None if groups is None else _levels(_group_column(groups, samples), shards)
         kinds = {}
         if covariates is not None:
             frame = per_sample(covariates, samples, "covariates").infer_objects()
             if frame.columns.has_duplicates:
                 raise InputError(f"Covariate names are repeated: {listed(frame.columns)}. Make them unique.")
             kinds = {
-                name: None if c.dtype.kind in "biuf" else pd.Index(c.unique()) for name, c in frame.items()
+                name: None if c.dtype.kind in "biuf" else _levels(c, shards) for name, c in frame.items()
             }
         count = sum(1 if kind is None else len(kind) for kind in kinds.values())
         count += 0 if levels is None else len(levels)
-        if count > min(MAX_TERMS, len(samples) - 2):
+        if count > min(MAX_TERMS, n_samples - 2):
             raise InputError(
-                f"Groups and covariates make {count} terms for {len(samples)} samples; the limit is "
-                f"{min(MAX_TERMS, len(samples) - 2)}. Merge small groups, and leave out identifiers."
+                f"Groups and covariates make {count} terms for {n_samples} samples; the limit is "
+                f"{min(MAX_TERMS, n_samples - 2)}. Merge small groups, and leave out identifiers."
             )
+        require_memory(
+            24.0 * len(samples) * count,
+            f"A design of {count} terms",
+            "Merge small groups, or shard the rows.",
+        )
         terms = cls(levels, kinds, np.empty(0), np.empty(0))._terms(samples, groups, covariates)
-        centre, spread = terms.mean(axis=0), terms.std(axis=0)
+        centre = shards.sum(terms.sum(axis=0)) / n_samples
+        spread = np.sqrt(shards.sum(((terms - centre) ** 2).sum(axis=0)) / n_samples)
         spread = np.where(spread > 1e-13 * np.abs(centre), spread, np.inf)
         standard = (terms - centre) / spread
-        variances, axes = np.linalg.eigh(standard.T @ standard / len(samples))
+        variances, axes = np.linalg.eigh(shards.sum(standard.T @ standard) / n_samples)
         kept = variances > 1e-10  # a term that others determine adds nothing
         return cls(levels, kinds, centre, axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None])
 
@@ -76,6 +85,16 @@ class Design:
             frame = per_sample(covariates, samples, "covariates")
             columns += [_covariate(frame, name, levels) for name, levels in self.covariates.items()]
         return np.column_stack(columns)
+
+
+def _levels(labels: pd.Series, shards: Shards) -> pd.Index:
+    """In the order in which they first appear, in any process."""
+    levels = pd.Index(labels.unique())
+    if shards.count == 1:
+        return levels
+    if not all(isinstance(level, str | int | float) for level in levels.tolist()):
+        raise InputError(f"With sharded rows, give labels such as {listed(levels, 2)} as text or numbers.")
+    return pd.Index([level for own in shards.gather_json(levels.tolist()) for level in own]).unique()
 
 
 def _group_column(groups: Any, samples: pd.Index) -> pd.Series:

@@ -97,6 +97,10 @@ class Shards:
 def shard(array: Any) -> RowSource:
     """This process's share of the rows of an array that every process can open. Nothing is read."""
     shards, source = Shards.of_job(), RowSource.of(array)
+    if len(source.rows) < shards.count:
+        raise InputError(
+            f"There are {len(source.rows)} rows for {shards.count} processes. Use fewer processes."
+        )
     first, last = (len(source.rows) * (shards.index + end) // shards.count for end in (0, 1))
     return replace(source, rows=source.rows[first:last])
 

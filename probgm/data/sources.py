@@ -13,7 +13,7 @@ from probgm.errors import InputError
 
 PIECE_CELLS = 1 << 20  # read at once: 8 MB
 SMALL_CELLS = 1 << 22  # data up to this size are simply loaded, which leaves every option open
-_LEAST_ROWS = 64
+_LEAST_ROWS = 128
 _MOST_STORED_CELLS = 1 << 24  # the largest block of a chunked file that is read whole
 
 

@@ -1,20 +1,30 @@
 """A multi-view study, checked and ready to model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probgm.data.coding import Coding, Learned, Twin, View, learn
+from probgm.data.arrays import set_at
+from probgm.data.coding import Coding, Tally, Twin, View, learn
 from probgm.data.design import Design
 from probgm.data.duplicates import find_duplicates
+from probgm.data.memory import require_memory
+from probgm.data.shards import Shards
+from probgm.data.sources import spans
 from probgm.data.table import match_columns, per_sample
 from probgm.data.views import Aligned, align, place_of
 from probgm.errors import InputError, listed
 
+if TYPE_CHECKING:
+    from probgm.data.streamed import StreamedRows
+
 MIN_SAMPLES = 3
+_BYTES_A_CELL = 12  # the scaled copy, and a residual in single precision
+
+Copies = dict[tuple[str, int], tuple[str, int, float]]  # a view's column -> the one it repeats, and the sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +46,32 @@ class Study:
     variances: dict[str, np.ndarray]  # of each fitted feature, on the modelled scale
     typical_log_depths: dict[str, float]  # for the views that have offsets
     notes: tuple[str, ...]
+    streamed: "StreamedRows | None" = None  # where the rows are, if they are not in `samples.views`
+    total_samples: int | None = None  # of all processes, where `samples` may be only this one's
+
+    @property
+    def n_samples(self) -> int:
+        return self.total_samples or len(self.samples.names)
+
+    @property
+    def tallies(self) -> dict[str, Tally]:
+        if self.streamed is not None:
+            return self.streamed.tallies
+        return {name: view.tally() for name, view in self.samples.views.items()}
+
+    def pieces(self, cells: int | None = None) -> Iterator[tuple[slice, dict[str, View]]]:
+        """This process's training rows on the modelled scale, about `cells` values at a time."""
+        samples, streamed = self.samples, self.streamed
+        if streamed is None:
+            for span in spans(len(samples.names), sum(map(len, self.variances.values())), cells=cells):
+                yield span, {name: view.take(span) for name, view in samples.views.items()}
+            return
+        for span in streamed.spans(cells):
+            views = {}
+            for name, coding in self.codings.items():
+                raw, holed = streamed.sources[name].read(span), streamed.tallies[name].holed
+                views[name] = coding.encode(raw, samples.design[span], samples.log_depths[name][span], holed)
+            yield span, views
 
     def new_samples(
         self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -83,39 +119,74 @@ def prepare(
 ) -> Study:
     """Align, check and code the training data."""
     aligned = align(data)
+    names, n_features = aligned.samples, sum(len(table.features) for table in aligned.tables.values())
+    require_memory(
+        _BYTES_A_CELL * len(names) * n_features,
+        f"Fitting {len(names):,} samples of {n_features:,} features in memory",
+        "Pass stream=True to read them in pieces, or select features.",
+    )
+    side = side_information(aligned, likelihoods, groups, covariates, offsets, Shards())
+    codings, views, variances, notes = {}, {}, {}, []
+    for name, table in aligned.tables.items():
+        raw, likelihood = aligned.spread(name, table.values), likelihoods.get(name, "gaussian")
+        codings[name], views[name], variances[name] = learn(
+            name, likelihood, raw, table.features, side.matrix, side.log_depths[name], standardise
+        )
+        notes += column_notes(codings[name], variances[name], raw.dtype, explained=side.matrix.shape[1] > 1)
+
+    compared = {}
+    for name, view in views.items():
+        if merge_duplicates and view.likelihood == "gaussian":
+            counts = view.counts()
+            compared[name] = view.values, np.sqrt(variances[name] * counts), counts
+    codings, variances = set_aside(codings, variances, copies_among(compared))
+    for name, coding in codings.items():
+        views[name] = views[name].without(set_at(np.ones(len(coding.columns), bool), coding.fitted, False))
+    notes += copy_notes(codings) + _sample_notes(names, views)
+    aside = {
+        name: aligned.spread(name, np.delete(table.values, codings[name].fitted, axis=1))
+        for name, table in aligned.tables.items()
+    }
+    samples = Samples(names, views, side.matrix, side.log_depths, aside)
+    return Study(samples, side.design, codings, variances, side.typical, tuple(notes))
+
+
+class SideInformation(NamedTuple):
+    design: Design
+    matrix: np.ndarray
+    log_depths: dict[str, np.ndarray]
+    typical: dict[str, float]
+
+
+def side_information(
+    aligned: Aligned,
+    likelihoods: Mapping[str, str],
+    groups: Any,
+    covariates: Any,
+    offsets: Any,
+    shards: Shards,
+) -> SideInformation:
+    """The training samples' groups, covariates and offsets, checked."""
     names = aligned.samples
-    if len(names) < MIN_SAMPLES:
+    if (count := int(shards.sum(len(names)))) < MIN_SAMPLES:
         raise InputError(
-            f"There are {len(names)} samples; at least {MIN_SAMPLES} are needed. Put samples in rows."
+            f"There are {count} samples; at least {MIN_SAMPLES} are needed. Put samples in rows."
         )
     _check_known("likelihoods", likelihoods, aligned.tables)
     counted = [name for name, likelihood in likelihoods.items() if likelihood == "poisson"]
     depths = _depths_by_view(offsets, counted)
     _check_known("offsets, which are for poisson views", depths, counted)
-    design = Design.learn(names, groups, covariates)
-    matrix = design.matrix(names, groups, covariates)
-
-    learned, log_depths, typical, notes = {}, {}, {}, []
-    for name, table in aligned.tables.items():
-        raw = aligned.spread(name, table.values)
-        log_depths[name] = np.zeros(len(names))
-        if name in depths:
-            logs = _log_depth(depths[name], names, name, raw)
-            typical[name] = float(np.nanmean(logs))
-            log_depths[name] = np.nan_to_num(logs - typical[name])
-        likelihood = likelihoods.get(name, "gaussian")
-        learned[name] = learn(name, likelihood, raw, table.features, matrix, log_depths[name], standardise)
-        notes += _column_notes(learned[name], raw.dtype, explained=matrix.shape[1] > 1)
-
-    copies = _copies(learned) if merge_duplicates else {}
-    codings, views, variances = _set_aside(learned, copies)
-    notes += _copy_notes(codings) + _sample_notes(names, views)
-    aside = {
-        name: aligned.spread(name, np.delete(table.values, codings[name].fitted, axis=1))
-        for name, table in aligned.tables.items()
-    }
-    samples = Samples(names, views, matrix, log_depths, aside)
-    return Study(samples, design, codings, variances, typical, tuple(notes))
+    design = Design.learn(names, groups, covariates, shards)
+    log_depths, typical = dict.fromkeys(aligned.tables, np.zeros(len(names))), {}
+    for name, given in depths.items():
+        values = aligned.tables[name].values
+        # Rows that are not yet read are all taken to have counts.
+        raw = aligned.spread(name, values) if isinstance(values, np.ndarray) else np.zeros((len(names), 1))
+        logs = _log_depth(given, names, name, raw)
+        total, known = shards.sum((np.nansum(logs), np.isfinite(logs).sum()))
+        typical[name] = float(total / known)
+        log_depths[name] = np.nan_to_num(logs - typical[name])
+    return SideInformation(design, design.matrix(names, groups, covariates), log_depths, typical)
 
 
 def _check_known(where: str, names: Any, known: Any) -> None:
@@ -165,27 +236,25 @@ def _log_depth(depths: Any, samples: pd.Index, view: str, raw: np.ndarray | None
     return np.log(np.where(usable, values, np.nan))
 
 
-def _copies(learned: dict[str, Learned]) -> dict[tuple[str, int], tuple[str, int, float]]:
-    names = [name for name, item in learned.items() if item.coding.likelihood == "gaussian"]
-    if not names:
+def copies_among(views: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Copies:
+    """From each view's centred columns, their norms and their counts of values."""
+    if not views:
         return {}
-    counts = [learned[name].view.counts() for name in names]
-    norms = [np.sqrt(learned[name].variances * count) for name, count in zip(names, counts, strict=True)]
-    found = find_duplicates([learned[name].view.values for name in names], norms, counts)
+    names, found = list(views), find_duplicates(*zip(*views.values(), strict=True))
     return {(names[m], d): (names[first[0]], first[1], sign) for (m, d), (first, sign) in found.items()}
 
 
-def _set_aside(
-    learned: dict[str, Learned], copies: dict[tuple[str, int], tuple[str, int, float]]
-) -> tuple[dict[str, Coding], dict[str, View], dict[str, np.ndarray]]:
+def set_aside(
+    codings: dict[str, Coding], variances: dict[str, np.ndarray], copies: Copies
+) -> tuple[dict[str, Coding], dict[str, np.ndarray]]:
     """Keep empty, constant and repeated columns from the model."""
-    aside = {name: item.variances == 0 for name, item in learned.items()}
+    aside = {name: variance == 0 for name, variance in variances.items()}
     for name, column in copies:
         aside[name][column] = True
     rank = {name: np.cumsum(~flags) - 1 for name, flags in aside.items()}
-    twins: dict[str, list[Twin]] = {name: [] for name in learned}
+    twins: dict[str, list[Twin]] = {name: [] for name in codings}
     for (name, column), (view, source, sign) in copies.items():
-        ratio = np.sqrt(learned[name].variances[column] / learned[view].variances[source])
+        ratio = np.sqrt(variances[name][column] / variances[view][source])
         twins[name].append(Twin(int(column), view, int(rank[view][source]), sign * ratio))
     for name, flags in aside.items():
         if flags.all():
@@ -193,15 +262,13 @@ def _set_aside(
                 f"Every column of {place_of(name)} is empty, constant or a copy. Leave that view out."
             )
     codings = {
-        name: replace(item.coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
-        for name, item in learned.items()
+        name: replace(coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
+        for name, coding in codings.items()
     }
-    views = {name: item.view.without(aside[name]) for name, item in learned.items()}
-    return codings, views, {name: item.variances[~aside[name]] for name, item in learned.items()}
+    return codings, {name: variance[~aside[name]] for name, variance in variances.items()}
 
 
-def _column_notes(learned: Learned, precision: np.dtype, explained: bool) -> list[str]:
-    coding, _, variances = learned
+def column_notes(coding: Coding, variances: np.ndarray, precision: np.dtype, explained: bool) -> list[str]:
     empty = np.isnan(coding.mean)
     spread = np.sqrt(variances) * coding.scale
     coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
@@ -221,7 +288,7 @@ def _column_notes(learned: Learned, precision: np.dtype, explained: bool) -> lis
     ]
 
 
-def _copy_notes(codings: dict[str, Coding]) -> list[str]:
+def copy_notes(codings: dict[str, Coding]) -> list[str]:
     notes = []
     for name, coding in codings.items():
         if coding.twins:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probgm.data.memory import require_memory
 from probgm.data.names import (
     UNNAMED,
     as_text,
@@ -76,6 +77,10 @@ def _unwrapped(source: Any, name: str) -> Any:
         shape: tuple[int, ...] = getattr(source, "shape", ())
         if len(shape) == 2:
             check_size(shape[0], shape[1], name)
+            if not isinstance(source, np.ndarray):
+                require_memory(
+                    8.0 * shape[0] * shape[1], f"Loading {name}", "Select samples or features first."
+                )
         if len(shape) > 2:
             raise InputError(
                 f"There are {len(shape)} dimensions in {name}. Reshape it to samples by features."

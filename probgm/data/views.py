@@ -35,7 +35,7 @@ def place_of(view: str) -> str:
 
 def align(data: Any) -> Aligned:
     """Check the views and match their rows: by name, or by position where a view has no names."""
-    sources = _by_name(data)
+    sources = by_name(data)
     if not 1 <= len(sources) <= MAX_VIEWS:
         raise InputError(f"There are {len(sources)} views. Give from 1 to {MAX_VIEWS}.")
     tables = {name: as_table(source, place_of(name)) for name, source in sources.items()}
@@ -56,7 +56,8 @@ def align(data: Any) -> Aligned:
     return Aligned(samples, tables, rows)
 
 
-def _by_name(data: Any) -> dict[str, Any]:
+def by_name(data: Any) -> dict[str, Any]:
+    """Each view as it was given."""
     data = data.mod if isinstance(getattr(data, "mod", None), Mapping) else data  # MuData
     if isinstance(data, Mapping):
         views = {str(name): source for name, source in data.items()}
@@ -98,8 +99,8 @@ def split_views(table: Any, by: Any) -> dict[str, pd.DataFrame]:
     frame = checked.frame()
     frame = frame if checked.named_samples else frame.reset_index(drop=True)
     labels = pd.Series(by)
-    by_name = isinstance(by, Mapping) or not labels.index.equals(pd.RangeIndex(len(labels)))
-    if by_name and (checked.named_features or labels.index.isin(frame.columns).any()):
+    named = isinstance(by, Mapping) or not labels.index.equals(pd.RangeIndex(len(labels)))
+    if named and (checked.named_features or labels.index.isin(frame.columns).any()):
         if labels.index.has_duplicates:
             raise InputError("Some columns have two labels in `by`. Give each column one.")
         positions = positions_in(labels.index, frame.columns)

@@ -5,16 +5,20 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from probgm.gfa import stacks
+from probgm.gfa.compress import root_of
+from probgm.gfa.links import binary_residual
 from probgm.gfa.loadings import point_loadings
 from probgm.gfa.problem import Problem
-from probgm.gfa.rows import ChunkPseudo, Reader, pass_over_rows, start_pseudo
+from probgm.gfa.rows import ChunkPseudo, Reader, start_pseudo, statistics_of
+from probgm.gfa.stream import Stream, row_squares
 from probgm.gfa.sweep import Dormant, State
 
 _EXACT_SIDE = 700  # up to here a Gram matrix's eigenvectors cost less than iterating
 _POWER_STEPS = 2
+_WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
+_SKETCH_SIDE = 64
 _CHEAP_CELLS = 5e5
 _FIRST_MARGIN = 2  # times the longer side: the first factors must be plain, as their noise level is a guess
 _TILE_CELLS = 1 << 18
@@ -37,9 +41,8 @@ def start_from(
 ) -> State:
     """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
     loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]
-    readers = [Reader(*part) for part in zip(problem.blocks, loadings, noise, strict=True)]
     pseudo = [start_pseudo(chunk) for chunk in problem.chunks] if pseudo is None else pseudo
-    statistics = pass_over_rows(problem.chunks, readers, pseudo)
+    statistics = statistics_of(problem, loadings, noise, pseudo)
     # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
     errors = problem.prior.sizes**2 / [
         [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
@@ -64,19 +67,23 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
 
     It looks in all views together and then in each alone, so that a wide view hides no narrow one.
     """
-    residual, units = _whitened_residual(problem, state)
+    if problem.stream is None:
+        (residual, units), squares = _whitened_residual(problem, state), row_squares(_row_counts(problem))
+    else:
+        residual, units, squares = _condensed_residual(problem, problem.stream, state, rng)
+    cells = [float(block.counts.sum()) for block in problem.blocks]
     edges = np.cumsum([0, *problem.widths])
     views = [slice(first, last) for first, last in pairwise(edges)]
-    row_counts = _row_counts(problem)
     column_counts = [
         np.broadcast_to(block.counts / (block.size if block.pooled else 1), width)
         for block, width in zip(problem.blocks, problem.widths, strict=True)
     ]
     # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
+    estimate_noise = state.n_factors == 0 and (problem.stream is None or edges[-1] <= _WHOLE_SIDE)
     search = _Search(
-        room, state.n_factors == 0, len(residual) < problem.n_samples, rng, state.n_factors, state.n_factors
+        room, estimate_noise, len(residual) < problem.n_samples, rng, state.n_factors, state.n_factors
     )
-    found = [search.run(residual, row_counts.sum(axis=0), np.concatenate(column_counts), problem.n_samples)]
+    found = [search.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
     if len(views) > 1:
         for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
             # Where a trial is cheap, it pays to understate the noise's reach.
@@ -85,7 +92,9 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
                 if problem.n_cells < _CHEAP_CELLS
                 else search._replace(leverage=_leverage(problem, state, m))
             )
-            own = share.run(residual[:, view], row_counts[m], column_counts[m], block.n_present, alone=True)
+            own = share.run(
+                residual[:, view], cells[m], squares[1 + m], column_counts[m], block.n_present, alone=True
+            )
             loadings = np.zeros((edges[-1], len(own.gains)))
             loadings[view] = own.loadings
             found.append(Candidates(loadings, own.gains))
@@ -137,9 +146,8 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                 continue
             mask = None if chunk.uniform else view.mask(chunk.rows)
             if view.offset is not None and block.likelihood == "bernoulli":
-                chance = expit(factors @ loadings.mean.T + view.offset[chunk.rows])
-                variances += (chance * (1 - chance) * mask).sum(axis=0)
-                out[:] = view.values[chunk.rows] - chance
+                out[:], variance = binary_residual(view, chunk.rows, factors @ loadings.mean.T)
+                variances += variance
             else:
                 values = view.values[chunk.rows] if cells is None else cells.response
                 for tile in stacks.tiles(len(out), max(16, _TILE_CELLS // out.shape[1])):
@@ -153,10 +161,44 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
             if mask is not None:
                 out *= mask
         if block.likelihood == "bernoulli":
-            scale = np.sqrt(np.maximum(variances / block.counts, 1e-6))
+            scale = _binary_spread(variances, block.counts)
             columns /= scale.astype(np.float32)
         units.append(1 / scale)
     return residual, units
+
+
+def _binary_spread(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(variances / counts, 1e-6))
+
+
+def _condensed_residual(
+    problem: Problem, stream: Stream, state: State, rng: np.random.Generator
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """A few rows with the whitened residual's Gram matrix, each view's units, and the `row_squares`.
+
+    With many features they have only its leading directions, by subspace iteration (a Nystrom sketch).
+    """
+    readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
+    width = sum(problem.widths)
+    basis = None if width <= _WHOLE_SIDE else rng.standard_normal((width, _SKETCH_SIDE))
+    found = stream.unexplained(readers, basis)
+    weights, units = [], []
+    binary = np.split(found.variances, np.cumsum(problem.widths)[:-1])
+    for block, tau, variances in zip(problem.blocks, state.noise, binary, strict=True):
+        scale = np.sqrt(tau) if block.noise is not None else _binary_spread(variances, block.counts)
+        weights.append(np.broadcast_to(scale if block.noise is not None else 1 / scale, block.size))
+        units.append(1 / scale)
+    weight = np.concatenate(weights)[:, None]
+    if basis is None:
+        return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(weight * found.product)[0]
+        found = stream.unexplained(readers, weight * basis)
+    product = weight * found.product
+    strengths, axes = np.linalg.eigh(basis.T @ product)
+    kept = strengths > 1e-6 * strengths[-1]
+    sketch = (axes[:, kept] / np.sqrt(strengths[kept])).T @ product.T
+    return sketch.astype(np.float32), units, found.row_squares
 
 
 class _Search(NamedTuple):
@@ -170,15 +212,15 @@ class _Search(NamedTuple):
     def run(
         self,
         residual: np.ndarray,
-        row_counts: np.ndarray,
+        cells: float,
+        row_squares: float,
         column_counts: np.ndarray,
         n_samples: int,
         alone: bool = False,
     ) -> Candidates:
         """The directions that stand above the noise. Unless `alone`, they are taken out of `residual`."""
-        cells = row_counts.sum()
         # The sides of a complete matrix whose noise would reach as far.
-        height, width = column_counts @ column_counts / column_counts.sum(), row_counts @ row_counts / cells
+        height, width = column_counts @ column_counts / column_counts.sum(), row_squares / cells
         most = min(self.room, int(min(height, width)) - 1)
         estimate = self.estimate_noise and not alone
         reach = _reach(max(height - self.used, height / 2), max(width - self.leverage, width / 2))

@@ -31,10 +31,7 @@ class Climb:
         self.problem, self.tolerance = problem, tolerance
         self.gain = 0.0 if settled else np.inf
         self.run = 0
-        chunk = problem.chunks[0]
-        gaussian = all(block.likelihood == "gaussian" for block in problem.blocks)
-        plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
-        self.costly = plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
+        self.costly = _is_costly(problem)
 
     def __call__(self, state: State) -> tuple[State, float]:
         if self.costly and state.n_factors:
@@ -58,6 +55,15 @@ class Climb:
             after = sweep(problem, _keep(problem, state, _alive(problem, state)), effort)
         self.gain = after.elbo - state.elbo
         return after
+
+
+def _is_costly(problem: Problem) -> bool:
+    """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
+    if problem.stream is not None:
+        return problem.stream.plain
+    chunk, gaussian = problem.chunks[0], all(block.likelihood == "gaussian" for block in problem.blocks)
+    plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
+    return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
 
 
 def _leap(problem: Problem, state: State) -> State:

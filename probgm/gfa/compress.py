@@ -16,11 +16,19 @@ from probgm.gfa.problem import Chunk, Problem
 from probgm.gfa.sweep import State
 
 _MAX_SIDE = 1500  # past it, the product costs more than the sweeps that it saves
+_MAX_STREAMED_SIDE = 4000  # the same, where each sweep would read the rows again
 _TILE_CELLS = 1 << 17
 
 
 def compress(problem: Problem) -> Problem:
     """Replace tall groups of rows and wide views, where that pays."""
+    if problem.stream is not None:
+        widths = [problem.n_terms, *problem.widths]
+        if not problem.stream.plain or sum(widths) > min(_MAX_STREAMED_SIDE, problem.n_samples / 1.5):
+            return problem
+        return replace(
+            problem, chunks=[_root_chunk(problem.stream.gram(), widths, problem.n_samples)], stream=None
+        )
     patterns: dict[tuple[bool, ...], list[Chunk]] = {}
     chunks = []
     for chunk in problem.chunks:
@@ -40,35 +48,41 @@ def compress(problem: Problem) -> Problem:
 def expand(problem: Problem, compressed: Problem, state: State) -> State:
     """A state of the compressed problem, with loadings for every feature."""
     loadings = list(state.loadings)
-    for m, (view, small) in enumerate(zip(problem.views, compressed.views, strict=True)):
-        if small.values.shape[1] < view.values.shape[1]:
-            # Both means are the same combination of their view's rows.
-            root = small.values
-            combination = root @ np.linalg.solve(root.T @ root, loadings[m].mean)
-            loadings[m] = replace(loadings[m], mean=(combination.T @ view.values).T)
+    for m in _narrowed(problem, compressed):
+        # Both means are the same combination of their view's rows.
+        root = compressed.views[m].values
+        combination = root @ np.linalg.solve(root.T @ root, loadings[m].mean)
+        loadings[m] = replace(loadings[m], mean=(combination.T @ problem.views[m].values).T)
     return replace(state, loadings=loadings)
 
 
 def narrow(problem: Problem, compressed: Problem, means: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The reverse of `expand`, for the loadings' means."""
-    return [
-        mean if small.values.shape[1] == len(mean) else np.linalg.lstsq(small.values, view.values @ mean)[0]
-        for view, small, mean in zip(problem.views, compressed.views, means, strict=True)
-    ]
+    means = list(means)
+    for m in _narrowed(problem, compressed):
+        means[m] = np.linalg.lstsq(compressed.views[m].values, problem.views[m].values @ means[m])[0]
+    return means
+
+
+def _narrowed(problem: Problem, compressed: Problem) -> np.ndarray:
+    return np.flatnonzero(np.less(compressed.widths, problem.widths))
 
 
 def restrict(problem: Problem, state: State) -> Problem:
     """The problem with E[Z] confined to its present span, which takes no pass over the rows.
 
-    Its ELBO is still the model's. Only for one uniform chunk of Gaussian rows.
+    Its ELBO is still the model's. Only for complete Gaussian rows.
     """
-    (chunk,), (mean,), terms = problem.chunks, state.statistics.means, problem.n_terms
-    strengths, axes = np.linalg.eigh(mean.T @ mean)
+    terms, squares = problem.n_terms, state.statistics.second.copy()
+    squares[terms:, terms:] -= state.statistics.covariance
+    strengths, axes = np.linalg.eigh(squares)
     kept = strengths > 1e-9 * problem.n_samples
     coordinates = (axes[:, kept] / np.sqrt(strengths[kept])).T
     views = [_whole(coordinates @ view.cross.T) for view in state.statistics.views]
     design = coordinates @ state.statistics.second[:, :terms]
-    return replace(problem, chunks=[Chunk(views, design, slice(None), chunk.count, uniform=True)])
+    return replace(
+        problem, chunks=[Chunk(views, design, slice(None), problem.n_samples, uniform=True)], stream=None
+    )
 
 
 def _whole(values: np.ndarray) -> View:
@@ -76,7 +90,7 @@ def _whole(values: np.ndarray) -> View:
     return View("gaussian", values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool))
 
 
-def _root(gram: np.ndarray) -> np.ndarray:
+def root_of(gram: np.ndarray) -> np.ndarray:
     """R with R'R = gram and as many rows as its rank."""
     scale = np.sqrt(gram.diagonal())
     scale[scale == 0] = 1
@@ -96,9 +110,14 @@ def _fewer_rows(group: Sequence[Chunk]) -> Chunk:
         for tile in stacks.tiles(chunk.count, max(len(gram), _TILE_CELLS // len(gram))):
             rows = np.concatenate([part[tile] for part in parts], axis=1)
             gram += rows.T @ rows
-    design, *values = map(np.ascontiguousarray, np.split(_root(gram), np.cumsum(widths)[:-1], axis=1))
-    views = [None if view is None else _whole(part) for view, part in zip(first.views, values, strict=True)]
-    return Chunk(views, design, slice(None), sum(chunk.count for chunk in group), uniform=True)
+    return _root_chunk(gram, widths, sum(chunk.count for chunk in group))
+
+
+def _root_chunk(gram: np.ndarray, widths: Sequence[int], count: int) -> Chunk:
+    """From the Gram matrix of the design and the views. A view without columns is absent."""
+    design, *values = map(np.ascontiguousarray, np.split(root_of(gram), np.cumsum(widths)[:-1], axis=1))
+    views = [_whole(part) if part.shape[1] else None for part in values]
+    return Chunk(views, design, slice(None), count, uniform=True)
 
 
 def _fewer_columns(problem: Problem) -> Problem:
@@ -106,7 +125,7 @@ def _fewer_columns(problem: Problem) -> Problem:
     for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
         plain = block.pooled and block.likelihood == "gaussian" and not len(block.own)
         if plain and problem.n_samples <= _MAX_SIDE and block.size > 1.5 * problem.n_samples:
-            views[m] = replace(view, values=np.ascontiguousarray(_root(view.values @ view.values.T).T))
+            views[m] = replace(view, values=np.ascontiguousarray(root_of(view.values @ view.values.T).T))
     chunks = [
         replace(chunk, views=[old and new for old, new in zip(chunk.views, views, strict=True)])
         for chunk in problem.chunks

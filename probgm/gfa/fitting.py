@@ -9,9 +9,11 @@ import numpy as np
 from probgm.data.study import Study
 from probgm.gfa.compress import compress, expand, narrow
 from probgm.gfa.estimate import Estimate, with_terms
-from probgm.gfa.problem import Problem, pose
+from probgm.gfa.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.search import Search, Solution
+from probgm.gfa.stream import Stream
 from probgm.gfa.sweep import State
+from probgm.inference.passes import Placement
 from probgm.priors.ard import ARD
 
 if TYPE_CHECKING:
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
 
 FIRST_BOUND = 10
 AUTOMATIC_LIMIT = 160
+
+_PILOT_CELLS = 1 << 22
+_LEAST_PILOT_ROWS = 1000
+_PILOT_SHARE = 1 / 8  # of the rows; a larger pilot would not save its own cost
+_SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the ELBO
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +43,12 @@ class MeanField:
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
     prior_sites: Mapping[str, "Site"] = field(default_factory=dict)  # q of a prior other than ARD
     entrywise: bool = False  # whether that prior treats a column's loadings one by one
+    interrupted: bool = False
 
 
 def factor_limit(model: "GFA", study: Study) -> int:
     n_features = sum(map(len, study.variances.values()))
-    return model.max_factors or min(AUTOMATIC_LIMIT, len(study.samples.names) - 1, n_features)
+    return model.max_factors or min(AUTOMATIC_LIMIT, study.n_samples - 1, n_features)
 
 
 def find_solution(
@@ -50,29 +58,70 @@ def find_solution(
     restarts: int,
     start: Estimate | None,
     on_sweep: Callable[[], object],
+    placement: Placement,
 ) -> MeanField:
     """Under any other prior, ARD still chooses the number of factors and the start."""
     limit = factor_limit(model, study)
     prior = model.prior if type(model.prior) is ARD else ARD()
     problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
-    small = compress(problem)
+    if placement.devices or not problem.chunks:
+        small = compress(replace(problem, chunks=[], stream=Stream(study, problem, placement)))
+    else:
+        small = compress(problem)
     tolerance = model.tolerance * min(problem.n_cells, 1e6)
+    if small.stream is not None and placement.precision == "float32":
+        tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
     search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep)
 
-    if start is None:
-        solutions = [search.from_nothing(small)]
-    else:
-        views = start.views.values()
-        noise = [
-            b.by_group(v.noise) / (b.size if b.pooled else 1)
-            for b, v in zip(problem.blocks, views, strict=True)
-        ]
-        solutions = [search.from_loadings(small, narrow(problem, small, [v.mean for v in views]), noise)]
-    n_factors = solutions[0].ascent.state.n_factors
-    solutions += [search.from_random(small, n_factors + 3) for _ in range(restarts - 1)]
+    solutions, interrupted = [], False
+    try:
+        if start is not None:
+            views = start.views.values()
+            noise = [
+                b.by_group(v.noise) / (b.size if b.pooled else 1)
+                for b, v in zip(problem.blocks, views, strict=True)
+            ]
+            solutions.append(
+                search.from_loadings(small, narrow(problem, small, [v.mean for v in views]), noise)
+            )
+        elif (pilot := _pilot(small, model)) is not None:
+            rough = replace(search, tolerance=model.tolerance * min(pilot.n_cells, 1e6), _reached=[])
+            state = rough.from_nothing(pilot).ascent.state
+            means, noise = [part.mean for part in state.loadings], list(state.noise)
+            del pilot, state
+            solutions.append(search.from_loadings(small, means, noise))
+        else:
+            solutions.append(search.from_nothing(small))
+        for _ in range(restarts - 1):
+            solutions.append(search.from_random(small, solutions[0].ascent.state.n_factors + 3))
+    except KeyboardInterrupt:
+        solutions, interrupted = solutions + search.so_far(), True
+        if not solutions:
+            raise
     bound = max(solution.problem.max_factors for solution in solutions)
     bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
-    return _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    found = _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    return replace(found, converged=False, interrupted=True) if interrupted else found
+
+
+def _pilot(problem: Problem, model: "GFA") -> Problem | None:
+    """Some of a stream's rows, to find a start in memory. None if they are too many or miss a column."""
+    count = max(_PILOT_CELLS // sum(problem.widths), _LEAST_PILOT_ROWS)
+    if problem.stream is None or count > _PILOT_SHARE * problem.n_samples:
+        return None
+    (views, design), blocks = problem.stream.sample(count), []
+    for view in views:
+        tally = view.tally()
+        variances = np.einsum("nd,nd->d", view.values, view.values) / np.maximum(tally.counts, 1)
+        if (view.likelihood == "gaussian" and not variances.all()) or not tally.counts.all():
+            return None
+        blocks.append(
+            block_of(
+                tally, variances if view.likelihood == "gaussian" else np.ones(len(variances)), model.noise
+            )
+        )
+    chunks = split_rows(views, design, problem.n_terms + problem.max_factors)
+    return replace(problem, chunks=chunks, blocks=blocks, n_samples=count, stream=None)
 
 
 def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
@@ -103,8 +152,8 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
 
 def log_jacobian(study: Study) -> float:
     """What turns a log density of the scaled training data into one of the data as given."""
-    views = study.samples.views
-    return -sum(float(views[name].counts() @ np.log(c.scale[c.fitted])) for name, c in study.codings.items())
+    tallies = study.tallies
+    return -sum(float(tallies[name].counts @ np.log(c.scale[c.fitted])) for name, c in study.codings.items())
 
 
 def _within_span(loadings: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
+from probgm.data.arrays import namespace
 from probgm.data.coding import View
 
 _NEWTON_STEPS = 2  # from the last sweep's solution, which is close
@@ -26,13 +27,14 @@ def first_pseudo(view: View, rows: slice | np.ndarray) -> Pseudo | None:
     """Before any factor is known. None for a Gaussian view, whose values serve as they are."""
     if view.offset is None:
         return None
+    xp = namespace(view.values)
     if view.likelihood == "bernoulli":
-        zero = np.zeros_like(view.offset[rows])
+        zero = xp.zeros_like(view.offset[rows])
         return bernoulli_pseudo(view, rows, zero, zero)
     counts, mask = view.values[rows], view.mask(rows)
-    log_rate = np.log(counts + 0.5)
+    log_rate = xp.log(counts + 0.5)
     response = (log_rate - view.offset[rows]) * mask
-    constant = (math.log(2 * math.pi * math.e) / 2 - gammaln(counts + 1)).sum(axis=1, where=mask)
+    constant = (math.log(2 * math.pi * math.e) / 2 - _log_factorial(counts)).sum(axis=1, where=mask)
     return Pseudo(response, None, (response**2).sum(axis=0), 0.0, log_rate, constant)
 
 
@@ -43,13 +45,13 @@ def bernoulli_pseudo(view: View, rows: slice | np.ndarray, mean: np.ndarray, squ
     and the bound's curvature is tanh(xi / 2) / (2 xi).
     """
     assert view.offset is not None
-    offset, mask = view.offset[rows], view.mask(rows)
+    xp, offset, mask = namespace(mean), view.offset[rows], view.mask(rows)
     logits = mean + offset
-    xi = np.sqrt(np.maximum(square + offset * (mean + logits), 1e-10))
-    tail = np.exp(-xi)
+    xi = xp.sqrt(xp.maximum(square + offset * (mean + logits), 1e-10))
+    tail = xp.exp(-xi)
     centred = (view.values[rows] - 0.5) * mask
     weights = (1 - tail) / (1 + tail) / (2 * xi) * mask
-    bound = np.einsum("nd,nd->n", centred, logits) - (xi / 2 + np.log(1 + tail)).sum(axis=1, where=mask)
+    bound = xp.einsum("nd,nd->n", centred, logits) - (xi / 2 + xp.log(1 + tail)).sum(axis=1, where=mask)
     return Pseudo(centred - weights * offset, weights, 0.0, bound)
 
 
@@ -64,16 +66,31 @@ def poisson_pseudo(
     assert view.offset is not None
     assert last.log_rate is not None
     counts, offset, mask = view.values[rows], view.offset[rows], view.mask(rows)
-    target, log_rate = mean + offset + counts / noise, last.log_rate
+    xp, target, log_rate = namespace(mean), mean + offset + counts / noise, last.log_rate
     for _ in range(_NEWTON_STEPS):
-        rate = np.exp(log_rate)
+        rate = xp.exp(log_rate)
         variance = 1 / (noise + rate)
         excess = log_rate + rate / noise - variance / 2 - target
-        log_rate = log_rate - np.maximum(excess / (1 + rate * (1 / noise + variance**2 / 2)), -1)
-    rate = np.exp(log_rate)
+        log_rate = log_rate - xp.maximum(excess / (1 + rate * (1 / noise + variance**2 / 2)), -1)
+    rate = xp.exp(log_rate)
     variance = 1 / (noise + rate)
     level = log_rate - variance / 2
     response = (level - offset) * mask
-    bound = (counts * level - rate + np.log(variance) / 2).sum(axis=1, where=mask) + last.constant
+    bound = (counts * level - rate + xp.log(variance) / 2).sum(axis=1, where=mask) + last.constant
     squares = (response**2 + variance).sum(axis=0, where=mask)
     return Pseudo(response, None, squares, bound, log_rate, last.constant)
+
+
+def binary_residual(view: View, rows: slice | np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value less its probability at eta = mean, and each feature's sum of its cells' variances."""
+    assert view.offset is not None
+    chance = (1 + namespace(mean).tanh((mean + view.offset[rows]) / 2)) / 2
+    return view.values[rows] - chance, (chance * (1 - chance) * view.mask(rows)).sum(axis=0)
+
+
+def _log_factorial(counts: np.ndarray) -> np.ndarray:
+    if isinstance(counts, np.ndarray):
+        return gammaln(counts + 1)
+    from jax import lax
+
+    return lax.lgamma(counts + 1)

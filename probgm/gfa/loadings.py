@@ -1,7 +1,7 @@
 """q(W) for one view, and its exact update."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,20 +10,46 @@ from probgm.gfa.problem import Block
 from probgm.priors.ard import Spread
 
 
+@dataclass(frozen=True, eq=False)
+class DeferredSeconds:
+    """`own_second` of a wide view, which is far larger than the rows' E[z z'] that it is made from."""
+
+    common: np.ndarray  # packed: the sum over the rows that have every feature
+    each: np.ndarray  # packed (., rows) for the other rows
+    rows: np.ndarray
+    observed: np.ndarray  # (samples, own)
+
+    def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
+        return (self.each @ self.observed[self.rows, index[1]].astype(float) + self.common[:, None])[index[0]]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.each), self.observed.shape[1]
+
+    def select(self, kept: np.ndarray) -> "DeferredSeconds":
+        return replace(self, common=stacks.select(self.common, kept), each=stacks.select(self.each, kept))
+
+
 class ViewStatistics(NamedTuple):
     """All that one view's updates need from the rows."""
 
     cross: np.ndarray  # (features, L) Y' E[Z]
     second: np.ndarray  # (L, L) E[Z'Z] over the rows that have the view
-    own_second: np.ndarray  # packed (., own): the same with each own feature's cell weights
+    own_second: Any  # packed (., own): the same with each own feature's cell weights; or `DeferredSeconds`
     squares: np.ndarray  # (noise groups,) E[y^2]
     weights: np.ndarray  # (noise groups,) the cells' total weight
+
+    @property
+    def deferred(self) -> bool:
+        return isinstance(self.own_second, DeferredSeconds)
 
     def select(self, kept: np.ndarray) -> "ViewStatistics":
         return self._replace(
             cross=self.cross[:, kept],
             second=self.second[np.ix_(kept, kept)],
-            own_second=stacks.select(self.own_second, kept),
+            own_second=self.own_second.select(kept)
+            if self.deferred
+            else stacks.select(self.own_second, kept),
         )
 
 
@@ -80,15 +106,19 @@ class Loadings:
         return packed
 
     def moved(self, block: Block, mean: np.ndarray) -> "Loadings":
-        """The same covariances about other means."""
+        """The same covariances about other means. It takes this one's `own_second`, and overwrites it."""
+        for tile in stacks.tiles(len(block.own), stacks.tile_length(len(self.basis))):
+            features = block.own[tile]
+            self.own_second[:, tile] += stacks.outer(mean[features].T) - stacks.outer(self.mean[features].T)
+        return replace(self, mean=mean)
+
+    def transformed(
+        self, block: Block, transform: np.ndarray, log_det: float, overwrite: bool = False
+    ) -> "Loadings":
+        """q of W T, given log |det T|. With `overwrite` it takes this one's `own_second`."""
         own_second = self.own_second
         if len(block.own):
-            own_second = own_second + (stacks.outer(mean[block.own].T) - stacks.outer(self.mean[block.own].T))
-        return replace(self, mean=mean, own_second=own_second)
-
-    def transformed(self, block: Block, transform: np.ndarray, log_det: float) -> "Loadings":
-        """q of W T, given log |det T|."""
-        own_second = stacks.congruence(self.own_second, transform) if len(block.own) else self.own_second
+            own_second = stacks.congruence(own_second, transform, overwrite)
         return replace(
             self,
             mean=self.mean @ transform,
@@ -134,7 +164,7 @@ def update_loadings(
     explained = block.by_group(np.einsum("dl,dl->d", projected, gain * (1 + spectrum)))
     residuals = statistics.squares - explained + block.shared * (spectrum @ strengths)
 
-    own_second = np.empty_like(statistics.own_second)
+    own_second = np.empty(statistics.own_second.shape)
     if len(block.own):
         own_residuals = np.zeros(block.size)
         own_noise = block.at_own(noise)

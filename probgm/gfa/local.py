@@ -1,6 +1,5 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,19 +10,9 @@ from probgm.gfa import stacks
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.loadings import Loadings
 from probgm.gfa.problem import Block, Chunk, own_features, split_rows
-from probgm.gfa.rows import (
-    ChunkPseudo,
-    Factors,
-    Reader,
-    infer_factors,
-    packed_second,
-    refresh_pseudo,
-    responses,
-    start_pseudo,
-)
+from probgm.gfa.rows import ChunkPseudo, Factors, Reader, settle
 
 _LINK_TOLERANCE = 1e-5
-_LINK_STEPS = 200
 
 
 class Local(NamedTuple):
@@ -81,23 +70,12 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
 
 
 def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:
-    """Binary and count views alternate q(z) with their bounds, until it stands still."""
-    linked = any(reader.block.likelihood != "gaussian" for reader in readers)
-    for chunk in chunks:
-        pseudo, last = start_pseudo(chunk), np.array(math.inf)
-        for _ in range(_LINK_STEPS if linked else 1):
-            factors = infer_factors(chunk, readers, responses(chunk, pseudo), pseudo)
-            if linked:
-                second = None if chunk.uniform else packed_second(factors)
-                pseudo = refresh_pseudo(chunk, readers, factors, second, pseudo)
-                if np.abs(factors.mean - last).max(initial=0) < _LINK_TOLERANCE:
-                    break
-                last = factors.mean
-        yield Local(chunk, factors, pseudo)
+    return (Local(chunk, *settle(chunk, readers, _LINK_TOLERANCE)) for chunk in chunks)
 
 
 def _reader(view: View, estimate: ViewEstimate) -> Reader:
-    (size, width), own = estimate.mean.shape, own_features(view)
+    size, width = estimate.mean.shape
+    own = own_features(view.likelihood, size, view.holed)
     block = Block(
         view.likelihood, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size)
     )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probgm.data.coding import LIKELIHOODS
+from probgm.data.shards import Shards
+from probgm.data.streamed import is_large, prepare_streamed
 from probgm.data.study import Study, prepare
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
 from probgm.gfa.diagnose import warnings_on
@@ -14,6 +16,7 @@ from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
 from probgm.gfa.result import FactorFit, Run
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
+from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
 from probgm.priors.base import Prior, ScaleMixture
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from probgm.simulate.factors import SimulatedFactors
 
 MAX_FACTORS = 1000
+_INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
 
 
 @dataclass(frozen=True)
@@ -106,8 +110,14 @@ class GFA:
         restarts: int = 1,
         init: FactorFit | None = None,
         progress: bool = True,
+        stream: bool | None = None,
+        device: Any = None,
+        precision: str = "float64",
+        sharded: bool = False,
     ) -> FactorFit:
         """Find the factors, and the views in which each is active.
+
+        Ctrl-C returns the best fit so far, marked as unconverged.
 
         Args:
             views: A dict of frames, arrays or files, each samples by features; or a MuData. Rows are
@@ -120,6 +130,11 @@ class GFA:
             restarts: Fits to choose the best from. All but the first start at random.
             init: An earlier fit of the same features, to start from.
             progress: Show a bar if the work takes a while.
+            stream: Read the rows in pieces, and never copy them whole. By default that is done for large
+                memory maps, HDF5 and Zarr arrays and sparse matrices.
+            device: "gpu", "tpu", "cpu" or a JAX device, for the closed-form passes over the rows.
+            precision: Of the arithmetic on that device: "float64" or "float32".
+            sharded: Every process of a `jax.distributed` job makes this call, with its own rows.
         """
         method = resolve_method(method, self.methods, "GFA with this prior, noise and likelihoods")
         if isinstance(method, SVI) and method.summed_out and not self.is_gaussian:
@@ -128,18 +143,38 @@ class GFA:
             raise InputError("Minibatches with a guide of your own need pg.SVI(summed_out=True).")
         check_count("seed", seed, least=0)
         check_count("restarts", restarts)
-        study = self._prepare(views, groups, covariates, offsets)
-        start = None if init is None else self._start_at(init, study)
-        with progress_bar("Factors", progress, unit="sweep") as bar:
-            found = find_solution(self, study, np.random.default_rng(seed), restarts, start, bar.update)
+        check_choice("stream", stream, (None, True, False))
+        placement = Placement.of(device, precision, sharded)
+        if sharded and stream is False:
+            raise InputError("Sharded rows are always read in pieces. Leave `stream` out.")
+        stream = sharded or (is_large(views) if stream is None else stream)
+        refined = not isinstance(method, ClosedForm) or type(self.prior) is not ARD
+        if stream and refined:
+            raise InputError(
+                "Only the closed-form fit under pg.ARD() can read rows in pieces. For other methods and "
+                "priors, load the data in one process with stream=False, or take a subset of the rows."
+            )
+        with placement.shards.together():
+            study = self._prepare(views, groups, covariates, offsets, placement.shards if stream else None)
+            start = None if init is None else self._start_at(init, study)
+            with progress_bar("Factors", progress and not placement.shards.index, unit="sweep") as bar:
+                rng = np.random.default_rng(seed)
+                found = find_solution(self, study, rng, restarts, start, bar.update, placement)
         bound, elbo = found.problem.max_factors, float(found.trace[-1])
         run = Run(method, bound, elbo, found.trace, found.converged, found.restart_elbos, found.recurrence)
-        fit = FactorFit(self, study, found.estimate, run, mean_field=found)
-        if not isinstance(method, ClosedForm) or type(self.prior) is not ARD:
+        fit, interrupted = FactorFit(self, study, found.estimate, run, mean_field=found), found.interrupted
+        if refined and not interrupted:
             from probgm.gfa.refine import refine
 
-            fit = refine(fit, seed, progress)
+            try:
+                fit = refine(fit, seed, progress)
+            except KeyboardInterrupt:
+                interrupted = True
         notes = warnings_on(fit)
+        if interrupted:
+            fit = replace(fit, run=replace(run, method=ClosedForm(), converged=False, interrupted=True))
+            stage = ("It is the closed-form fit under ARD, from which the method or prior starts.",) * refined
+            notes = (" ".join((_INTERRUPTED, *stage)), *study.notes)
         for message in notes:
             warn(message)
         return replace(fit, notes=notes)
@@ -172,10 +207,13 @@ class GFA:
 
         return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
 
-    def _prepare(self, views: Any, groups: Any, covariates: Any, offsets: Any) -> Study:
+    def _prepare(
+        self, views: Any, groups: Any, covariates: Any, offsets: Any, shards: Shards | None = None
+    ) -> Study:
+        """Given `shards`, be it one process, the rows are left where they are."""
         # Only a feature's own precision can grow without bound to explain its copy.
-        merge = self.noise.per == "feature"
-        return prepare(views, self.likelihoods, groups, covariates, offsets, self.scale, merge)
+        given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
+        return prepare(*given) if shards is None else prepare_streamed(*given, shards)
 
     def _start_at(self, init: FactorFit, study: Study) -> Estimate:
         """An earlier fit's loadings and noise on this study's scale, with no effects of the design."""

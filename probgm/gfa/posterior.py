@@ -86,9 +86,7 @@ def parameter_draws(fit: FactorFit, count: int, rng: np.random.Generator) -> Dra
     if fit.draws is not None:
         return fit.draws.thinned(count)
     check_memory(count, 3 * sum(view.mean.size + len(view.noise) for view in fit.estimate.views.values()))
-    values = uncertainty.draw(
-        fit.estimate, len(fit.study.samples.names), fit.model.noise.per == "view", count, rng
-    )
+    values = uncertainty.draw(fit.estimate, fit.study.n_samples, fit.model.noise.per == "view", count, rng)
     return Draws(values, _ABOUT_MODE if isinstance(fit.run.method, MAP) else _MEAN_FIELD)
 
 

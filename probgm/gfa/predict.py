@@ -10,7 +10,8 @@ import pandas as pd
 from scipy.special import expit
 
 from probgm.data.coding import Coding, View
-from probgm.data.study import Samples
+from probgm.data.memory import require_memory
+from probgm.data.study import Samples, Study
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.hedge import Hedged
 from probgm.gfa.links import Pseudo, bernoulli_pseudo
@@ -54,6 +55,21 @@ def mixed(parts: Iterable[Sequence[Moments]]) -> Sequence[Moments]:
 
 def factor_moments(members: Sequence[Estimate], samples: Samples) -> Moments:
     return mixed([_factors(member, samples)] for member in members)[0]
+
+
+def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
+    """`factor_moments` of the training samples, which may have to be read again."""
+    samples = study.samples
+    if study.streamed is None:
+        return factor_moments(members, samples)
+    shape = len(samples.names), members[0].n_factors
+    require_memory(32.0 * math.prod(shape), "The table of factors", "Use `transform` on some rows at a time.")
+    mean, sd = np.empty(shape), np.empty(shape)
+    for span, views in study.pieces():
+        mean[span], sd[span] = factor_moments(
+            members, Samples(samples.names[span], views, samples.design[span], {}, {})
+        )
+    return mean, sd
 
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:

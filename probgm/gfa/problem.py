@@ -7,20 +7,26 @@ row's z has L = C + K entries, and a feature's loadings begin with its intercept
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probgm.data.coding import View
+from probgm.data.coding import Tally, View
+from probgm.data.memory import require_memory
 from probgm.data.study import Study
 from probgm.gfa import stacks
 from probgm.priors.ard import ARD, ARDUpdates
 from probgm.priors.gamma import Gamma
 from probgm.priors.noise import GammaNoise
 
+if TYPE_CHECKING:
+    from probgm.gfa.stream import Stream
+
 INTERCEPT_SD = 5.0  # about the baseline, in the view's standard deviations (or logits, or log counts)
 
 _CHUNK_CELLS = 1 << 22  # bounds the copies and temporaries of one chunk
 _LEAST_UNIFORM_ROWS = 8
+_WIDE = 8192  # features with holes, from which their statistics take much of the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +79,19 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    chunks: Sequence[Chunk]
+    chunks: Sequence[Chunk]  # none where the rows are not in memory
     blocks: Sequence[Block]
     prior: ARDUpdates
     n_samples: int
     n_terms: int  # C
     max_factors: int
+    stream: "Stream | None" = None  # makes the passes, in place of the chunks
+
+    @cached_property
+    def deferring(self) -> list[bool]:
+        """Whether each view has so many features with holes that their statistics are made when needed."""
+        wide = max(_WIDE, 2 * self.n_samples) if self.chunks else np.inf
+        return [block.likelihood != "bernoulli" and len(block.own) >= wide for block in self.blocks]
 
     @cached_property
     def term_precisions(self) -> np.ndarray:
@@ -95,7 +108,7 @@ class Problem:
     @cached_property
     def widths(self) -> list[int]:
         """Each view's columns, which are fewer than its features once it is compressed."""
-        return [view.values.shape[1] for view in self.views]
+        return [view.values.shape[1] for view in self.views] or [block.size for block in self.blocks]
 
     @cached_property
     def n_cells(self) -> float:
@@ -103,28 +116,33 @@ class Problem:
 
 
 def pose(study: Study, prior: ARD, noise: GammaNoise, intercept: bool, max_factors: int) -> Problem:
-    views = list(study.samples.views.values())
-    blocks = [_block(view, study.variances[name], noise) for name, view in study.samples.views.items()]
     design = study.samples.design if intercept else study.samples.design[:, :0]
+    views, tallies, variances = study.samples.views, study.tallies, study.variances
+    blocks = [block_of(tally, variances[name], noise) for name, tally in tallies.items()]
     updates = prior.closed_form(np.array([b.size for b in blocks]), np.array([b.variance for b in blocks]))
-    chunks = split_rows(views, design, design.shape[1] + min(max_factors, 20))
-    return Problem(chunks, blocks, updates, len(design), design.shape[1], max_factors)
+    width = design.shape[1] + min(max_factors, 20)
+    n_features, n_own = sum(block.size for block in blocks), sum(len(block.own) for block in blocks)
+    require_memory(
+        8.0 * (10 * n_features * width + 2 * n_own * stacks.packed_length(width)),
+        f"The posterior of {n_features:,} features, {n_own:,} of them binary or with missing values,",
+        "Select features, or use fewer groups, covariates or factors.",
+    )
+    chunks = split_rows(list(views.values()), design, width) if views else []
+    return Problem(chunks, blocks, updates, study.n_samples, design.shape[1], max_factors)
 
 
-def own_features(view: View) -> np.ndarray:
-    return np.arange(view.values.shape[1]) if view.likelihood == "bernoulli" else view.holed
+def own_features(likelihood: str, size: int, holed: np.ndarray) -> np.ndarray:
+    return np.arange(size) if likelihood == "bernoulli" else holed
 
 
-def _block(view: View, variances: np.ndarray, noise: GammaNoise) -> Block:
-    counts = view.counts()
-    squares = counts * variances * (view.likelihood == "gaussian")
-    hyperprior = None if view.likelihood == "bernoulli" else noise.hyperprior(variances)
+def block_of(tally: Tally, variances: np.ndarray, noise: GammaNoise) -> Block:
+    likelihood, counts, n_present, holed = tally
+    squares = counts * variances * (likelihood == "gaussian")
+    hyperprior = None if likelihood == "bernoulli" else noise.hyperprior(variances)
     if hyperprior is not None and noise.per == "view":
         counts, squares = counts.sum(keepdims=True), squares.sum(keepdims=True)
-    present, variance = int(view.present.sum()), float(variances.mean())
-    return Block(
-        view.likelihood, len(variances), own_features(view), present, variance, hyperprior, counts, squares
-    )
+    own, variance = own_features(likelihood, len(variances), holed), float(variances.mean())
+    return Block(likelihood, len(variances), own, n_present, variance, hyperprior, counts, squares)
 
 
 def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> list[Chunk]:

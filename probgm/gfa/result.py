@@ -15,7 +15,14 @@ from probgm.gfa.canonical import Canonical
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.hedge import Hedged, hedge
-from probgm.gfa.predict import Moments, Prediction, factor_moments, log_density, predict_views
+from probgm.gfa.predict import (
+    Moments,
+    Prediction,
+    factor_moments,
+    log_density,
+    predict_views,
+    training_moments,
+)
 from probgm.gfa.sampled import as_estimate
 from probgm.gfa.uncertainty import factor_variances, loading_variances
 from probgm.inference.diagnostics import Diagnosis
@@ -41,6 +48,7 @@ class Run:
     converged: bool
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K)
+    interrupted: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +108,7 @@ class FactorFit:
     def loading_sd(self) -> dict[str, pd.DataFrame]:
         variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
         if self.draws is None:
-            variances = loading_variances(self.estimate, len(self.study.samples.names))
+            variances = loading_variances(self.estimate, self.study.n_samples)
         return self._by_feature({view: np.sqrt(x) for view, x in variances.items()}, signed=False)
 
     @property
@@ -342,7 +350,7 @@ class FactorFit:
         k, m = self.n_factors, len(self.view_names)
         return (
             f"Group factor analysis: {k} factor{'s' * (k != 1)} in {m} view{'s' * (m != 1)} of "
-            f"{len(self.study.samples.names)} samples, explaining "
+            f"{self.study.n_samples} samples, explaining "
             f"{self.total_variance_explained:.0%} of the variance"
         )
 
@@ -357,6 +365,11 @@ class FactorFit:
         return views
 
     def training_samples(self, purpose: str) -> Samples:
+        if self.study.streamed is not None:
+            raise InputError(
+                f"The training data are needed in memory for {purpose}, and this fit read them in pieces. "
+                "Fit with stream=False, or pass some rows to `transform`, `predict`, `impute` or `score`."
+            )
         if not self.study.samples.views:
             raise InputError(
                 f"The training data are needed for {purpose}. Save the fit with include_data=True."
@@ -367,8 +380,10 @@ class FactorFit:
     def _scores(self) -> Moments:
         if self.scores is not None:
             return self.scores
-        mean, sd = factor_moments(self._members, self.study.samples)
-        return mean, sd if self.draws else np.sqrt(factor_variances(self.estimate, mean, sd**2))
+        mean, sd = training_moments(self._members, self.study)
+        return mean, sd if self.draws else np.sqrt(
+            factor_variances(self.estimate, mean, sd**2, self.study.n_samples)
+        )
 
     @cached_property
     def _members(self) -> list[Estimate]:

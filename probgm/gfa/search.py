@@ -1,7 +1,7 @@
 """The closed-form fit: grow factors out of the residual, climb, and keep them if they pay."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from probgm.gfa.births import new_loadings, no_factors, start_from
 from probgm.gfa.climb import Climb, credit
 from probgm.gfa.problem import Problem
 from probgm.gfa.sweep import Effort, State, sweep
-from probgm.inference.ascent import Ascent, ascend
+from probgm.inference.ascent import Ascent, Interrupted, ascend
 
 _LOOSE = 50  # times the tolerance, while more factors may yet be added
 _COARSEST = 2.0  # nats
@@ -26,6 +26,9 @@ class Solution(NamedTuple):
         state = self.ascent.state
         return (self.problem.max_factors - state.n_factors) * state.dormant.bound
 
+    def lean(self) -> "Solution":
+        return self._replace(ascent=replace(self.ascent, state=self.ascent.state.lean()))
+
     def counted_at(self, max_factors: int) -> "Solution":
         """The same q, with another number of factors that are switched off."""
         ascent = self.ascent
@@ -37,7 +40,7 @@ class Solution(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
     """The bound on the factors is `first_bound`, doubled until it leaves some unused or reaches `limit`."""
 
@@ -47,6 +50,19 @@ class Search:
     max_sweeps: int
     rng: np.random.Generator
     on_sweep: Callable[[], object]
+    _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
+
+    def so_far(self) -> list[Solution]:
+        """After an interrupt, the best that the unfinished start had reached, if it had reached any."""
+        if not self._reached:
+            return []
+        bound = max(solution.problem.max_factors for solution in self._reached)
+        problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
+        state, trace = ascent.state, ascent.trace
+        if state.is_lean:
+            state = sweep(problem, state, Effort())
+            trace = (*trace, state.elbo)
+        return [Solution(problem, Ascent(state, trace, converged=False))]
 
     def from_nothing(self, problem: Problem) -> Solution:
         state = sweep(problem, no_factors(problem), Effort())
@@ -56,8 +72,7 @@ class Search:
         self, problem: Problem, means: Sequence[np.ndarray], noise: Sequence[np.ndarray]
     ) -> Solution:
         problem = replace(problem, max_factors=self._bound(means[0].shape[1] - problem.n_terms))
-        ascent = self._climb(problem, start_from(problem, means, noise), _LOOSE * self.tolerance)
-        return self._grow(Solution(problem, ascent))
+        return self._grow(self._climb(problem, start_from(problem, means, noise).lean()).lean())
 
     def from_random(self, problem: Problem, n_factors: int) -> Solution:
         """A start that owes nothing to the others: the data's response to random factors."""
@@ -70,25 +85,23 @@ class Search:
         return self.from_loadings(problem, means, [100 * tau for tau in empty.noise])
 
     def _grow(self, best: Solution) -> Solution:
+        self._reached = [best]
         while (n_factors := best.ascent.state.n_factors) < self.limit:
             added = new_loadings(best.problem, best.ascent.state, self.limit - n_factors, self.rng)
             if not added[0].shape[1]:
                 break
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
-            means = [
-                np.hstack([old.mean, new]) for old, new in zip(before.state.loadings, added, strict=True)
-            ]
-            start = start_from(problem, means, before.state.noise, before.state.statistics.pseudo)
-            start.precisions[:, :n_factors] = before.state.precisions
-            trial = self._climb(problem, start, _LOOSE * self.tolerance)
-            born = range(n_factors + 1, trial.state.n_factors + 1)
-            if trial.objective + sum(map(credit, born)) > before.objective:
-                best = Solution(problem, trial)
-            if not born or best.ascent is not trial:
+            trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
+            born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
+            if trial.ascent.objective + sum(map(credit, born)) > before.objective:
+                best, self._reached = trial, [trial]
+            if not born or best is not trial:
                 break
-        best = best.counted_at(self._bound(best.ascent.state.n_factors))
-        last = self._climb(best.problem, best.ascent.state, self.tolerance, settled=True)
-        return Solution(best.problem, replace(last, trace=(*best.ascent.trace, *last.trace)))
+            del before, added
+        problem, before = best.counted_at(self._bound(best.ascent.state.n_factors))
+        last = self._climb(problem, before.state, before.trace)
+        self._reached = []
+        return last
 
     def _bound(self, n_factors: int) -> int:
         bound = self.first_bound
@@ -96,10 +109,23 @@ class Search:
             bound = min(2 * bound, self.limit)
         return bound
 
-    def _climb(
-        self, problem: Problem, state: State, tolerance: float, settled: bool = False
-    ) -> Ascent[State]:
-        if any(len(block.own) for block in problem.blocks):
-            # With holes a sweep costs K^2 a cell. Among many factors, the last nats change no prediction.
-            tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / self.tolerance))
-        return ascend(Climb(problem, tolerance, settled), state, tolerance, self.max_sweeps, self.on_sweep)
+    def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
+        """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
+        tolerance = self.tolerance if settled else _LOOSE * self.tolerance
+
+        def solution(ascent: Ascent[State]) -> Solution:
+            return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
+
+        try:
+            step = Climb(problem, tolerance, bool(settled))
+            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep))
+        except Interrupted as stop:
+            self._reached.append(solution(stop.ascent))
+            raise
+
+
+def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:
+    means = [np.hstack([old.mean, new]) for old, new in zip(state.loadings, added, strict=True)]
+    start = start_from(problem, means, state.noise, state.statistics.pseudo)
+    start.precisions[:, : state.n_factors] = state.precisions
+    return start.lean()

@@ -7,8 +7,11 @@ each NumPy call runs over long contiguous rows, and a weighted sum of a stack is
 import math
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
+
+from probgm.data.arrays import namespace
 
 _TILE_CELLS = 150_000  # an unpacked tile stays in the processor's cache
 
@@ -21,17 +24,28 @@ def _triangle(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, columns, positions
 
 
+def _triangle_for(array: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """JAX ties an array to the precision in which it first saw it, so it gets copies."""
+    indices = _triangle(size)
+    return indices if isinstance(array, np.ndarray) else tuple(index.copy() for index in indices)
+
+
+def packed_length(size: int) -> int:
+    """The first so many packed entries are those of the leading `size` rows and columns."""
+    return size * (size + 1) // 2
+
+
 def _size(packed: np.ndarray) -> int:
     return math.isqrt(2 * len(packed))
 
 
 def pack(stack: np.ndarray) -> np.ndarray:
-    rows, columns, _ = _triangle(len(stack))
+    rows, columns, _ = _triangle_for(stack, len(stack))
     return stack[rows, columns]
 
 
 def unpack(packed: np.ndarray) -> np.ndarray:
-    return packed[_triangle(_size(packed))[2]]
+    return packed[_triangle_for(packed, _size(packed))[2]]
 
 
 def select(packed: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -52,8 +66,11 @@ def multiplicity(packed: np.ndarray) -> np.ndarray:
 def outer(vectors: np.ndarray) -> np.ndarray:
     """The packed outer products of the columns of `vectors`."""
     size, count = vectors.shape
+    if not isinstance(vectors, np.ndarray):
+        rows, columns, _ = _triangle_for(vectors, size)
+        return vectors[rows] * vectors[columns]
     vectors = np.ascontiguousarray(vectors)
-    packed = np.empty((size * (size + 1) // 2, count))
+    packed = np.empty((packed_length(size), count))
     for j in range(size):
         first = j * (j + 1) // 2
         np.multiply(vectors[: j + 1], vectors[j], out=packed[first : first + j + 1])
@@ -74,6 +91,8 @@ def invert(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     It builds the inverse Cholesky factors row by row for the whole stack, since LAPACK's cost for each
     call outweighs the arithmetic at these sizes.
     """
+    if not isinstance(stack, np.ndarray):
+        return _invert_on_device(stack)
     size = len(stack)
     root = np.zeros_like(stack)
     for j in range(size):
@@ -88,10 +107,19 @@ def invert(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return inverse, 2 * np.log(np.einsum("iib->ib", root)).sum(axis=0)
 
 
-def congruence(packed: np.ndarray, transform: np.ndarray) -> np.ndarray:
-    """T' A T for each packed A."""
+def _invert_on_device(stack: Any) -> tuple[Any, Any]:
+    from jax.scipy.linalg import solve_triangular
+
+    xp = namespace(stack)
+    root = xp.linalg.cholesky(stack.T)
+    half = solve_triangular(root, xp.broadcast_to(xp.eye(len(stack)), root.shape), lower=True)
+    return (half.mT @ half).T, -2 * xp.log(xp.einsum("bii->bi", root)).sum(axis=1)
+
+
+def congruence(packed: np.ndarray, transform: np.ndarray, overwrite: bool = False) -> np.ndarray:
+    """T' A T for each packed A. Only a square T may `overwrite` them."""
     size, kept = transform.shape
-    result = np.empty((kept * (kept + 1) // 2, packed.shape[1]))
+    result = packed if overwrite else np.empty((packed_length(kept), packed.shape[1]))
     for tile in tiles(packed.shape[1], tile_length(size)):
         half = np.tensordot(transform, unpack(packed[:, tile]), (0, 0))
         result[:, tile] = pack(transform.T @ half)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from probgm.gfa.loadings import Loadings, ViewStatistics, update_loadings
 from probgm.gfa.problem import Block, Problem
 from probgm.gfa.rotation import best_transform
-from probgm.gfa.rows import Reader, Statistics, pass_over_rows
+from probgm.gfa.rows import Statistics, statistics_of
 
 _LOG_2_PI_E = math.log(2 * math.pi * math.e)
 _LEAST_NOISE = 1e-9  # of the variance; below it the residuals are lost in rounding
@@ -48,6 +48,19 @@ class State:
     def n_factors(self) -> int:
         return self.precisions.shape[1]
 
+    @property
+    def is_lean(self) -> bool:
+        pairs = zip(self.loadings, self.statistics.views, strict=True)
+        return any(view.deferred and not part.own_second.size for part, view in pairs)
+
+    def lean(self) -> "State":
+        """Without wide views' own covariances, which rival the data in size. The next sweep needs none."""
+        pairs = zip(self.loadings, self.statistics.views, strict=True)
+        loadings = [
+            replace(part, own_second=np.empty((0, 0))) if view.deferred else part for part, view in pairs
+        ]
+        return replace(self, loadings=loadings)
+
 
 class Effort(NamedTuple):
     """How hard a sweep works on the rotation."""
@@ -75,9 +88,10 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
     transform = best_transform(problem, statistics.second, seconds, *effort)
     log_det = np.linalg.slogdet(transform)[1]
     rotated = [
-        part.transformed(block, transform, log_det) for part, block in zip(loadings, blocks, strict=True)
+        part.transformed(block, transform, log_det, overwrite=True)
+        for part, block in zip(loadings, blocks, strict=True)
     ]
-    del loadings  # with holes in wide data, these are as large as the data
+    del loadings
     squares = np.einsum("mjk,jk->mk", seconds @ transform, transform)
 
     updated = Updated([part.mean for part in rotated], noise)
@@ -88,8 +102,7 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
             rotated[m] = rotated[m].moved(block, further)
         noise = [tau * (tau / last) ** momentum for tau, last in zip(noise, state.updated.noise, strict=True)]
 
-    readers = [Reader(*part) for part in zip(blocks, rotated, noise, strict=True)]
-    statistics = pass_over_rows(problem.chunks, readers, statistics.pseudo)
+    statistics = statistics_of(problem, rotated, noise, statistics.pseudo)
     dormant = _update_dormant(problem, statistics.views, noise, dormant, with_bound=True)
     elbo = statistics.bound + unused * dormant.bound + entropy_and_effects(problem, rotated, squares)
     elbo += problem.prior.bound(squares[:, terms:])

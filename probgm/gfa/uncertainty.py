@@ -58,9 +58,11 @@ def loading_variances(estimate: Estimate, n_samples: int) -> dict[str, np.ndarra
     }
 
 
-def factor_variances(estimate: Estimate, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def factor_variances(
+    estimate: Estimate, mean: np.ndarray, variance: np.ndarray, n_samples: int
+) -> np.ndarray:
     """What mixing the loadings does to the factors, which move the other way."""
-    mixing, terms = mixing_variances(estimate, len(mean)), estimate.n_terms
+    mixing, terms = mixing_variances(estimate, n_samples), estimate.n_terms
     return variance + mixing[:, :terms].sum(axis=1) + mean**2 @ mixing[:, terms:].T
 
 
