@@ -102,7 +102,7 @@ def shard(array: Any) -> RowSource:
             f"There are {len(source.rows)} rows for {shards.count} processes. Use fewer processes."
         )
     first, last = (len(source.rows) * (shards.index + end) // shards.count for end in (0, 1))
-    return replace(source, rows=source.rows[first:last])
+    return replace(source, rows=source.rows[first:last], is_shard=True)
 
 
 def all_reduce(message: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Tables that are read a few rows at a time: memory maps, HDF5 and Zarr arrays, and sparse matrices."""
 
+import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.table import Table, check_finite, numbered
-from probgm.errors import InputError
+from probgm.errors import InputError, check_choice
 
 PIECE_CELLS = 1 << 20  # read at once: 8 MB
 SMALL_CELLS = 1 << 22  # data up to this size are simply loaded, which leaves every option open
@@ -21,9 +22,20 @@ def is_out_of_core(source: Any) -> bool:
     """Whether the whole of it, dense and in memory, would be a new copy. Known by its attributes."""
     if isinstance(source, RowSource | np.memmap):
         return True
-    if isinstance(source, np.ndarray | pd.DataFrame | pd.Series) or hasattr(source, "dims"):
+    if isinstance(source, np.ndarray | pd.DataFrame | pd.Series) or hasattr(source, "coords"):
         return False
     return hasattr(source, "tocsr") or (hasattr(source, "chunks") and hasattr(source, "dtype"))
+
+
+def reads_in_pieces(tables: Collection[Any], stream: bool | None, sharded: bool) -> bool:
+    """Settle the `stream` argument of `fit`, for the tables as they were given."""
+    check_choice("stream", stream, (None, True, False))
+    if not sharded and any(isinstance(table, RowSource) and table.is_shard for table in tables):
+        raise InputError("These are one process's rows, from `pg.shard`. Pass sharded=True to fit them all.")
+    if sharded and stream is False:
+        raise InputError("Sharded rows are always read in pieces. Leave `stream` out.")
+    cells = sum(math.prod(table.shape) for table in tables if is_out_of_core(table))
+    return bool(sharded or (cells > SMALL_CELLS if stream is None else stream))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +46,7 @@ class RowSource:
     name: str  # how messages refer to it
     rows: range
     features: pd.Index
+    is_shard: bool = False
 
     @classmethod
     def of(cls, source: Any, name: str = "the data") -> "RowSource":

@@ -14,7 +14,7 @@ from probgm.data.arrays import map_tree
 from probgm.data.coding import Coding, Tally
 from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
-from probgm.data.sources import SMALL_CELLS, RowSource, is_out_of_core, spans
+from probgm.data.sources import RowSource, is_out_of_core, spans
 from probgm.data.study import (
     Samples,
     Study,
@@ -46,12 +46,6 @@ class RawViews:
 @dataclass(frozen=True, eq=False)
 class StreamedRows(RawViews):
     tallies: dict[str, Tally]  # of the fitted features, over every process's rows
-
-
-def is_large(data: Any) -> bool:
-    """Whether some view is on disk or sparse, and too large to be loaded without asking."""
-    sources = by_name(data).values()
-    return sum(np.prod(s.shape, dtype=float) for s in sources if is_out_of_core(s)) > SMALL_CELLS
 
 
 def prepare_streamed(

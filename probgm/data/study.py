@@ -86,6 +86,7 @@ class Study:
             data = dict(zip(self.codings, given, strict=True))
         aligned = align(data)
         _check_known("new data", aligned.tables, self.codings)
+        _require_room(aligned, "Give fewer samples at a time.")
         design = self.design.matrix(aligned.samples, groups, covariates)
         depths = _depths_by_view(offsets, list(self.typical_log_depths))
         _check_known("offsets", depths, self.typical_log_depths)
@@ -119,12 +120,8 @@ def prepare(
 ) -> Study:
     """Align, check and code the training data."""
     aligned = align(data)
-    names, n_features = aligned.samples, sum(len(table.features) for table in aligned.tables.values())
-    require_memory(
-        _BYTES_A_CELL * len(names) * n_features,
-        f"Fitting {len(names):,} samples of {n_features:,} features in memory",
-        "Pass stream=True to read them in pieces, or select features.",
-    )
+    names = aligned.samples
+    _require_room(aligned, "Pass stream=True to read them in pieces, or select features.")
     side = side_information(aligned, likelihoods, groups, covariates, offsets, Shards())
     codings, views, variances, notes = {}, {}, {}, []
     for name, table in aligned.tables.items():
@@ -187,6 +184,15 @@ def side_information(
         typical[name] = float(total / known)
         log_depths[name] = np.nan_to_num(logs - typical[name])
     return SideInformation(design, design.matrix(names, groups, covariates), log_depths, typical)
+
+
+def _require_room(aligned: Aligned, remedy: str) -> None:
+    n_samples, n_features = (
+        len(aligned.samples),
+        sum(len(table.features) for table in aligned.tables.values()),
+    )
+    work = f"Working on {n_samples:,} samples of {n_features:,} features at once"
+    require_memory(_BYTES_A_CELL * n_samples * n_features, work, remedy)
 
 
 def _check_known(where: str, names: Any, known: Any) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 
 from probgm.data.coding import LIKELIHOODS
 from probgm.data.shards import Shards
-from probgm.data.streamed import is_large, prepare_streamed
+from probgm.data.sources import reads_in_pieces
+from probgm.data.streamed import prepare_streamed
 from probgm.data.study import Study, prepare
+from probgm.data.views import by_name
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
 from probgm.gfa.diagnose import warnings_on
 from probgm.gfa.estimate import Estimate
@@ -143,11 +145,8 @@ class GFA:
             raise InputError("Minibatches with a guide of your own need pg.SVI(summed_out=True).")
         check_count("seed", seed, least=0)
         check_count("restarts", restarts)
-        check_choice("stream", stream, (None, True, False))
         placement = Placement.of(device, precision, sharded)
-        if sharded and stream is False:
-            raise InputError("Sharded rows are always read in pieces. Leave `stream` out.")
-        stream = sharded or (is_large(views) if stream is None else stream)
+        stream = reads_in_pieces(by_name(views).values(), stream, sharded)
         refined = not isinstance(method, ClosedForm) or type(self.prior) is not ARD
         if stream and refined:
             raise InputError(

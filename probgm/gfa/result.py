@@ -235,6 +235,7 @@ class FactorFit:
 
         if self.mean_field is None:
             raise InputError("A saved fit has no covariances to build a guide from. Fit again, with init=.")
+        self.training_samples("the NumPyro guide")
         return Guide(self.model, self.study, self.mean_field)
 
     @property
