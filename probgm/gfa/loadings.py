@@ -110,7 +110,7 @@ class Loadings:
         for tile in stacks.tiles(len(block.own), stacks.tile_length(len(self.basis))):
             features = block.own[tile]
             self.own_second[:, tile] += stacks.outer(mean[features].T) - stacks.outer(self.mean[features].T)
-        return replace(self, mean=mean)
+        return Loadings(mean, self.basis, self.spectrum, self.own_second, self.log_det)
 
     def transformed(
         self, block: Block, transform: np.ndarray, log_det: float, overwrite: bool = False
@@ -119,13 +119,8 @@ class Loadings:
         own_second = self.own_second
         if len(block.own):
             own_second = stacks.congruence(own_second, transform, overwrite)
-        return replace(
-            self,
-            mean=self.mean @ transform,
-            basis=transform.T @ self.basis,
-            own_second=own_second,
-            log_det=self.log_det + 2 * block.size * log_det,
-        )
+        log_det = self.log_det + 2 * block.size * log_det
+        return Loadings(self.mean @ transform, transform.T @ self.basis, self.spectrum, own_second, log_det)
 
 
 def point_loadings(block: Block, mean: np.ndarray) -> Loadings:

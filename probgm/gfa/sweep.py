@@ -91,7 +91,6 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
         part.transformed(block, transform, log_det, overwrite=True)
         for part, block in zip(loadings, blocks, strict=True)
     ]
-    del loadings
     squares = np.einsum("mjk,jk->mk", seconds @ transform, transform)
 
     updated = Updated([part.mean for part in rotated], noise)
