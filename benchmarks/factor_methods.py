@@ -1,0 +1,84 @@
+"""The closed form beside NumPyro's AutoNormal, and the Gibbs sampler beside that of the R package GFA."""
+
+import argparse
+import runpy
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from factor_peers import gibbs_in_r
+from factor_problems import Views, fit_whole, show, timed
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_feasible
+from numpyro.optim import Adam
+
+import probgm as pg
+
+StudentLoadings = runpy.run_path(str(Path(__file__).parents[1] / "models" / "new_prior.py"))[
+    "StudentLoadings"
+]
+
+
+def autonormal(model: pg.GFA, views: Views, block: int = 500) -> tuple[float, int, float]:
+    """Seconds, steps and ELBO, from NumPyro's own start until a block gains under 1e-5 nats a cell."""
+    start, cells = time.perf_counter(), sum(view.size for view in views.values())
+    with jax.enable_x64(True):
+        program = partial(model.declare, views)
+        svi = SVI(
+            program, autoguide.AutoNormal(program, init_loc_fn=init_to_feasible), Adam(0.01), Trace_ELBO()
+        )
+        state, elbos = svi.init(jax.random.key(0)), [-np.inf]
+        run = jax.jit(lambda state: jax.lax.scan(lambda s, _: svi.stable_update(s), state, length=block))
+        while len(elbos) < 2 or elbos[-1] - elbos[-2] > 1e-5 * cells:
+            state, losses = run(state)
+            elbos.append(-float(losses.mean()))
+    return time.perf_counter() - start, block * (len(elbos) - 1), elbos[-1]
+
+
+def variational(name: str, views: Views, bound: int) -> None:
+    """Times that involve JAX include its compilation, which every fit pays."""
+    rows = []
+    for prior in (pg.ARD(), StudentLoadings()):
+        model = pg.GFA(bound, prior)
+        fit, seconds = timed(partial(fit_whole, model, views))
+        theirs, steps, elbo = autonormal(model, views)
+        row = {"problem": name, "prior": type(prior).__name__, "ours_s": seconds, "autonormal_s": theirs}
+        rows.append(row | {"steps": steps, "x": theirs / seconds, "elbo_gain": fit.elbo - elbo})
+    show(rows)
+
+
+def median_ess(loadings: np.ndarray) -> float:
+    """Of the covariances W W' between neighbouring features, which no rotation changes."""
+    covariances = np.einsum("sdk,sdk->sd", loadings[:, 1:], loadings[:, :-1])
+    return float(np.median(effective_sample_size(covariances[None][..., covariances.std(axis=0) > 0])))
+
+
+def sampling(name: str, views: Views, bound: int, draws: int = 1000, warmup: int = 500) -> None:
+    method = pg.Gibbs(draws, warmup, chains=1)
+    fit, seconds = timed(partial(pg.GFA(bound).fit, views, method=method, progress=False), 0)
+    ours = median_ess(np.concatenate([fit.draws.pooled(f"{view}.w") for view in views], axis=1)) / seconds
+    row = {"problem": name, "ours_ess_per_s": ours}
+    if peer := gibbs_in_r(views, bound, warmup, draws, seed=0):
+        row["r_ess_per_s"] = median_ess(peer[1]) / peer[0]
+        row["x"] = ours / row["r_ess_per_s"]
+    show([row])
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--seed", type=int, default=100)
+    seed = arguments.parse_args().seed
+    warnings.simplefilter("ignore", pg.FitWarning)
+    problems = {
+        "thesis": pg.simulate_factors(seed=seed),
+        "500 x 1000": pg.simulate_factors(
+            500, (600, 400), shared=4, private=3, loading_sd=0.5, noise_variance=1, seed=seed
+        ),
+    }
+    for name, truth in problems.items():
+        arrays = {view: values.to_numpy() for view, values in truth.views.items()}
+        variational(name, arrays, 15)
+        sampling(name, arrays, 15)
