@@ -25,6 +25,7 @@ from probgm.inference.methods import Gibbs
 _START_SPREAD = 3.0  # standard errors, so that chains that agree have had to move
 _STUCK = 0.3  # the leverage from which a feature's noise mixes slowly
 _PROPOSALS = 12
+_OVERSHOOT = 0.7  # loadings land beyond their conditional mean, which keeps that distribution (Adler 1981)
 
 
 def run_gibbs(
@@ -72,7 +73,9 @@ def _chain(
         priors = np.hstack([problem.term_precisions, precisions])
         for m, (block, view) in enumerate(zip(blocks, statistics.views, strict=True)):
             assert block.noise is not None
-            columns[m] = _draw_loadings(block, update_loadings(block, view, priors[m], noise[m])[0], rng)
+            given = update_loadings(block, view, priors[m], noise[m])[0]
+            fresh = _draw_loadings(block, given, rng, math.sqrt(1 - _OVERSHOOT**2))
+            columns[m] = fresh - _OVERSHOOT * (columns[m] - given.mean)
             shape = block.noise.shape + block.counts / 2
             noise[m] = (
                 update_noise(block, _residuals(block, view, columns[m]), np.zeros(1))

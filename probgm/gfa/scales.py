@@ -4,14 +4,15 @@ Each variable is normal on its unconstrained scale. Expectations use a few fixed
 plain function that a step either raises or does not.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax.flatten_util import ravel_pytree
 from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
@@ -19,9 +20,11 @@ from scipy.special import ndtri
 
 from probgm.errors import InputError
 from probgm.gfa.declaration import loading_prior, scope
+from probgm.inference.svi import compiled
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
 _PAIRS = 4  # of opposite draws
+_FEW_VARIABLES = 2000
 _STEP = 0.5  # of Newton's, as the variables move together
 _NORMAL_ENTROPY = float(np.log(2 * np.pi * np.e) / 2)
 
@@ -50,14 +53,15 @@ class ScaleUpdates:
         self.transforms: dict[str, Any] = {}
         zeros: dict[str, np.ndarray] = {}
         jax.eval_shape(lambda: self._find_sites(zeros))
-        flat, self.unravel = ravel_pytree(zeros)
+        self.shapes = {name: zero.shape for name, zero in zeros.items()}
+        size = sum(zero.size for zero in zeros.values())
         # Off zero, as a product of two variables has a saddle there.
-        self.start = Scales(0.1 * rng.standard_normal(flat.size), np.full(flat.size, -2.0), -np.inf, [])
+        self.start = Scales(0.1 * rng.standard_normal(size), np.full(size, -2.0), -np.inf, [])
         nodes = ndtri(0.5 + (np.arange(_PAIRS) + 0.5) / (2 * _PAIRS))
-        half = rng.permuted(np.tile(nodes[:, None] / np.sqrt(np.mean(nodes**2)), flat.size), axis=0)
+        half = rng.permuted(np.tile(nodes[:, None] / np.sqrt(np.mean(nodes**2)), size), axis=0)
         half *= rng.choice([-1, 1], half.shape)
-        self.noise = jnp.asarray(np.vstack([half, -half]))
-        self._steps = jax.jit(self._ascend)
+        self.noise = np.vstack([half, -half])
+        self._steps = (compiled if size < _FEW_VARIABLES else jax.jit)(self._ascend)
 
     def update(self, scales: Scales, squares: Sequence[np.ndarray], steps: int) -> Scales:
         """Raise the bound, given each view's E[w^2]."""
@@ -70,10 +74,18 @@ class ScaleUpdates:
         return Scales(np.asarray(loc), np.asarray(log_sd), float(bound), [np.asarray(p) for p in precisions])
 
     def sites(self, scales: Scales) -> dict[str, Site]:
-        locs, sds = self.unravel(jnp.asarray(scales.loc)), self.unravel(jnp.exp(scales.log_sd))
+        locs, sds = self.unravel(scales.loc), self.unravel(np.exp(scales.log_sd))
         return {
             name: Site(np.array(locs[name]), np.array(sds[name]), np.array(t(locs[name])), t)
             for name, t in self.transforms.items()
+        }
+
+    def unravel(self, flat: Any) -> dict[str, Any]:
+        """By slices alone, which on NumPy arrays need no compiling."""
+        edges = pairwise(accumulate(map(math.prod, self.shapes.values()), initial=0))
+        return {
+            name: flat[a:b].reshape(shape)
+            for (name, shape), (a, b) in zip(self.shapes.items(), edges, strict=True)
         }
 
     def _program(self, sizes: Sequence[Any]) -> None:

@@ -71,7 +71,7 @@ def test_without_the_data_all_results_and_predictions_remain(study, tmp_path):
 
 
 def test_with_the_data_it_imputes_too(study, tmp_path):
-    fit, views, side = study
+    fit = study[0]
     fit.save(tmp_path / "fit.nc", include_data=True)
     pg.load(tmp_path / "fit.nc").save(tmp_path / "again.nc", include_data=True)
     pd.testing.assert_frame_equal(
@@ -103,7 +103,7 @@ def test_a_users_prior_is_saved_as_words(tmp_path):
     loaded = pg.load(tmp_path / "fit.nc")
     assert_same(fit, loaded, views)
     assert "Own(rate=0.1)" in repr(loaded.model)
-    with pytest.raises(pg.InputError, match="prior=..."):
+    with pytest.raises(pg.InputError, match="prior="):
         loaded.model.fit(views, method="svi")
     assert pg.load(tmp_path / "fit.nc", prior=Own()).model == fit.model
 
