@@ -12,6 +12,7 @@ _CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much 
 _ROTATION_STEPS = 10
 _LEAP_EVERY = 3
 _INNER_SWEEPS = 3
+_ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
 
 
@@ -28,7 +29,7 @@ class Climb:
     """One step of the ascent. It remembers how long momentum has been paying."""
 
     def __init__(self, problem: Problem, tolerance: float, settled: bool = False) -> None:
-        self.problem, self.tolerance = problem, tolerance
+        self.problem, self.tolerance, self.settled = problem, tolerance, settled
         self.gain = 0.0 if settled else np.inf
         self.run = 0
         self.costly = _is_costly(problem)
@@ -40,7 +41,12 @@ class Climb:
                 state = self._step(inner, state)
                 if self.gain < self.tolerance:
                     break
+        earlier = self.gain
         state = self._step(self.problem, state)
+        # Momentum that overshoots can gain next to nothing on a slope, which must not pass for the top.
+        if self.settled and self.run > 1 and self.gain < self.tolerance < earlier / _ABRUPT:
+            self.run = 0
+            state = self._step(self.problem, state)
         return state, state.elbo
 
     def _step(self, problem: Problem, state: State) -> State:
