@@ -1,4 +1,4 @@
-"""Noise with heavy tails, so that wild cells do not bend the loadings."""
+"""Noise with heavy tails, so that wild cells do not bend the factors."""
 
 from dataclasses import dataclass
 
@@ -16,18 +16,14 @@ class StudentNoise(pg.GammaNoise):
         return dist.StudentT(self.df, mean, sd)
 
 
-truth = pg.simulate_factors(150, shared=2, private=0, noise_variance=0.2)
+truth = pg.simulate_factors(100, [20], shared=2, private=0, noise_variance=0.2)
 rng = np.random.default_rng(0)
-views = {
-    name: view + 6 * rng.normal(size=view.shape) * (rng.random(view.shape) < 0.03)
-    for name, view in truth.views.items()
-}
+data = truth.views["view1"] + rng.normal(0, 5, (100, 20)) * (rng.random((100, 20)) < 0.03)
 signal = truth.factors @ truth.loadings["view1"].T
 
-for name, noise, method in [
-    ("Gaussian", pg.GammaNoise(), "closed_form"),
-    ("Student-t", StudentNoise(), "svi"),
-]:
-    fit = pg.GFA(noise=noise).fit(views, method=method)
-    error = ((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None)
-    print(f"{name} noise: squared error of the signal {error:.3f}")
+errors = []
+for noise, method in [(pg.GammaNoise(), "closed_form"), (StudentNoise(), "svi")]:
+    fit = pg.GFA(noise=noise).fit(data, method=method)
+    errors.append(((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None))
+    print(f"{type(noise).__name__}: the signal's squared error is {errors[-1]:.3f}")
+assert errors[1] < errors[0] / 2

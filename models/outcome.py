@@ -6,17 +6,19 @@ import numpyro.distributions as dist
 
 import probgm as pg
 
-truth = pg.simulate_factors(80, (8, 6), shared=1, private=1, noise_variance=0.5)
-outcome = 2 * truth.factors["true1"].to_numpy() + np.random.default_rng(0).normal(0, 0.5, 80)
+truth = pg.simulate_factors(60, (8, 6), shared=1, private=0, noise_variance=1.0)
+outcome = 2 * truth.factors["true1"].to_numpy() + np.random.default_rng(0).normal(0, 0.5, 60)
 fit = pg.GFA().fit(truth.views)
 
 
 def model():
     factors = pg.GFA(fit.n_factors).declare(truth.views)["factors"]
+    intercept = numpyro.sample("intercept", dist.Normal(0, 2))
     slopes = numpyro.sample("slopes", dist.Normal(0, 2).expand([fit.n_factors]).to_event())
     spread = numpyro.sample("spread", dist.HalfNormal(1))
-    numpyro.sample("outcome", dist.Normal(factors @ slopes, spread), obs=outcome)
+    numpyro.sample("outcome", dist.Normal(intercept + factors @ slopes, spread), obs=outcome)
 
 
-posterior = pg.infer(model, "svi", init=fit.parameters)
-print(fit.active, posterior.intervals("slopes").round(2), sep="\n\n")
+# The start fixes each factor's sign and order, so that the slopes belong to `fit`'s factors.
+posterior = pg.infer(model, pg.NUTS(draws=300, warmup=200, chains=1), init=fit.parameters)
+print(posterior.intervals("slopes").round(2))

@@ -54,7 +54,8 @@ class Canonical:
         return variates
 
     def __repr__(self) -> str:
-        return f"Canonical correlations of {' and '.join(self.directions)}: {self.correlations.round(3).tolist()}"
+        views = " and ".join(self.directions)
+        return f"Canonical correlations of {views}: {self.correlations.round(3).tolist()}"
 
 
 def canonical_pairs(

@@ -10,6 +10,7 @@ import numpy as np
 from probgm.data.coding import Coding
 from probgm.gfa.problem import Problem
 from probgm.gfa.sweep import State
+from probgm.priors.noise import Tails
 
 _ACTIVE_NATS = 5.0  # noise alone passes the rule with a chance below exp(-5)
 
@@ -34,6 +35,7 @@ class ViewEstimate:
 class Estimate:
     views: Mapping[str, ViewEstimate]
     activity: np.ndarray  # (views, K)
+    tails: Tails | None = None  # of noise that is not Gaussian
 
     @classmethod
     def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
@@ -99,7 +101,7 @@ class Estimate:
             name: replace(view, mean=view.mean @ whole, variance=view.variance @ np.abs(whole))
             for name, view in self.views.items()
         }
-        return Estimate(views, self.activity @ np.abs(arrangement))
+        return replace(self, views=views, activity=self.activity @ np.abs(arrangement))
 
     def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
         """All features' loadings, in each feature's standard deviations."""

@@ -1,6 +1,7 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from probgm.gfa.problem import Block, Chunk, own_features, split_rows
 from probgm.gfa.rows import ChunkPseudo, Factors, Reader, settle
 
 _LINK_TOLERANCE = 1e-5
+_TAMING_STEPS = 100
 
 
 class Local(NamedTuple):
@@ -65,8 +67,29 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
         _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
         for name, view in views.items()
     ]
-    chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
-    return infer_chunks(chunks, readers)
+
+    def given(views: Mapping[str, View]) -> Iterator[Local]:
+        chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
+        return infer_chunks(chunks, readers)
+
+    tamed, last = dict(views), np.inf
+    for _ in range(0 if estimate.tails is None else _TAMING_STEPS):
+        factors = np.empty((len(design), estimate.n_terms + estimate.n_factors))
+        for local in given(tamed):
+            factors[local.chunk.rows] = local.factors.mean
+        if np.abs(factors - last).max() < 1e-3:
+            break
+        tamed, last = {name: _tamed(view, estimate, name, factors) for name, view in views.items()}, factors
+    return given(tamed)
+
+
+def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
+    """Values whose Gaussian pull on the factors is that of the real ones under heavy tails (Huber 1981)."""
+    if view.likelihood != "gaussian" or estimate.tails is None:
+        return view
+    fitted, sd = factors @ estimate.views[name].mean.T, estimate.views[name].noise ** -0.5
+    pulls = np.interp((view.values - fitted) / sd, estimate.tails.residuals, estimate.tails.pulls)
+    return replace(view, values=(fitted + sd * pulls) * view.mask())
 
 
 def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:

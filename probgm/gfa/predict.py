@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -103,9 +103,10 @@ def predict_views(
                 coding, offset = codings[name], None
                 if coding.likelihood != "gaussian":
                     offset = coding.offset(samples.design[rows], samples.log_depths[name][rows])
-                mean[rows], sd[rows] = _cells(
-                    coding.likelihood, member.predicting.views[name], local, offset, kind != "signal"
-                )
+                view, tails = member.predicting.views[name], member.predicting.tails
+                if tails is not None and offset is None:
+                    view = replace(view, noise=view.noise / tails.variance)
+                mean[rows], sd[rows] = _cells(coding.likelihood, view, local, offset, kind != "signal")
         return moments
 
     means, sds = (

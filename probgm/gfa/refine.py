@@ -40,7 +40,12 @@ def refine(fit: FactorFit, seed: int, progress: bool) -> FactorFit:
     arrangement = fit.estimate.arrangement()
     draws = fit.draws and turned(fit.draws, arrangement, fit.estimate)
     run = replace(fit.run, recurrence=fit.run.recurrence @ np.abs(arrangement))
-    return replace(fit, estimate=fit.estimate.arranged(arrangement), draws=draws, run=run)
+    return replace(
+        fit,
+        estimate=replace(fit.estimate.arranged(arrangement), tails=fit.model.noise.tails()),
+        draws=draws,
+        run=run,
+    )
 
 
 def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: bool) -> FactorFit:

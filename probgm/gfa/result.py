@@ -389,7 +389,7 @@ class FactorFit:
     @cached_property
     def _members(self) -> list[Estimate]:
         """What predictions average over: some of the draws, or else the estimate alone."""
-        if self.draws is None:
+        if self.draws is None or self.estimate.tails is not None:
             return [self.estimate]
         return [
             as_estimate(draw, self.study.codings)

@@ -1,7 +1,7 @@
 """Gaussian noise with a Gamma prior on its precision."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from probgm.errors import check_choice, check_positive
 from probgm.priors.gamma import Gamma
 
 _DEFAULT_RATE = 0.05  # times the variance: worth two samples whose noise is a twentieth of it
+
+
+class Tails(NamedTuple):
+    """Noise that is not Gaussian, at an `sd` of 1, as a table."""
+
+    residuals: np.ndarray
+    pulls: np.ndarray  # -d log p / d residual, which for a Gaussian is the residual
+    variance: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,19 @@ class GammaNoise:
         from numpyro import distributions as dist
 
         return dist.Normal(mean, sd)
+
+    def tails(self) -> Tails | None:
+        if self.is_gaussian:
+            return None
+        import jax
+
+        residuals = np.sinh(np.linspace(-7, 7, 701))
+        with jax.enable_x64(True):
+            density = np.asarray(jax.jit(lambda x: self.distribution(0.0, 1.0).log_prob(x))(residuals))
+        weights = np.exp(density) * np.gradient(residuals)
+        return Tails(
+            residuals, -np.gradient(density, residuals), float(np.average(residuals**2, weights=weights))
+        )
 
     def standard_draws(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Noise with a mean of 0 and an `sd` of 1."""

@@ -10,6 +10,7 @@ from probgm.data.design import Design
 from probgm.data.study import Samples, Study
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.result import FactorFit, Run
+from probgm.priors.noise import Tails
 from probgm.storage.netcdf import Record
 from probgm.storage.settings import describe, draws_in, draws_record, rebuild
 
@@ -41,6 +42,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "factors": fit.factors.to_numpy(),
         "factor_sd": fit.factor_sd.to_numpy(),
         "activity": fit.estimate.activity,
+        "tails": fit.estimate.tails and tuple(fit.estimate.tails),
         "views": views,
         "design": {
             **_fields(design, ("groups", "centre", "whitening")),
@@ -69,7 +71,9 @@ def from_record(record: Record, own: Mapping[str, Any]) -> FactorFit:
         rebuild(record["model"], own),
         study,
         Estimate(
-            {name: ViewEstimate(**view["estimate"]) for name, view in views.items()}, record["activity"]
+            {name: ViewEstimate(**view["estimate"]) for name, view in views.items()},
+            record["activity"],
+            record["tails"] and Tails(*record["tails"]),
         ),
         Run(rebuild(record["method"], own), **record["run"]),
         record["notes"],
