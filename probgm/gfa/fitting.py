@@ -44,6 +44,7 @@ class MeanField:
     prior_sites: Mapping[str, "Site"] = field(default_factory=dict)  # q of a prior other than ARD
     entrywise: bool = False  # whether that prior treats a column's loadings one by one
     interrupted: bool = False
+    products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
 
 
 def factor_limit(model: "GFA", study: Study) -> int:
@@ -145,9 +146,14 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
         recurrence[index] = _within_span(estimate.standardised(), estimates[index].standardised())
     units = log_jacobian(study)
     trace = np.array(ascent.trace) + units
-    return MeanField(
+    found = MeanField(
         problem, state, estimate, trace, solutions[best].unused, ascent.converged, elbos + units, recurrence
     )
+    if study.streamed is None:
+        return found
+    products = whole.T @ state.statistics.second @ whole
+    spread = arrangement.T @ state.statistics.covariance @ arrangement
+    return replace(found, products=products[problem.n_terms :, problem.n_terms :] - spread)
 
 
 def log_jacobian(study: Study) -> float:

@@ -20,10 +20,9 @@ class Hedged(NamedTuple):
     predicting: Estimate  # to predict from those factors
 
 
-def hedge(estimate: Estimate, factors: np.ndarray) -> Hedged:
-    """Given the training samples' E[z]. Both estimates are in a basis where the factors' prior is N(0, I)."""
-    n, k = factors.shape
-    correlations = factors.T @ factors / n
+def hedge(estimate: Estimate, products: np.ndarray, n: int) -> Hedged:
+    """Given E[Z]' E[Z] of n training samples. Both estimates are in a basis where the prior is N(0, I)."""
+    k, correlations = len(products), products / n
     np.fill_diagonal(correlations, 0)
     doubt = _beyond_chance(correlations, n)
     strengths, axes = np.linalg.eigh(np.eye(k) + _MOST_TRUST * doubt * correlations)

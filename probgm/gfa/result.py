@@ -398,7 +398,10 @@ class FactorFit:
 
     def _predictors(self, new: bool) -> list[Hedged]:
         if new and self.draws is None:
-            return [hedge(self.estimate, self._scores[0])]
+            if self.mean_field is not None and self.mean_field.products is not None:
+                return [hedge(self.estimate, self.mean_field.products, self.study.n_samples)]
+            factors = self._scores[0]
+            return [hedge(self.estimate, factors.T @ factors, len(factors))]
         return [Hedged(member, member) for member in self._members]
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """One of the two processes of `test_shards.py`: python shard_worker.py FOLDER PORT INDEX."""
 
+import itertools
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -9,7 +11,7 @@ import numpy as np
 
 import probgm as pg
 from probgm.data import shards, sources
-from probgm.gfa import fitting, stream
+from probgm.gfa import climb, fitting, stream
 
 folder, address, index = Path(sys.argv[1]), f"127.0.0.1:{sys.argv[2]}", int(sys.argv[3])
 jax.config.update("jax_num_cpu_devices", 2)
@@ -41,6 +43,12 @@ def fitted(name, rows=None, **options):
     return fit.elbo, fit.loadings, fit.loading_sd, fit.factors
 
 
+def stop_after_three_sweeps(*arguments, **options):
+    if index == 1 and next(sweeps) == 3:
+        raise KeyboardInterrupt
+    return sweep(*arguments, **options)
+
+
 def message_of(values, sharded=True):
     try:
         pg.GFA(6).fit(values, sharded=sharded)
@@ -64,4 +72,7 @@ results["columns"] = message_of(own[:, index:])
 results["alone"] = message_of(pg.shard(own), sharded=False)
 own[7, 2] = np.inf if index else 0
 results["infinite"] = message_of(own)
+sweep, sweeps, climb.sweep = climb.sweep, itertools.count(), stop_after_three_sweeps
+with warnings.catch_warnings(record=True) as caught:
+    results["interrupted"] = fitted("holes", 300)[0], str(caught[-1].message)
 (folder / f"{index}.pickle").write_bytes(pickle.dumps(results))

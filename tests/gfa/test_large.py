@@ -202,7 +202,7 @@ def test_bad_values_are_named_by_their_place_in_the_whole_table():
 def test_a_closed_file_is_reported(tmp_path):
     with h5py.File(tmp_path / "view.h5", "w") as file:
         fit = pg.GFA().fit(file.create_dataset("view", data=simulate()["view1"]))
-    assert len(fit.loadings["view1"]) == 14
+    assert fit.impute(np.full((1, 14), np.nan)).mean["view1"].notna().all(axis=None)
     with pytest.raises(pg.InputError, match="Keep the file open"):
         _ = fit.factors
 

@@ -78,3 +78,8 @@ def test_bad_input_in_one_process_stops_both(results):
 
 def test_a_shard_is_not_fitted_alone_by_mistake(results):
     assert "Pass sharded=True" in results[0]["alone"]
+
+
+def test_ctrl_c_in_one_process_leaves_both_with_the_fit_so_far(results):
+    assert results[0]["interrupted"] == results[1]["interrupted"]
+    assert "interrupted" in results[0]["interrupted"][1]
