@@ -1,5 +1,6 @@
 """A fit's uncertainty for the user: intervals, and draws for ArviZ."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,7 +40,9 @@ def intervals(fit: FactorFit, what: str, prob: float) -> pd.DataFrame:
         tables = {
             view: draw_intervals(
                 cells_of(means[view]),
-                _restored(fit.draws, coding, "w")[..., coding.reported, :].reshape(-1, means[view].size),
+                _restored(fit.draws, coding, "w")[..., coding.reported, :].reshape(
+                    math.prod(fit.draws.shape), means[view].size
+                ),
                 prob,
             )
             for view, coding in fit.study.codings.items()
