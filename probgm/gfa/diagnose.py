@@ -75,7 +75,8 @@ def _near_copies(fit: FactorFit) -> list[str]:
     if not pairs:
         return []
     return [
-        f"These columns are nearly duplicates, and can take a factor of their own: {'; '.join(pairs[:5])}. Keep one of each pair."
+        f"These columns are nearly duplicates, and can take a factor of their own: "
+        f"{'; '.join(pairs[:5])}. Keep one of each pair."
     ]
 
 
