@@ -51,8 +51,7 @@ class Run:
         logarithm: Logarithm | None = None,
     ) -> None:
         """A fit's tables, plots and report, and the fit itself with what new samples need done to them."""
-        if hasattr(fit, "save"):
-            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
+        save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
         report = describe(fit, color, coordinates, in_options)
         report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings

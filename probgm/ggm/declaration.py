@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from probgm.ggm.conjugate import Conjugate
 from probgm.ggm.objective import BasePrior, Objective
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import pack
@@ -16,19 +17,42 @@ from probgm.ggm.state import pack
 
 def declare(rows: Rows, k: int, objective: Objective) -> dict[str, Any]:
     """k Gaussian components with the labels summed out, and the penalty as one log-factor of -n P."""
+    sites = _mixture(rows, k, objective.prior)
+    values = jnp.asarray(pack(sites["means"], sites["precisions"]))
+    numpyro.factor("penalty", -len(rows) * objective.total_penalty(values))
+    return sites
+
+
+def declare_unpenalised(
+    rows: Rows, conjugate: Conjugate, prior: BasePrior | None, batch_size: int | None = None
+) -> dict[str, Any]:
+    """The selected subgroups with the prior of `Conjugate` in place of the penalty, and memberships free."""
+    sites, p = _mixture(rows, len(conjugate.centre), prior, batch_size), rows.values.shape[1]
+    # Jeffreys's prior is levelled off far below the fit, or an empty component would have infinite mass.
+    log_dets = jnp.maximum(_log_dets(sites["precisions"]), conjugate.centre.log_dets - p - 4)
+    traces = (sites["precisions"] * np.array(conjugate.sparse.covariances)).sum(axis=(1, 2))
+    numpyro.factor(
+        "jeffreys", ((conjugate.borrowed - p - 1) * log_dets - conjugate.borrowed * traces).sum() / 2
+    )
+    return sites
+
+
+def _mixture(rows: Rows, k: int, prior: BasePrior | None, batch_size: int | None = None) -> dict[str, Any]:
     n, p = rows.values.shape
-    priors = _flat_priors(k, p) if objective.prior is None else _base_priors(k, objective.prior)
+    priors = _flat_priors(k, p) if prior is None else _base_priors(k, prior)
     weights = numpyro.sample("weights", priors["weights"])
     with numpyro.plate("group", k):
         means = numpyro.sample("means", priors["means"])
         precisions = numpyro.sample("precisions", priors["precisions"])
 
-    numpyro.factor("penalty", -n * objective.total_penalty(jnp.asarray(pack(means, precisions))))
-
-    with numpyro.plate("sample", n):
-        observed = jnp.asarray(np.nan_to_num(rows.values))
-        numpyro.sample("x", ObservedMixture(weights, means, precisions, rows), obs=observed)
+    with numpyro.plate("sample", n, batch_size) as indices:
+        likelihood = ObservedMixture(weights, means, precisions, rows, indices if batch_size else None)
+        numpyro.sample("x", likelihood, obs=likelihood.in_batch(np.nan_to_num(rows.values)))
     return {"weights": weights, "means": means, "precisions": precisions}
+
+
+def _log_dets(precisions: Any) -> Any:
+    return 2 * jnp.log(jnp.linalg.cholesky(precisions).diagonal(axis1=1, axis2=2)).sum(axis=1)
 
 
 def _base_priors(k: int, prior: BasePrior) -> dict[str, dist.Distribution]:
@@ -52,32 +76,35 @@ class ObservedMixture(dist.Distribution):
     """A Gaussian mixture for each row: the density of its observed values, and of its label if known."""
 
     support = constraints.real_vector
-    pytree_data_fields = ("weights", "means", "precisions")
+    pytree_data_fields = ("weights", "means", "precisions", "batch")
     pytree_aux_fields = ("rows",)
 
-    def __init__(self, weights: Any, means: Any, precisions: Any, rows: Rows) -> None:
+    def __init__(self, weights: Any, means: Any, precisions: Any, rows: Rows, batch: Any = None) -> None:
         self.weights, self.means, self.precisions = map(jnp.asarray, (weights, means, precisions))
-        self.rows = rows
-        super().__init__(batch_shape=rows.values.shape[:1], event_shape=rows.values.shape[1:])
+        self.rows, self.batch = rows, batch
+        size = len(rows if batch is None else batch)
+        super().__init__(batch_shape=(size,), event_shape=rows.values.shape[1:])
+
+    def in_batch(self, by_row: np.ndarray) -> Any:
+        return jnp.asarray(by_row) if self.batch is None else jnp.asarray(by_row)[self.batch]
 
     def _log_weights(self) -> Any:
         """(n, K), with minus infinity for the components that a known label rules out."""
         labels = np.full(len(self.rows), -1) if self.rows.labels is None else self.rows.labels
         allowed = (labels[:, None] < 0) | (labels[:, None] == np.arange(len(self.weights)))
-        return jnp.where(allowed, jnp.log(self.weights), -jnp.inf)
+        return jnp.where(self.in_batch(allowed), jnp.log(self.weights), -jnp.inf)
 
     def log_prob(self, value: Any) -> Any:
-        missing = np.isnan(self.rows.values)
+        absent = np.isnan(self.rows.values)
+        missing, counts = self.in_batch(absent), absent.sum(axis=1)
         residuals = jnp.where(missing[:, None], 0, value[:, None] - self.means)  # (n, K, p)
         pulls = jnp.einsum("nki,kij->nkj", residuals, self.precisions)
-        log_dets = 2 * jnp.log(jnp.linalg.cholesky(self.precisions).diagonal(axis1=1, axis2=2)).sum(axis=1)
-        deviance = (
-            (pulls * residuals).sum(axis=2) - log_dets + np.log(2 * np.pi) * (~missing).sum(axis=1)[:, None]
-        )
-        if missing.any():
+        constants = self.in_batch(np.log(2 * np.pi) * (absent.shape[1] - counts))
+        deviance = (pulls * residuals).sum(axis=2) - _log_dets(self.precisions) + constants[:, None]
+        if absent.any():
             # Integrate the holes out. Each row's are listed first, and padded by a block of the identity.
-            holes = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
-            real = np.take_along_axis(missing, holes, axis=1)
+            holes = self.in_batch(np.argsort(~absent, axis=1, kind="stable")[:, : counts.max()])
+            real = self.in_batch(np.arange(counts.max()) < counts[:, None])
             blocks = self.precisions[:, holes[:, :, None], holes[:, None, :]]
             blocks = jnp.where(real[:, :, None] & real[:, None, :], blocks, np.eye(holes.shape[1])).swapaxes(
                 0, 1

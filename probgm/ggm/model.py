@@ -13,7 +13,7 @@ from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.ggm.notes import notes_on
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.tuning import Thresholds
-from probgm.inference.methods import SVI, Method, resolve_method
+from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.progress import progress_bar
 from probgm.priors.penalties import MCP, Penalty
 
@@ -118,6 +118,11 @@ class MixtureGGM:
             given = (given.means, given.edges, given.fusion, given.sharing)
         return Grid([given[0]], [given[1]], [given[2]], given[3:] or None, extend=False)
 
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that can fit this model. A gradient cannot hold fused components equal."""
+        return ("closed_form", "svi", *("map",) * self.refit, "nuts")
+
     def fit(
         self,
         data: Any,
@@ -134,13 +139,17 @@ class MixtureGGM:
         Args:
             data: Samples by variables, as a frame, an array or a file. NaN is a missing value.
             labels: The subgroups of some or all samples, with None, NaN or -1 where unknown.
-            method: "closed_form", or "svi" (or a `pg.SVI`) to go on from there by variational inference.
+            method: "closed_form", or to go on from there "svi", "map" or "nuts" (or `pg.SVI(...)` and so on).
             seed: The same seed gives the same result.
             restarts: How many times each kind of start is drawn.
             init: An earlier fit of the same variables, to start from as well.
             progress: Show a bar if the work takes a while.
         """
-        method = resolve_method(method)
+        method = resolve_method(method, self.methods, "A mixture" + " with refit=False" * (not self.refit))
+        if isinstance(method, SVI) and method.summed_out:
+            raise InputError(
+                "summed_out is for pg.GFA. A mixture's labels are always summed out: leave it off."
+            )
         check_count("seed", seed, least=0)
         check_count("restarts", restarts)
         prepared = self._prepare(data, labels)
@@ -154,8 +163,8 @@ class MixtureGGM:
         with progress_bar("Subgroups", progress, unit="candidate") as bar:
             solution = find_solution(self, prepared, np.random.default_rng(seed), restarts, start, bar.update)
         fit = MixtureFit.of(self, prepared, solution)
-        if isinstance(method, SVI):
-            from probgm.ggm.guide import refine
+        if not isinstance(method, ClosedForm):
+            from probgm.ggm.refine import refine
 
             fit = refine(fit, method, seed, progress)
         warnings, remarks = notes_on(fit)

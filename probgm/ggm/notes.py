@@ -9,6 +9,7 @@ from probgm.errors import listed
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import diagonal
+from probgm.inference.diagnostics import convergence
 
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3  # a variable's variance over its variance given the others
@@ -21,22 +22,11 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     """The notes that call for action, and those that only inform."""
     model, data = fit.model, fit.data
     warnings, remarks = list(data.warnings), []
-    all_known = data.labels is not None and bool((data.labels[data.fitted] >= 0).all())
 
     if not fit.converged:
-        remedy = "max_sweeps" if fit.approximation is None else "the steps of pg.SVI"
-        warnings.append(f"The fit did not converge. Raise {remedy}.")
-    if not all_known and not model.fusion and fit.n_groups < model.max_groups:
-        warnings.append(
-            f"Only {fit.n_groups} of the {model.max_groups} subgroups kept enough samples. Lower max_groups."
-        )
-    searched = model.fusion and not all_known and model.max_groups > max(len(data.classes), 1)
-    if searched and fit.n_groups >= model.max_groups:
-        remedy = "Raise max_groups" if model.lambdas is None else "Raise max_groups or the fusion lambda"
-        warnings.append(
-            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. "
-            "Skewed or heavy-tailed data also takes many Gaussians to cover."
-        )
+        warnings.append(convergence(False, fit.method).message)
+    if room := room_warning(fit):
+        warnings.append(room)
     if data.labels is not None and model.lambdas is not None and model.fusion and any(model.grid.fusion):
         remarks.append("Known subgroups are never fused, so the fusion lambda was not used.")
 
@@ -74,6 +64,24 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
                 "Take logs, or use transform='rank'."
             )
     return warnings, remarks
+
+
+def room_warning(fit: MixtureFit) -> str | None:
+    """What to say if `max_groups` did not suit the data."""
+    model, data = fit.model, fit.data
+    if data.labels is not None and (data.labels[data.fitted] >= 0).all():
+        return None
+    if not model.fusion and fit.n_groups < model.max_groups:
+        return (
+            f"Only {fit.n_groups} of the {model.max_groups} subgroups kept enough samples. Lower max_groups."
+        )
+    if model.fusion and fit.n_groups >= model.max_groups > max(len(data.classes), 1):
+        remedy = "Raise max_groups" if model.lambdas is None else "Raise max_groups or the fusion lambda"
+        return (
+            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. "
+            "Skewed or heavy-tailed data also takes many Gaussians to cover."
+        )
+    return None
 
 
 def _strays(fit: MixtureFit) -> pd.Index:

@@ -1,98 +1,88 @@
-"""Draws from an approximate posterior, for ArviZ."""
+"""Posterior draws for the user: new data sets, and the export to ArviZ."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import wishart
+import pandas as pd
 
-from probgm.errors import InputError
-from probgm.ggm.fitting import fitted_rows
 from probgm.ggm.networks import partial_correlations
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.rows import Rows
-from probgm.ggm.state import Mixture, outer, pack, symmetric
-from probgm.inference.export import to_arviz
-
-_MOST_VALUES = 250_000_000  # 2 GB
+from probgm.ggm.state import Mixture, outer, pack
+from probgm.inference.draws import MOST_VALUES, Draws, check_memory
 
 _CONJUGATE = (
     "Dirichlet and normal-Wishart posterior of the selected subgroups without the penalty, given their "
     "responsibilities. It leaves out the uncertainty of memberships and of the selection."
 )
-_VARIATIONAL = (
-    "Variational posterior at the selected subgroups and lambdas. The penalty is a spike at zero, so "
-    "intervals for weak edges are too narrow."
-)
 
 
-def export(fit: MixtureFit, draws: int, seed: int) -> Any:
+def simulate(fit: MixtureFit, rng: np.random.Generator) -> pd.DataFrame:
+    draws, scaling = fit.draws or _parameter_draws(fit, 1, rng), fit.data.scaling
+    index = tuple(rng.integers(draws.shape))
+    mixture = _as_mixture({name: x[index] for name, x in draws.values.items()})
+    values = scaling.centre + scaling.spread * _replicate(mixture, len(fit.data.samples), rng)
+    for column, (levels, scores) in zip(values.T, scaling.normal_scores or (), strict=False):
+        column[:] = np.interp(column, scores, levels)
+    return pd.DataFrame(values, fit.data.samples, scaling.variables)
+
+
+def export(fit: MixtureFit, count: int, seed: int) -> Any:
     """The draws in the data's units, with the pointwise log likelihood of the samples that were fitted."""
-    data, scaling = fit.data, fit.data.scaling
-    fitted = np.sort(data.fitted)
-    rows = Rows(data.values, data.labels).take(fitted)
-    most = _MOST_VALUES // (3 * fit.mixture.values.size + len(rows))
-    if draws > most:
-        raise InputError(f"{draws} draws of this fit would take over 2 GB. Ask for at most {most}.")
+    from probgm.inference.export import draws_to_arviz
 
-    sites = (
-        _conjugate_draws(fit, draws, seed)
-        if fit.approximation is None
-        else fit.approximation.sample(draws, seed)
-    )
-    weights, means, precisions = sites["weights"], sites["means"], symmetric(sites["precisions"])
-    log_likelihood = np.array(
-        [
-            rows.log_density(Mixture.of(w, pack(m, t)))
-            for w, m, t in zip(weights, means, precisions, strict=True)
-        ]
-    )
-    names = fit.variables.to_numpy()
-    matrix = ("group", "row", "column")
-    return to_arviz(
-        posterior={
-            "weights": weights[:, fit.order],
-            "means": scaling.centre + scaling.spread * means[:, fit.order],
-            "precisions": precisions[:, fit.order] / outer(scaling.spread),
-            "partial_correlations": partial_correlations(precisions[:, fit.order]),
-        },
-        log_likelihood={"x": log_likelihood + scaling.log_jacobian(rows.values)},
-        observed={"x": scaling.centre + scaling.spread * rows.values},
-        coords={
-            "group": np.arange(fit.n_groups),
-            "observation": data.samples[fitted].to_numpy(),
-            "variable": names,
-            "row": names,
-            "column": names,
-        },
-        dims={
-            "weights": ("group",),
-            "means": ("group", "variable"),
-            "precisions": matrix,
-            "partial_correlations": matrix,
-            "x": ("observation", "variable"),
-        },
-        approximation=_CONJUGATE if fit.approximation is None else _VARIATIONAL,
-    )
-
-
-def _conjugate_draws(fit: MixtureFit, draws: int, seed: int) -> dict[str, np.ndarray]:
-    """Theta_k ~ Wishart(n_k - 1, (n_k S_k)^-1), mu_k ~ N(mean_k, (n_k Theta_k)^-1), in the solver's order.
-
-    A subgroup with fewer than 2 p samples makes up the number with samples from its sparse estimate.
-    """
-    rng, objective = np.random.default_rng(seed), fit.solution.objective
-    mixture = fit.solution.state.distinct(objective).mixture
-    moments = objective.floored(fitted_rows(fit.data).expect(mixture)[0])
-    k, p = moments.means.shape
-    precisions = np.empty((draws, k, p, p))
-    for group, count in enumerate(moments.counts):
-        borrowed = max(2 * p - count, 0)
-        scatter = count * moments.covariances[group] + borrowed * mixture.covariances[group]
-        scale = symmetric(np.linalg.inv(scatter))
-        precisions[:, group] = wishart.rvs(count + borrowed - 1, scale, draws, rng)
-    noise = np.linalg.solve(np.linalg.cholesky(precisions).mT, rng.standard_normal((draws, k, p, 1)))[..., 0]
-    return {
-        "weights": rng.dirichlet(moments.counts + 1, draws),
-        "means": moments.means + noise / np.sqrt(moments.counts)[:, None],
-        "precisions": precisions,
+    rng, data, scaling = np.random.default_rng(seed), fit.data, fit.data.scaling
+    draws, names = _parameter_draws(fit, count, rng), fit.variables.to_numpy()
+    weights, means, precisions = (draws.values[name][:, :, fit.order] for name in fit.parameters)
+    posterior = {
+        "weights": weights,
+        "means": scaling.centre + scaling.spread * means,
+        "precisions": precisions / outer(scaling.spread),
+        "partial_correlations": partial_correlations(precisions),
     }
+    coords = {"group": np.arange(fit.n_groups), "variable": names, "row": names, "column": names}
+    matrix = ("group", "row", "column")
+    dims = {
+        "weights": ("group",),
+        "means": ("group", "variable"),
+        "precisions": matrix,
+        "partial_correlations": matrix,
+        "x": ("observation", "variable"),
+    }
+    likelihood, observed, predictive = {}, {}, {}
+    if fit.has_data:
+        fitted, (chains, length) = np.sort(data.fitted), draws.shape
+        rows = Rows(data.values, data.labels).take(fitted)
+        check_memory(chains * length, len(rows))
+        coords["observation"] = data.samples[fitted].to_numpy()
+        pointwise = np.reshape([rows.log_density(_as_mixture(draw)) for draw in draws], (chains, length, -1))
+        likelihood["x"] = pointwise + scaling.log_jacobian(rows.values)
+        observed["x"] = scaling.centre + scaling.spread * rows.values
+        # Replicates are as large as the data, so a large fit gets them for its first draws only.
+        room = max(MOST_VALUES // (10 * chains * rows.values.size), 1)
+        few = Draws({name: x[:, :room] for name, x in draws.values.items()}, "")
+        replicates = np.array([_replicate(_as_mixture(draw), len(rows), rng) for draw in few])
+        predictive["x"] = scaling.centre + scaling.spread * replicates.reshape(*few.shape, len(rows), -1)
+    return draws_to_arviz(replace(draws, values=posterior), likelihood, predictive, observed, coords, dims)
+
+
+def _parameter_draws(fit: MixtureFit, count: int, rng: np.random.Generator) -> Draws:
+    """At most `count` draws in each chain, on the solver's scale and in its order."""
+    if fit.draws is not None:
+        return fit.draws.thinned(count)
+    check_memory(count, 3 * fit.mixture.values.size)
+    return Draws({name: x[None] for name, x in fit.conjugate.draw(count, rng).items()}, _CONJUGATE)
+
+
+def _as_mixture(draw: Mapping[str, np.ndarray]) -> Mixture:
+    return Mixture.of(draw["weights"], pack(draw["means"], draw["precisions"]))
+
+
+def _replicate(mixture: Mixture, n: int, rng: np.random.Generator) -> np.ndarray:
+    groups = rng.choice(len(mixture), n, p=mixture.weights)
+    values = rng.standard_normal((n, mixture.means.shape[1]))
+    for group, (mean, root) in enumerate(zip(mixture.means, mixture.roots, strict=True)):
+        values[groups == group] = mean + values[groups == group] @ np.linalg.inv(root)
+    return values

@@ -3,25 +3,46 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probgm.data.mixture import MixtureData
-from probgm.errors import check_count, listed
+from probgm.errors import InputError, check_count, listed
+from probgm.ggm.conjugate import Conjugate
 from probgm.ggm.fitting import Solution, fitted_rows
 from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.networks import Networks, partial_correlations
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, outer
+from probgm.inference.diagnostics import Diagnosis
+from probgm.inference.draws import Draws
+from probgm.inference.methods import ClosedForm, Method
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from probgm.ggm.model import MixtureGGM
     from probgm.ggm.plots import MixturePlots
-    from probgm.inference.svi import Approximation
+    from probgm.ggm.stability import Stability
+
+
+class Refinement(NamedTuple):
+    """What a gradient method made of the closed-form fit."""
+
+    method: Method
+    trace: np.ndarray
+    converged: bool
+    draws: Draws | None = None  # on the solver's scale, and in its order
+
+
+class Remembered(NamedTuple):
+    """What the results need of the rows, for a fit that does not hold them."""
+
+    responsibilities: np.ndarray  # (n, K)
+    observed: np.ndarray  # (p,): the share of each variable's values that are present
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +57,9 @@ class MixtureFit(Networks):
     solution: Solution
     mixture: Mixture  # the distinct subgroups in their order, on the solver's scale
     order: np.ndarray  # each subgroup's position among the solver's, where known labels come first
-    approximation: "Approximation | None" = None
+    refinement: Refinement | None = None
     notes: tuple[str, ...] = ()
+    remembered: Remembered | None = None
 
     @classmethod
     def of(cls, model: "MixtureGGM", data: MixtureData, solution: Solution) -> "MixtureFit":
@@ -131,12 +153,40 @@ class MixtureFit(Networks):
 
     @property
     def trace(self) -> np.ndarray:
-        """The objective after each sweep of the last ascent or, after SVI, the ELBO at each step."""
-        return (self.approximation or self.solution).trace.copy()
+        """The objective after each sweep of the last ascent, or a gradient method's ELBO or log density."""
+        return (self.refinement or self.solution).trace.copy()
 
     @property
     def converged(self) -> bool:
-        return (self.approximation or self.solution).converged
+        return (self.refinement or self.solution).converged
+
+    @property
+    def method(self) -> Method:
+        return self.refinement.method if self.refinement else ClosedForm()
+
+    @property
+    def draws(self) -> Draws | None:
+        """Those of SVI or NUTS, as the solver sees them. `to_arviz()` has them with names and units."""
+        return self.refinement.draws if self.refinement else None
+
+    @property
+    def has_data(self) -> bool:
+        """Whether the fit holds its training rows."""
+        return len(self.data.values) > 0
+
+    def training_data(self, purpose: str) -> MixtureData:
+        if not self.has_data:
+            raise InputError(
+                f"The training data are needed for {purpose}. Save the fit with include_data=True."
+            )
+        return self.data
+
+    @cached_property
+    def conjugate(self) -> Conjugate:
+        """The unpenalised posterior in closed form, on the solver's scale."""
+        if self.remembered is not None:
+            return Conjugate.of(self.solution, self.remembered.observed)
+        return Conjugate.of(self.solution, 1 - np.isnan(self.data.values)[self.data.fitted].mean(axis=0))
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """New samples by subgroups: the probability of membership, given the values that are present."""
@@ -157,16 +207,77 @@ class MixtureFit(Networks):
         """The mean log density of new samples."""
         return float(self.score_samples(data).mean())
 
-    def numpyro_model(self) -> Callable[[], dict[str, Any]]:
-        """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool."""
-        from probgm.ggm.declaration import declare
+    def numpyro_model(self, penalised: bool = True) -> Callable[[], dict[str, Any]]:
+        """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool.
 
-        return partial(
-            declare, fitted_rows(self.data), len(self.solution.state.mixture), self.solution.objective
-        )
+        With `penalised=False` it is the posterior that SVI and NUTS draw from.
+        """
+        from probgm.ggm.declaration import declare, declare_unpenalised
+
+        rows, objective = fitted_rows(self.training_data("the NumPyro model")), self.solution.objective
+        if penalised:
+            return partial(declare, rows, len(self.solution.state.mixture), objective)
+        return partial(declare_unpenalised, rows, self.conjugate, objective.prior)
+
+    def intervals(self, what: str = "edges", prob: float = 0.9) -> pd.DataFrame:
+        """Central intervals for the "means", "weights" or "edges": every pair's partial correlation.
+
+        They are those of the selected subgroups without the penalty, so `mean` is not the sparse estimate.
+        """
+        from probgm.ggm.intervals import intervals
+
+        return intervals(self, what, prob)
+
+    def differential(self, first: Any, second: Any, prob: float = 0.9) -> pd.DataFrame:
+        """The edges of either subgroup, by how much the partial correlation differs (first minus second).
+
+        `mean`, `sd`, `lower` and `upper` describe that difference without the penalty, as `intervals` does.
+        """
+        from probgm.ggm.intervals import differences
+
+        table = super().differential(first, second)
+        source, target = (self.variables.get_indexer(pd.Index(table[end])) for end in ("source", "target"))
+        return table.join(differences(self, [self._group(first), self._group(second)], source, target, prob))
+
+    def stability(
+        self, resamples: int = 100, *, blocks: Any = None, seed: int = 0, progress: bool = True
+    ) -> "Stability":
+        """Refit bootstrap resamples at the selected subgroups and lambdas, and count what recurs.
+
+        For a time series, `blocks` is a number of consecutive rows, or a label for each sample. A block is
+        drawn whole.
+        """
+        from probgm.ggm.stability import stability
+
+        return stability(self, resamples, blocks, seed, progress)
+
+    def diagnose(self) -> Diagnosis:
+        """Whether to trust the fit and what to try, in plain words."""
+        from probgm.ggm.diagnose import diagnose
+
+        return diagnose(self)
+
+    def simulate(self, seed: int = 0) -> pd.DataFrame:
+        """A data set from the posterior predictive, as large as the training data and in its units."""
+        from probgm.ggm.posterior import simulate
+
+        check_count("seed", seed, least=0)
+        return simulate(self, np.random.default_rng(seed))
+
+    def report(self, path: str | PathLike[str] = "report.html", *, color: Any = None) -> Any:
+        """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
+        from probgm.report import write_report
+
+        return write_report(self, path, color=color)
+
+    def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
+        """Write one netCDF file for `pg.load`. It has the training data only if asked."""
+        from probgm.storage import save
+
+        save(self, path, include_data)
 
     def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
-        """Draws from an approximate posterior, which `posterior.attrs["approximation"]` describes."""
+        """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
         from probgm.ggm.posterior import export
 
         check_count("draws", draws)
@@ -214,7 +325,7 @@ class MixtureFit(Networks):
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:
-        n, p = self.data.values.shape
+        n, p = len(self.data.samples), len(self.variables)
         groups = f"{self.n_groups} subgroup{'s' * (self.n_groups > 1)}"
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
 
@@ -228,6 +339,8 @@ class MixtureFit(Networks):
 
     @cached_property
     def _responsibilities(self) -> np.ndarray:
+        if self.remembered is not None:
+            return self.remembered.responsibilities
         labels = self.data.labels
         if labels is not None:
             labels = np.where(labels < 0, -1, np.argsort(self.order)[labels])

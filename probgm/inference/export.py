@@ -59,18 +59,3 @@ def _dataset(
     return dataset.assign_coords(
         {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
     )
-
-
-def to_arviz(
-    posterior: Arrays,
-    log_likelihood: Arrays,
-    observed: Arrays,
-    coords: Coords,
-    dims: Mapping[str, Sequence[str]],
-    approximation: str,
-) -> Any:
-    """The same for one chain, with the draw first."""
-    draws = Draws({name: values[None] for name, values in posterior.items()}, approximation)
-    return draws_to_arviz(
-        draws, {name: x[None] for name, x in log_likelihood.items()}, {}, observed, coords, dims
-    )

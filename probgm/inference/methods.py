@@ -115,9 +115,7 @@ Method = ClosedForm | SVI | MAP | NUTS | Gibbs
 METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (ClosedForm, SVI, MAP, NUTS, Gibbs)}
 
 
-def resolve_method(
-    method: str | Method, supported: Collection[str] = ("closed_form", "svi"), what: str = "This model"
-) -> Method:
+def resolve_method(method: str | Method, supported: Collection[str], what: str = "This model") -> Method:
     """The method that a name stands for, if it is one of those that can fit `what`."""
     if not isinstance(method, Method):
         check_choice("method", method, supported if method not in list(METHODS) else METHODS)

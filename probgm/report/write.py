@@ -46,15 +46,13 @@ def describe(
         report = describe_mixture(fit, color)
     else:
         raise InputError("A report needs a fit of pg.GFA, or one of pg.MixtureGGM without coordinates.")
-    notes = list(fit.notes)
-    if hasattr(fit, "diagnose"):
-        diagnosis = fit.diagnose()
-        checks = pd.Series(
-            [reword(finding.message) for finding in diagnosis.findings],
-            pd.Index([finding.status for finding in diagnosis.findings], name="Status"),
-        )
-        report.sections["Diagnostics"].insert(0, Table(diagnosis.verdict, checks.to_frame("Check")))
-        notes += [finding.message for finding in diagnosis.findings if finding.status == "problem"]
+    diagnosis = fit.diagnose()
+    checks = pd.Series(
+        [reword(finding.message) for finding in diagnosis.findings],
+        pd.Index([finding.status for finding in diagnosis.findings], name="Status"),
+    )
+    report.sections["Diagnostics"].insert(0, Table(diagnosis.verdict, checks.to_frame("Check")))
+    notes = [*fit.notes, *(finding.message for finding in diagnosis.findings if finding.status == "problem")]
     report.notes = list(dict.fromkeys(map(reword, notes)))
     report.settings = {field.name: repr(getattr(fit.model, field.name)) for field in fields(fit.model)}
     report.settings["version"] = version("probgm")

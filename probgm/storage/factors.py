@@ -12,7 +12,7 @@ from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.result import FactorFit, Run
 from probgm.priors.noise import Tails
 from probgm.storage.netcdf import Record
-from probgm.storage.settings import describe, draws_in, draws_record, rebuild
+from probgm.storage.settings import describe, draws_in, draws_record, fields_of, rebuild
 
 _CODING = ("name", "likelihood", "columns", "mean", "baseline", "scale", "fitted")
 _ESTIMATE = ("mean", "variance", "noise", "noise_shape", "residual")
@@ -24,9 +24,9 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
     study, design = fit.study, fit.study.design
     views = [
         {
-            "coding": _fields(coding, _CODING),
+            "coding": fields_of(coding, _CODING),
             "twins": [tuple(twin) for twin in coding.twins],
-            "estimate": _fields(fit.estimate.views[name], _ESTIMATE),
+            "estimate": fields_of(fit.estimate.views[name], _ESTIMATE),
             "variances": study.variances[name],
             "typical_log_depth": study.typical_log_depths.get(name),
         }
@@ -35,7 +35,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
     return {
         "model": describe(fit.model),
         "method": describe(fit.run.method),
-        "run": _fields(fit.run, _RUN),
+        "run": fields_of(fit.run, _RUN),
         "notes": fit.notes,
         "data_notes": study.notes,
         "samples": study.samples.names,
@@ -45,7 +45,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "tails": fit.estimate.tails and tuple(fit.estimate.tails),
         "views": views,
         "design": {
-            **_fields(design, ("groups", "centre", "whitening")),
+            **fields_of(design, ("groups", "centre", "whitening")),
             "covariates": list(design.covariates.items()),
         },
         "draws": draws_record(fit.draws),
@@ -84,7 +84,11 @@ def from_record(record: Record, own: Mapping[str, Any]) -> FactorFit:
 
 def _data_record(samples: Samples) -> Record:
     views = [
-        {"cells": _fields(view, _DATA), "log_depths": samples.log_depths[name], "aside": samples.aside[name]}
+        {
+            "cells": fields_of(view, _DATA),
+            "log_depths": samples.log_depths[name],
+            "aside": samples.aside[name],
+        }
         for name, view in samples.views.items()
     ]
     return {"design": samples.design, "views": views}
@@ -101,7 +105,3 @@ def _samples(record: Record, codings: Mapping[str, Coding]) -> Samples:
         {name: view["log_depths"] for name, view in views.items()},
         {name: view["aside"] for name, view in views.items()},
     )
-
-
-def _fields(value: Any, names: tuple[str, ...]) -> Record:
-    return {name: getattr(value, name) for name in names}

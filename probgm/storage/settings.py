@@ -87,6 +87,10 @@ def rebuild(record: Any, own: Mapping[str, Any], role: str = "") -> Any:
     )
 
 
+def fields_of(value: Any, names: tuple[str, ...]) -> Record:
+    return {name: getattr(value, name) for name in names}
+
+
 def draws_record(draws: Draws | None) -> Record | None:
     return draws and {
         "values": list(draws.values.items()),
