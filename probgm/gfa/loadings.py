@@ -9,6 +9,8 @@ from probgm.gfa import stacks
 from probgm.gfa.problem import Block
 from probgm.priors.ard import Spread
 
+_MASK_TILE = 512  # features whose mask is turned into floats at once
+
 
 @dataclass(frozen=True, eq=False)
 class DeferredSeconds:
@@ -20,7 +22,10 @@ class DeferredSeconds:
     observed: np.ndarray  # (samples, own)
 
     def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
-        return (self.each @ self.observed[self.rows, index[1]].astype(float) + self.common[:, None])[index[0]]
+        observed = self.observed[:, index[1]]
+        tiles = stacks.tiles(observed.shape[1], _MASK_TILE)
+        sums = np.hstack([self.each @ observed[self.rows, tile].astype(float) for tile in tiles])
+        return (sums + self.common[:, None])[index[0]]
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -72,7 +72,7 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
         chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
         return infer_chunks(chunks, readers)
 
-    tamed, last = dict(views), np.inf
+    tamed, last = dict(views), np.array(np.inf)
     for _ in range(0 if estimate.tails is None else _TAMING_STEPS):
         factors = np.empty((len(design), estimate.n_terms + estimate.n_factors))
         for local in given(tamed):
