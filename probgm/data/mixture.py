@@ -1,23 +1,30 @@
 """Data for the mixture: which rows and columns can be fitted, on what scale, and with which known labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from probgm.data.memory import require_memory
 from probgm.data.table import Table, as_table, match_columns, per_sample
 from probgm.errors import InputError, listed
+
+if TYPE_CHECKING:
+    from probgm.data.mixture_pieces import Pieces
 
 MIN_SAMPLES = 10
 MAX_VARIABLES = 2000
 MIN_CLASS = 3  # samples, where every label is known
+MOST_OUTLIERS = 10
+REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
 
 _LARGEST = 1e100  # beyond it, or below its inverse, a precision in the data's units would overflow
 _COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
 _ROUNDED = 0.1  # the spread of a total, over what it would be for independent columns
-_MOST_OUTLIERS = 10
+_COPIES = 4  # of the data, at the peak of a fit in memory
+_MATRICES = 80  # of p x p, at the peak of a search that finds few subgroups
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,49 +72,80 @@ class MixtureData:
     labels: np.ndarray | None  # (n,): positions in `classes`, or -1
     classes: pd.Index
     warnings: tuple[str, ...]
+    pieces: "Pieces | None" = None  # where the rows are, if `values` and `fitted` hold none of them
 
 
 def prepare(source: Any, labels: Any = None, scale: bool = True, transform: str | None = None) -> MixtureData:
     """Check the data, and set aside the rows and columns on which a Gaussian mixture would degenerate."""
+    if len(getattr(source, "shape", ())) == 2:
+        require_room(*source.shape)
     table = as_table(source)
-    _check_size(*table.values.shape)
+    require_room(*table.values.shape)
+    check_usable(*table.values.shape)
     values = table.values.astype(float, copy=False)
     _check_magnitude(values, table.features)
-    codes, classes = _known_labels(labels, table.samples)
+    codes, classes = known_labels(labels, table.samples)
     notes: list[str] = []
 
-    kept = _varying_columns(values, np.arange(values.shape[1]), table, notes)
-    values = _columns(values, kept)
+    kept = varying_columns(values, np.arange(values.shape[1]), table, notes)
+    values = select_columns(values, kept)
     rows = _distinct_rows(values, table, notes)
     scores = tuple(_normal_scores(column) for column in values[rows].T) if transform == "rank" else None
     shown = values if scores is None else _interpolate(values, scores)
     rows = _inliers(shown, rows, table, notes)
-    _check_size(len(rows), len(kept))
+    check_usable(len(rows), len(kept))
 
     fitted = shown[rows]
-    usable = _varying_columns(fitted, kept, table, notes)
-    usable = _independent_columns(_columns(fitted, np.searchsorted(kept, usable)), usable, table, notes)
-    _check_size(len(rows), len(usable))
+    usable = varying_columns(fitted, kept, table, notes)
+    usable = independent_columns(select_columns(fitted, np.searchsorted(kept, usable)), usable, table, notes)
+    check_usable(len(rows), len(usable))
     positions = np.searchsorted(kept, usable)
-    fitted = _columns(fitted, positions)
+    fitted = select_columns(fitted, positions)
 
     standard, centre, spread = _standardise(fitted)
-    if spread.min() < 1 / _LARGEST:
-        raise InputError(
-            f"Column {listed([table.features[usable[spread.argmin()]]])} is too small. Rescale it."
-        )
-    rows = rows[np.argsort(np.einsum("np,np->n", standard, standard), kind="stable")]
+    scores = None if scores is None else tuple(scores[position] for position in positions)
+    scaling = scaling_of(table.features, usable, centre, spread, scale, scores)
+    rows = rows[central_first(standard)]
     if codes is not None:
-        _check_classes(codes[rows], classes)
-    scaling = Scaling(
-        table.features,
-        usable,
-        centre if scale else np.zeros_like(centre),
-        spread if scale else np.ones_like(spread),
-        None if scores is None else tuple(scores[position] for position in positions),
-    )
-    scaled = scaling.apply(_columns(values, positions))
+        check_classes(np.bincount(codes[rows] + 1, minlength=len(classes) + 1), classes)
+    scaled = scaling.apply(select_columns(values, positions))
     return MixtureData(scaled, table.samples, rows, scaling, codes, classes, tuple(notes))
+
+
+def require_room(n: int, p: int) -> None:
+    """For the networks of p variables, and n rows in memory."""
+    networks = 8.0 * _MATRICES * p * p
+    require_memory(
+        networks,
+        f"A search among networks of {p:,} variables",
+        f"Keep the most variable columns, {MAX_VARIABLES} at most, or transpose the table if its samples are "
+        "in columns.",
+    )
+    require_memory(
+        networks + 8.0 * _COPIES * n * p,
+        f"A mixture of {n:,} samples by {p:,} variables",
+        "Pass stream=True to read the rows in pieces, or select columns.",
+    )
+
+
+def scaling_of(
+    columns: pd.Index,
+    kept: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    scale: bool,
+    scores: tuple[tuple[np.ndarray, np.ndarray], ...] | None = None,
+) -> Scaling:
+    if spread.min() < 1 / _LARGEST:
+        raise InputError(f"Column {listed([columns[kept[spread.argmin()]]])} is too small. Rescale it.")
+    if not scale:
+        centre, spread = np.zeros_like(centre), np.ones_like(spread)
+    return Scaling(columns, kept, centre, spread, scores)
+
+
+def central_first(standard: np.ndarray) -> np.ndarray:
+    """An order of standardised rows that does not depend on the given one."""
+    return np.argsort(np.einsum("np,np->n", standard, standard), kind="stable")
 
 
 def tie_rates(values: np.ndarray) -> np.ndarray:
@@ -118,7 +156,7 @@ def tie_rates(values: np.ndarray) -> np.ndarray:
     return 2 * (places - run_starts).sum(axis=1) / np.maximum(counts * (counts - 1), 1)
 
 
-def _columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def select_columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return values if len(positions) == values.shape[1] else values[:, positions]
 
 
@@ -135,7 +173,7 @@ def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return centred, centre, spread
 
 
-def _check_size(n: int, p: int) -> None:
+def check_usable(n: int, p: int) -> None:
     if n < MIN_SAMPLES or p < 2:
         raise InputError(
             f"The data has {n} usable samples and {p} usable columns, and a network needs at least "
@@ -158,7 +196,7 @@ def _check_magnitude(values: np.ndarray, names: pd.Index) -> None:
         )
 
 
-def _varying_columns(values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+def varying_columns(values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
     low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
     varies = high - low > 4 * np.finfo(table.values.dtype).eps * np.abs(high)
     if not varies.all():
@@ -172,23 +210,31 @@ def _distinct_rows(values: np.ndarray, table: Table, notes: list[str]) -> np.nda
     """Rows that hold something, and only the first of any that are equal beyond chance."""
     rows = np.flatnonzero(~np.isnan(values).all(axis=1))
     if len(rows) < len(values):
-        notes.append(
-            f"Samples with no values were left out of the fit: {listed(table.samples.delete(rows))}."
-        )
-    _check_size(len(rows), values.shape[1])
-    mixed = np.nan_to_num(values[rows]).view(np.uint64)
+        notes.append(empty_note(table.samples.delete(rows)))
+    check_usable(len(rows), values.shape[1])
+    repeated = copies(values[rows])
+    if repeated.any():
+        names = listed(table.samples[rows[repeated]])
+        notes.append(f"Samples that duplicate an earlier row were counted once: {names}.")
+    return rows[~repeated]
+
+
+def empty_note(samples: pd.Index) -> str:
+    return f"Samples with no values were left out of the fit: {listed(samples)}."
+
+
+def copies(values: np.ndarray) -> np.ndarray:
+    """(n,): the rows that repeat an earlier one, if that is beyond chance."""
+    mixed = np.nan_to_num(values).view(np.uint64)
     mixed ^= mixed >> np.uint64(29)
     hashes = mixed @ (np.random.default_rng(0).integers(2**62, size=values.shape[1], dtype=np.uint64) * 2 + 1)
     repeated = pd.Index(hashes).duplicated()
-    if repeated.any():
-        # Rounded values in a few columns coincide honestly; copies of continuous rows do not.
-        distinct = values[rows[~repeated]]
-        log_chance = np.log(tie_rates(distinct) + 1 / len(distinct)).sum() + 2 * np.log(len(distinct))
-        if log_chance < np.log(1e-3) or np.unique(hashes, return_counts=True)[1].max() == len(rows):
-            copies = listed(table.samples[rows[repeated]])
-            notes.append(f"Samples that duplicate an earlier row were counted once: {copies}.")
-            return rows[~repeated]
-    return rows
+    if not repeated.any():
+        return repeated
+    # Rounded values in a few columns coincide honestly; copies of continuous rows do not.
+    distinct = values[~repeated]
+    log_chance = np.log(tie_rates(distinct) + 1 / len(distinct)).sum() + 2 * np.log(len(distinct))
+    return repeated & (log_chance < np.log(1e-3) or len(distinct) == 1)
 
 
 def _inliers(values: np.ndarray, rows: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
@@ -197,30 +243,45 @@ def _inliers(values: np.ndarray, rows: np.ndarray, table: Table, notes: list[str
     Distances are measured against the range of everything but the most extreme rows, so a subgroup with
     more members than that is never trimmed, however remote.
     """
-    few = int(np.clip(len(rows) // 50, 2, _MOST_OUTLIERS))
-    if len(rows) < 10 * few:
+    few = few_among(len(rows))
+    if not few:
         return rows
     columns = np.ascontiguousarray(values[rows].T)
     low, high = np.partition(columns, few, axis=1)[:, [few]], -np.partition(-columns, few, axis=1)[:, [few]]
+    beyond, distances = remoteness(columns, low, high)
+    outlying = beyond | (distances > REMOTE * np.partition(distances, -few - 1)[-few - 1])
+    if outlying.any() and are_trimmed(table.samples[rows[outlying]], int(outlying.sum()), few, notes):
+        return rows[~outlying]
+    return rows
+
+
+def few_among(n: int) -> int:
+    """How many rows at each end of a column lie outside its usual range. Zero if n is too small to say."""
+    return min(max(n // 50, 2), MOST_OUTLIERS) if n >= 20 else 0
+
+
+def remoteness(columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row of (p, n) has a value far outside the usual range, and its distance in such ranges."""
     with np.errstate(over="ignore"):
-        offsets = np.nan_to_num((columns - (low + high) / 2) / np.where(high > low, high - low, np.inf))
-        distances = np.sqrt(np.einsum("pn,pn->n", offsets, offsets))
-    outlying = (np.abs(offsets) > 2).any(axis=0) | (
-        distances > 2.5 * np.partition(distances, -few - 1)[-few - 1]
-    )
-    if outlying.sum() > 2 * few:
+        offsets = columns - (low + high) / 2
+        offsets /= np.where(high > low, high - low, np.inf)
+        offsets[np.isnan(offsets)] = 0
+        return (np.abs(offsets) > 2).any(axis=0), np.sqrt(np.einsum("pn,pn->n", offsets, offsets))
+
+
+def are_trimmed(outliers: pd.Index, count: int, few: int, notes: list[str]) -> bool:
+    """Whether outliers are few enough to leave out. `count` includes those of other processes."""
+    if count > 2 * few:
         notes.append("Many samples have extreme values. Take logs, or use transform='rank'.")
-        return rows
-    if outlying.any():
+    elif len(outliers):
         notes.append(
             "These outliers lie far from all other samples and are too few for a subgroup, so they were left "
-            f"out of the fit and then given the nearest label: {listed(table.samples[rows[outlying]])}. "
-            "Check them."
+            f"out of the fit and then given the nearest label: {listed(outliers)}. Check them."
         )
-    return rows[~outlying]
+    return count <= 2 * few
 
 
-def _independent_columns(
+def independent_columns(
     values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]
 ) -> np.ndarray:
     """Without columns that earlier ones determine exactly, for which no precision matrix exists."""
@@ -269,7 +330,7 @@ def _interpolate(values: np.ndarray, scores: tuple[tuple[np.ndarray, np.ndarray]
     return np.column_stack([np.interp(column, *pair) for column, pair in zip(values.T, scores, strict=True)])
 
 
-def _known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd.Index]:
+def known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd.Index]:
     if labels is None:
         return None, pd.Index([])
     if isinstance(labels, str) or not np.iterable(labels):
@@ -287,9 +348,9 @@ def _known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd
     return np.where(codes < 0, -1, np.argsort(order)[codes]), classes[order]
 
 
-def _check_classes(codes: np.ndarray, classes: pd.Index) -> None:
-    counts = np.bincount(codes[codes >= 0], minlength=len(classes))
-    least = MIN_CLASS if (codes >= 0).all() else 1
+def check_classes(tally: np.ndarray, classes: pd.Index) -> None:
+    """`tally` counts the samples without a label, and then those of each class."""
+    counts, least = tally[1:], 1 if tally[0] else MIN_CLASS
     if (counts < least).any():
         raise InputError(
             f"These labels have fewer than {least} usable samples, too few for a subgroup: "

@@ -9,7 +9,7 @@ import numpy as np
 from probgm.ggm.criteria import Score, bic, extended_bic
 from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.objective import Objective
-from probgm.ggm.rows import Rows
+from probgm.ggm.rows import AnyRows
 from probgm.ggm.solver import State, initial, settle, solve
 from probgm.ggm.state import Mixture, Moments
 
@@ -49,16 +49,17 @@ class Candidate:
 class Judge:
     """Fits and scores candidates on one set of rows."""
 
-    rows: Rows
+    rows: AnyRows
     objective: Objective
     criterion: str
-    held_out: Rows | None = None
+    held_out: AnyRows | None = None
     revise: bool = False  # compare partitions with the best edges found for each, not with those fitted
     smallest: float = SMALLEST_SUBGROUP  # a component with fewer samples is removed
     required: int | None = None  # the number of subgroups, where it is known
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
     leaders: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
+    forerunner: "Judge | None" = None  # of the sample on which the search began
 
     @property
     def best(self) -> Candidate:
@@ -69,12 +70,26 @@ class Judge:
     @property
     def tolerance(self) -> float:
         """A gain too small to change a comparison: a fifth of a nat, more for large data."""
-        n, p = self.rows.values.shape
+        n, p = self.rows.shape
         return max(0.2, p / 100, n / 1e5) / n
 
-    def on(self, rows: Rows) -> "Judge":
+    def on(self, rows: AnyRows) -> "Judge":
         """A judge of other rows, which writes to the same path."""
         return replace(self, rows=rows, leaders={})
+
+    def on_sample(self, rows: AnyRows) -> "Judge":
+        """The same for a few of the rows. The prior's floor on a variance must not grow as they get fewer."""
+        self.forerunner, prior = self.on(rows), self.objective.prior
+        if prior is not None:
+            prior = prior._replace(rate=prior.rate * len(rows) / len(self.rows))
+            self.forerunner.objective = replace(self.objective, prior=prior)
+        return self.forerunner
+
+    def so_far(self) -> Candidate | None:
+        """The best candidate of a search that was cut short."""
+        if self.leaders:
+            return self.best
+        return None if self.forerunner is None else self.forerunner.so_far()
 
     def begin(self, start: Start, lambdas: Lambdas) -> State:
         """The first M-step, without fusion, and the E-step after it."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from probgm.ggm.objective import Objective
 from probgm.ggm.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
-from probgm.ggm.rows import Rows
+from probgm.ggm.rows import AnyRows
 from probgm.ggm.state import Mixture, Moments, diagonal
 from probgm.ggm.structure import Price, Structure, as_fitted, revised, with_ties
 from probgm.ggm.support import Support
@@ -32,7 +32,7 @@ class _Option(NamedTuple):
     common: np.ndarray
 
 
-def bic(mixture: Mixture, moments: Moments, rows: Rows) -> float:
+def bic(mixture: Mixture, moments: Moments, rows: AnyRows) -> float:
     """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge.
 
     The likelihood is that of the unpenalised refit. The penalty shrinks small subgroups most, so the
@@ -44,7 +44,9 @@ def bic(mixture: Mixture, moments: Moments, rows: Rows) -> float:
     return float(-2 * rows.log_likelihood(refit or mixture) + free * np.log(len(rows)))
 
 
-def extended_bic(mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool) -> Score:
+def extended_bic(
+    mixture: Mixture, moments: Moments, rows: AnyRows, objective: Objective, revise: bool
+) -> Score:
     """The BIC of a fit's structure, plus twice the nats needed to say what that structure is.
 
     The structure is which parameters are zero, and which are the same in the subgroups that have them.

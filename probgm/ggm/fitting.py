@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probgm.data.mixture import MixtureData, tie_rates
-from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge
+from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
 from probgm.ggm.grid import GridSearch
 from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.objective import BasePrior, Objective
-from probgm.ggm.rows import Rows
+from probgm.ggm.rows import AnyRows, Rows
 from probgm.ggm.search import Search
-from probgm.ggm.solver import State, solve
+from probgm.ggm.solver import State, solve, value
 from probgm.ggm.starts import Starts, given, some_rows
+from probgm.ggm.stream import Stream, placed
 from probgm.ggm.tuning import Thresholds
+from probgm.inference.ascent import Ascent, Interrupted
+from probgm.inference.passes import Placement
 
 if TYPE_CHECKING:
     from probgm.ggm.model import MixtureGGM
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _MEAN_SPREAD = 10.0  # of the base prior, in standard deviations of the column
 _LEAST_RATE = 1e-6  # in variances of the column
 _TRAINING_SHARE = 0.75
+_SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +40,14 @@ class Solution:
     converged: bool
     path: list[dict[str, Any]]
     selected: int  # its row of the path
+    interrupted: bool = False
 
 
 def fitted_rows(data: MixtureData) -> Rows:
     return Rows(data.values, data.labels).take(data.fitted)
 
 
-def base_objective(model: "MixtureGGM", rows: Rows) -> Objective:
+def base_objective(model: "MixtureGGM", rows: AnyRows) -> Objective:
     """The model's objective before any lambdas are set."""
     prior = None
     if model.base_priors:
@@ -50,7 +55,7 @@ def base_objective(model: "MixtureGGM", rows: Rows) -> Objective:
         variances = pooled.covariances[0].diagonal()
         # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared,
         # is about its rounding variance, and a share of that is the least that a subgroup's variance can be.
-        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.values) ** 2 / 4)
+        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.at_hand.values) ** 2 / 4)
         prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
     return Objective(model.penalty, Lambdas(0, 0), prior, fuse_precisions=model.fusion != "means")
 
@@ -62,47 +67,84 @@ def find_solution(
     restarts: int,
     responsibilities: np.ndarray | None,
     on_step: Callable[[], object],
+    placement: Placement,
 ) -> Solution:
-    """Search, then ascend from the winner to convergence. `responsibilities` (K, n) gives one more start."""
-    rows = fitted_rows(data)
-    objective = base_objective(model, rows)
+    """Search, then ascend from the winner to convergence. Ctrl-C leaves the best candidate so far.
+
+    `responsibilities` (K, n) gives one more start. For data in pieces they are those of the pilot's rows.
+    """
+    rows = placed(fitted_rows(data), placement) if data.pieces is None else Stream.of(data, placement)
+    objective, at_hand = base_objective(model, rows), rows.at_hand
     judge = Judge(rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step)
     if model.criterion == "holdout":
-        training = some_rows(np.arange(len(rows)), rows, int(_TRAINING_SHARE * len(rows)), rng)
-        judge = judge.on(rows.take(training))
-        judge.held_out = rows.take(np.delete(np.arange(len(rows)), training))
-    k = max(min(model.max_groups, len(judge.rows) // SMALLEST_SUBGROUP), rows.n_classes, 1)
-    judge.required = None if model.fusion else k
-    init = None if responsibilities is None else given(responsibilities[:, data.fitted], rows)
+        training = some_rows(np.arange(len(rows)), at_hand, int(_TRAINING_SHARE * len(rows)), rng)
+        judge = judge.on(placed(at_hand.take(training), placement))
+        judge.held_out = placed(at_hand.take(np.delete(np.arange(len(rows)), training)), placement)
+    init = None
+    if responsibilities is not None:
+        init = given(responsibilities[:, data.fitted] if data.pieces is None else responsibilities, at_hand)
+    tolerance = max(model.tolerance, _SINGLE_ROUNDING * (placement.precision == "float32")) * rows.shape[1]
 
+    best = None
+    try:
+        best = _search(model, judge, rng, restarts, init)
+        if model.lambdas is None and len(judge.rows) < len(rows):
+            thresholds = Thresholds.of(best.lambdas, len(judge.rows), len(best))
+            best = replace(best, lambdas=thresholds.lambdas(len(rows), len(best)))
+        return _converge(best, judge, rows, tolerance, model.max_sweeps)
+    except KeyboardInterrupt:
+        best = best or judge.so_far()
+        if best is None:
+            raise
+    # Another pass could take long, and the other processes may have left.
+    state, objective = _resume(best, judge, at_hand)
+    share = len(rows) / len(at_hand)
+    state = State(
+        state.mixture, state.moments.with_total(len(rows)), share * state.log_likelihood, state.groups
+    )
+    ascent = Ascent(state, (value(state, objective),), converged=False)
+    return replace(_solution(ascent, objective, best, judge, len(rows)), interrupted=True)
+
+
+def _search(
+    model: "MixtureGGM", judge: Judge, rng: np.random.Generator, restarts: int, init: Start | None
+) -> Candidate:
+    rows = judge.rows
+    k = max(min(model.max_groups, len(rows) // SMALLEST_SUBGROUP), rows.n_classes, 1)
+    judge.required = None if model.fusion else k
     if model.lambdas is None:
         # Among many samples, two outliers and their nearest neighbours would pass for a subgroup of five.
-        judge.smallest = float(np.clip(len(judge.rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
-        thresholds = Thresholds.universal(rows.values.shape[1], model.share_edges)
-        best = Search(judge, k, model.share_edges, rng, thresholds).run(restarts, init)
-    else:
-        grid = model.grid if model.fusion and rows.labels is None else replace(model.grid, fusion=(0.0,))
-        adaptive = isinstance(model.lambdas, Lambdas) and model.lambdas.adaptive
-        search = GridSearch(judge, grid, model.share_edges and k > 1, model.refit, adaptive)
-        starts = Starts(judge.rows, judge.rows.independent(), rng)
-        best = search.run([init] if init else starts.for_grid(k, restarts, model.search == "published"))
-    if model.lambdas is None and len(judge.rows) < len(rows):
-        best = replace(
-            best,
-            lambdas=Thresholds.of(best.lambdas, len(judge.rows), len(best)).lambdas(len(rows), len(best)),
-        )
-    return _converge(best, judge, rows, model)
+        judge.smallest = float(np.clip(len(rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
+        thresholds = Thresholds.universal(rows.shape[1], model.share_edges)
+        return Search(judge, k, model.share_edges, rng, thresholds).run(restarts, init)
+    grid = model.grid if model.fusion and not rows.n_classes else replace(model.grid, fusion=(0.0,))
+    adaptive = isinstance(model.lambdas, Lambdas) and model.lambdas.adaptive
+    search = GridSearch(judge, grid, model.share_edges and k > 1, model.refit, adaptive)
+    starts = Starts(rows.at_hand, rows.independent(), rng)
+    return search.run([init] if init else starts.for_grid(k, restarts, model.search == "published"))
 
 
-def _converge(best: Candidate, judge: Judge, rows: Rows, model: "MixtureGGM") -> Solution:
+def _resume(best: Candidate, judge: Judge, rows: AnyRows) -> tuple[State, Objective]:
     if best.fused is None:
         state, lambdas = State.at(best.mixture, rows), replace(best.lambdas, fusion=0)
     else:
         state, lambdas = State.at(best.fused.mixture, rows, best.fused.groups), best.lambdas
-    objective = judge.objective.at(lambdas, state.mixture, state.moments)
-    tolerance = model.tolerance * rows.values.shape[1]
-    ascent, objective = solve(state, rows, objective, tolerance, model.max_sweeps, judge.smallest)
+    return state, judge.objective.at(lambdas, state.mixture, state.moments)
+
+
+def _converge(best: Candidate, judge: Judge, rows: AnyRows, tolerance: float, max_sweeps: int) -> Solution:
+    state, objective = _resume(best, judge, rows)
+    try:
+        ascent, objective = solve(state, rows, objective, tolerance, max_sweeps, judge.smallest)
+    except Interrupted as stop:
+        if len(stop.ascent.state.mixture) < len(state.mixture):  # its objective was not this one
+            raise
+        return replace(_solution(stop.ascent, objective, best, judge, len(rows)), interrupted=True)
+    return _solution(ascent, objective, best, judge, len(rows))
+
+
+def _solution(ascent: Ascent[State], objective: Objective, best: Candidate, judge: Judge, n: int) -> Solution:
     trace = np.array(ascent.trace)
     if objective.prior is not None:
-        trace += objective.prior.log_constant(len(ascent.state.mixture)) / len(rows)
+        trace += objective.prior.log_constant(len(ascent.state.mixture)) / n
     return Solution(ascent.state, objective, best.lambdas, trace, ascent.converged, judge.path, best.step)

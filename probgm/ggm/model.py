@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from probgm.data.mixture import MixtureData, prepare
+from probgm.data.mixture_pieces import pilot_of, prepare_pieces
+from probgm.data.shards import Shards
+from probgm.data.sources import reads_in_pieces
 from probgm.errors import InputError, check_choice, check_count, check_positive, warn
 from probgm.ggm.fitting import base_objective, find_solution, fitted_rows
 from probgm.ggm.lambdas import Grid, Lambdas
@@ -14,6 +17,7 @@ from probgm.ggm.notes import notes_on
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.tuning import Thresholds
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
+from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
 from probgm.priors.penalties import MCP, Penalty
 
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from probgm.simulate.mixture import SimulatedMixture
 
 MAX_GROUPS = 50
+_INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
 
 
 @dataclass(frozen=True)
@@ -133,8 +138,14 @@ class MixtureGGM:
         restarts: int = 1,
         init: MixtureFit | None = None,
         progress: bool = True,
+        stream: bool | None = None,
+        device: Any = None,
+        precision: str = "float64",
+        sharded: bool = False,
     ) -> MixtureFit:
         """Find the subgroups and their networks.
+
+        Ctrl-C returns the best fit so far, marked as unconverged.
 
         Args:
             data: Samples by variables, as a frame, an array or a file. NaN is a missing value.
@@ -144,6 +155,11 @@ class MixtureGGM:
             restarts: How many times each kind of start is drawn.
             init: An earlier fit of the same variables, to start from as well.
             progress: Show a bar if the work takes a while.
+            stream: Read the rows in pieces, and never copy them whole. By default that is done for large
+                memory maps, HDF5 and Zarr arrays and sparse matrices.
+            device: "gpu", "tpu", "cpu" or a JAX device, for the closed-form passes over the rows.
+            precision: Of the arithmetic on that device: "float64" or "float32".
+            sharded: Every process of a `jax.distributed` job makes this call, with its own rows.
         """
         method = resolve_method(method, self.methods, "A mixture" + " with refit=False" * (not self.refit))
         if isinstance(method, SVI) and method.summed_out:
@@ -152,22 +168,30 @@ class MixtureGGM:
             )
         check_count("seed", seed, least=0)
         check_count("restarts", restarts)
-        prepared = self._prepare(data, labels)
-        start = None
-        if init is not None:
-            if not isinstance(init, MixtureFit) or init.n_groups > self.max_groups:
-                raise InputError(
-                    f"init must be an earlier mixture fit with at most {self.max_groups} subgroups."
-                )
-            start = init.predict_proba(data).to_numpy().T
-        with progress_bar("Subgroups", progress, unit="candidate") as bar:
-            solution = find_solution(self, prepared, np.random.default_rng(seed), restarts, start, bar.update)
+        placement = Placement.of(device, precision, sharded)
+        stream = reads_in_pieces([data], stream, sharded)
+        if stream:
+            self._check_streamable(method)
+        if init is not None and (not isinstance(init, MixtureFit) or init.n_groups > self.max_groups):
+            raise InputError(f"init must be an earlier mixture fit with at most {self.max_groups} subgroups.")
+        with placement.shards.together(), progress_bar("Subgroups", progress, unit="candidate") as bar:
+            prepared = self._prepare(data, labels, placement.shards if stream else None)
+            at_hand = data if prepared.pieces is None else prepared.pieces.pilot
+            start = None if init is None else init.predict_proba(at_hand).to_numpy().T
+            rng = np.random.default_rng(seed)
+            solution = find_solution(self, prepared, rng, restarts, start, bar.update, placement)
         fit = MixtureFit.of(self, prepared, solution)
-        if not isinstance(method, ClosedForm):
+        if not isinstance(method, ClosedForm) and not fit.interrupted:
             from probgm.ggm.refine import refine
 
-            fit = refine(fit, method, seed, progress)
-        warnings, remarks = notes_on(fit)
+            try:
+                fit = refine(fit, method, seed, progress)
+            except KeyboardInterrupt:
+                fit = replace(fit, solution=replace(solution, converged=False, interrupted=True))
+        if fit.interrupted:
+            warnings, remarks = [_INTERRUPTED, *prepared.warnings], list[str]()
+        else:
+            warnings, remarks = notes_on(replace(fit, data=pilot_of(prepared)))
         for message in warnings:
             warn(message)
         return replace(fit, notes=(*warnings, *remarks))
@@ -199,8 +223,24 @@ class MixtureGGM:
 
         return simulate_mixture(sizes, n_variables, seed=seed, **design)
 
-    def _prepare(self, data: Any, labels: Any) -> MixtureData:
-        prepared = prepare(data, labels, self.scale, self.transform)
+    def _check_streamable(self, method: Method) -> None:
+        for option, chosen in (
+            ("A method other than the closed form", not isinstance(method, ClosedForm)),
+            ("transform='rank'", self.transform is not None),
+            ("criterion='holdout'", self.criterion == "holdout"),
+        ):
+            if chosen:
+                raise InputError(
+                    f"{option} needs the data in memory, and these rows are read in pieces. Load them in one "
+                    "process with stream=False, or take a subset of the rows."
+                )
+
+    def _prepare(self, data: Any, labels: Any, shards: Shards | None = None) -> MixtureData:
+        """Given `shards`, be it one process, the rows are left where they are."""
+        if shards is None:
+            prepared = prepare(data, labels, self.scale, self.transform)
+        else:
+            prepared = prepare_pieces(data, labels, self.scale, shards)
         if len(prepared.classes) > MAX_GROUPS:
             raise InputError(
                 f"There are {len(prepared.classes)} distinct labels, and the limit is {MAX_GROUPS}. "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgm.ggm.rows import normalise
+from probgm.ggm.estep import normalise
 
 _WIDTH = 10  # variables in a neighbourhood
 _WIDEST = 30  # variables in any dense mixture

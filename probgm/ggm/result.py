@@ -16,7 +16,8 @@ from probgm.ggm.fitting import Solution, fitted_rows
 from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.networks import Networks, partial_correlations
 from probgm.ggm.rows import Rows
-from probgm.ggm.state import Mixture, outer
+from probgm.ggm.state import Mixture, Moments, outer
+from probgm.ggm.stream import each_piece
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import ClosedForm, Method
@@ -43,6 +44,7 @@ class Remembered(NamedTuple):
 
     responsibilities: np.ndarray  # (n, K)
     observed: np.ndarray  # (p,): the share of each variable's values that are present
+    moments: Moments | None = None  # those of `conjugate`, where they are not the solver's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,6 +177,11 @@ class MixtureFit(Networks):
         return len(self.data.values) > 0
 
     def training_data(self, purpose: str) -> MixtureData:
+        if self.data.pieces is not None:
+            raise InputError(
+                f"The training data are needed in memory for {purpose}, and this fit read them in pieces. "
+                "Fit with stream=False, or fit a subset of the rows."
+            )
         if not self.has_data:
             raise InputError(
                 f"The training data are needed for {purpose}. Save the fit with include_data=True."
@@ -186,7 +193,14 @@ class MixtureFit(Networks):
         """The unpenalised posterior in closed form, on the solver's scale."""
         if self.remembered is not None:
             return Conjugate.of(self.solution, self.remembered.observed)
+        if self.data.pieces is not None:
+            return Conjugate.of(self.solution, self.data.pieces.observed)
         return Conjugate.of(self.solution, 1 - np.isnan(self.data.values)[self.data.fitted].mean(axis=0))
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C ended the fit."""
+        return self.solution.interrupted
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """New samples by subgroups: the probability of membership, given the values that are present."""
@@ -325,7 +339,8 @@ class MixtureFit(Networks):
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:
-        n, p = len(self.data.samples), len(self.variables)
+        pieces, p = self.data.pieces, len(self.variables)
+        n = len(self.data.samples) if pieces is None else pieces.n_samples
         groups = f"{self.n_groups} subgroup{'s' * (self.n_groups > 1)}"
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
 
@@ -344,7 +359,10 @@ class MixtureFit(Networks):
         labels = self.data.labels
         if labels is not None:
             labels = np.where(labels < 0, -1, np.argsort(self.order)[labels])
-        return _memberships(Rows(self.data.values, labels), self.mixture)
+        shares = np.empty((len(self.data.samples), self.n_groups))
+        for span, rows in each_piece(self.data, labels):
+            shares[span] = _memberships(rows, self.mixture)
+        return shares
 
     def _matrices(self, values: np.ndarray, name: str) -> "xr.DataArray":
         import xarray as xr

@@ -44,26 +44,26 @@ class Search:
         return next(each for each in tuned if len(each) == len(judge.best))
 
     def _within_reach(self, candidate: Candidate) -> bool:
-        p = self.judge.rows.values.shape[1]
+        p = self.judge.rows.shape[1]
         return candidate.score.partition < self.judge.best.score.partition + _REACH * p
 
     def _partition(self, restarts: int, init: Start | None) -> Candidate:
         """The best subgroups, all compared at the same thresholds."""
         judge = self.judge
-        n, p = judge.rows.values.shape
+        (n, p), at_hand = judge.rows.shape, judge.rows.at_hand
         most = max(_SEARCH_ROWS, 20 * p)
         if n > 2 * most and not judge.rows.all_known:
-            sample = judge.rows.take(some_rows(np.arange(n), judge.rows, most, self.rng))
-            found = replace(self, judge=judge.on(sample))._partition(restarts, init)
+            sample = at_hand.take(some_rows(np.arange(len(at_hand)), at_hand, most, self.rng))
+            found = replace(self, judge=judge.on_sample(sample))._partition(restarts, init)
             self._fit(Start("all rows", judge.rows.expect(found.mixture)[0], found.mixture))
             return self._climb(None)
 
-        starts = Starts(judge.rows, judge.rows.independent(), self.rng)
+        starts = Starts(at_hand, judge.rows.independent(), self.rng)
         simplest = self._fit(starts.known(), patient=True)
         if judge.rows.all_known or self.max_groups == len(simplest):
             return simplest
         if not judge.rows.complete:
-            starts = Starts(judge.rows, simplest.mixture, self.rng)
+            starts = Starts(at_hand, simplest.mixture, self.rng)
         if init is not None:
             self._fit(init)
         for _ in range(restarts):
@@ -87,7 +87,7 @@ class Search:
                 break
         self._fit(min(found, key=lambda pair: pair[1])[0])
         crowded = starts.kmeans(min(self.max_groups, len(judge.best) + 2))
-        if judge.rows.labels is None:
+        if not judge.rows.n_classes:
             self._fusion_path(crowded)
         else:
             self._fit(crowded)
@@ -135,7 +135,7 @@ class Search:
         if starts is not None and len(parent) > 1:
             yield starts.regroup(parent.mixture)
         if len(parent) < self.max_groups:
-            cuts = splits(parent, judge.rows, self.rng, judge.objective.fuse_precisions)
+            cuts = splits(parent, judge.rows.at_hand, self.rng, judge.objective.fuse_precisions)
             for rank, (promise, start) in enumerate(cuts[:_MOST_SPLITS]):
                 if promise > _PROMISING * (1 + (starts is None)) or (
                     rank < _LONG_SHOTS and starts is not None
@@ -144,13 +144,13 @@ class Search:
         # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
         coarser = judge.leaders.get(len(parent) - 1)
         if starts is not None and coarser is not None and self._doubt(parent) > _OVERLAPPING:
-            cuts = splits(coarser, judge.rows, self.rng, judge.objective.fuse_precisions)
+            cuts = splits(coarser, judge.rows.at_hand, self.rng, judge.objective.fuse_precisions)
             yield from (start for _, start in cuts[:_LONG_SHOTS])
             yield starts.common_network(len(parent))[0]
 
     def _doubt(self, candidate: Candidate) -> float:
         """The expected share of samples in the wrong subgroup."""
-        return float(1 - self.judge.rows.responsibilities(candidate.mixture).max(axis=0).mean())
+        return float(1 - self.judge.rows.at_hand.responsibilities(candidate.mixture).max(axis=0).mean())
 
 
 def _reaching(judge: Judge, distance: float) -> float:

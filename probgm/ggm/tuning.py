@@ -85,7 +85,7 @@ def _walk(judge: Judge, first: Candidate, term: str, factor: float, least: int =
 
 def _roughness(judge: Judge) -> float:
     """About how much the criterion jumps as single edges come and go."""
-    return 20 + judge.rows.values.shape[1] / 2
+    return 20 + judge.rows.shape[1] / 2
 
 
 def _best(candidates: list[Candidate]) -> Candidate:
