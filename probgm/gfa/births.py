@@ -8,7 +8,7 @@ import numpy as np
 
 from probgm.gfa import stacks
 from probgm.gfa.compress import root_of
-from probgm.gfa.links import binary_residual
+from probgm.gfa.links import Filled, binary_residual
 from probgm.gfa.loadings import point_loadings
 from probgm.gfa.problem import Problem
 from probgm.gfa.rows import ChunkPseudo, Reader, start_pseudo, statistics_of
@@ -55,7 +55,7 @@ def no_factors(problem: Problem) -> State:
     means = [np.zeros((width, problem.n_terms)) for width in problem.widths]
     noise = [
         np.divide(block.counts, block.squares)
-        if block.likelihood == "gaussian"
+        if block.likelihood in ("gaussian", "filled")
         else np.ones(len(block.counts))
         for block in problem.blocks
     ]
@@ -81,7 +81,13 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
     estimate_noise = state.n_factors == 0 and (problem.stream is None or edges[-1] <= _WHOLE_SIDE)
     search = _Search(
-        room, estimate_noise, len(residual) < problem.n_samples, rng, state.n_factors, state.n_factors
+        room,
+        estimate_noise,
+        len(residual) < problem.n_samples,
+        rng,
+        problem.n_terms,
+        state.n_factors,
+        state.n_factors,
     )
     found = [search.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
     if len(views) > 1:
@@ -163,6 +169,9 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
         if block.likelihood == "bernoulli":
             scale = _binary_spread(variances, block.counts)
             columns /= scale.astype(np.float32)
+        elif isinstance(filled := problem.views[m], Filled):  # its holes have no residual
+            boost = (1 - filled.missing[filled.present].mean()) ** -0.5
+            columns *= np.float32(boost)
         units.append(1 / scale)
     return residual, units
 
@@ -206,6 +215,7 @@ class _Search(NamedTuple):
     estimate_noise: bool
     exact: bool
     rng: np.random.Generator
+    terms: int
     used: int  # factors, each of which has taken a dimension from the samples
     leverage: float  # the dimensions that they have taken from these features
 
@@ -221,13 +231,18 @@ class _Search(NamedTuple):
         """The directions that stand above the noise. Unless `alone`, they are taken out of `residual`."""
         # The sides of a complete matrix whose noise would reach as far.
         height, width = column_counts @ column_counts / column_counts.sum(), row_squares / cells
-        most = min(self.room, int(min(height, width)) - 1)
+        free = max(height - max(self.terms, 1), 1)  # the data are centred, with or without an intercept
         estimate = self.estimate_noise and not alone
+        # An estimate of the noise needs half of the directions left over.
+        most = min(self.room, int(min(free, width) / 2 if estimate else min(free, width) - 1))
         reach = _reach(max(height - self.used, height / 2), max(width - self.leverage, width / 2))
         if estimate:
             reach = max(reach, _FIRST_MARGIN * max(height, width))
         if most < 1:
             return Candidates(np.zeros((residual.shape[1], 0)), np.zeros(0))
+        # With very few samples, the fitted noise is below what is left in each direction.
+        total = np.einsum("nd,nd->n", residual, residual).sum(dtype=float)
+        level = max(total / cells * height / max(free - self.used, 1), 1.0)
         exact = self.exact or min(residual.shape) <= _EXACT_SIDE
         tried = most if exact else min(most, 64 if estimate else 10)
         while True:
@@ -235,11 +250,11 @@ class _Search(NamedTuple):
                 strengths, left = _exact_directions(residual, tried, 0.0 if estimate else reach)
             else:
                 strengths, left = _iterated_directions(residual, tried, self.rng)
-            noise = np.ones(len(strengths))
+            noise = np.full(len(strengths), level)
             if estimate:
                 taken = np.arange(1, len(strengths) + 1)
-                remaining = np.einsum("nd,nd->n", residual, residual).sum(dtype=float) - np.cumsum(strengths)
-                noise = np.maximum(remaining / cells, 1e-6) / ((1 - taken / height) * (1 - taken / width))
+                remaining = total - np.cumsum(strengths)
+                noise = np.maximum(remaining / cells, 1e-6) / ((free - taken) / height * (1 - taken / width))
             passing = np.flatnonzero(strengths > noise * reach)
             count = passing[-1] + 1 if len(passing) else 0
             if count < tried or tried == most:

@@ -16,13 +16,14 @@ _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
 
 
-def credit(n_factors: int) -> float:
+def credit(problem: Problem, n_factors: int) -> float:
     """The nats by which mean field undervalues the last of `n_factors` factors.
 
     The exact posterior spreads over the rotations that mix a factor with the others, and q covers only
-    one of them. Without this allowance, real factors that are weak are dropped.
+    one of them. Without this allowance, real factors that are weak are dropped, and predictions suffer.
+    With one noise level a view, as published, it is capped, so that the ELBO stays near its maximum.
     """
-    return min(1.2 * (n_factors - 1), 7.0)
+    return min(1.2 * (n_factors - 1), 7.0 if all(block.pooled for block in problem.blocks) else np.inf)
 
 
 class Climb:
@@ -81,7 +82,7 @@ def _leap(problem: Problem, state: State) -> State:
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
     # A factor that has all but vanished has no rotations to be credited for.
-    kept = gains.sum(axis=0) + np.minimum(credit(state.n_factors), divergences / 4) > divergences
+    kept = gains.sum(axis=0) + np.minimum(credit(problem, state.n_factors), divergences / 4) > divergences
     return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
 
 

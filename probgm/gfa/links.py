@@ -1,6 +1,7 @@
-"""Binary and count cells as Gaussian pseudo-observations of eta = w'z, by variational bounds."""
+"""Binary, count and missing cells as Gaussian pseudo-observations of eta = w'z, by variational bounds."""
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,18 @@ class Pseudo(NamedTuple):
     constant: np.ndarray | float = 0.0  # (rows,) count views: the share of `bound` that is fixed
 
 
+@dataclass(frozen=True, eq=False)
+class Filled(View):
+    """A Gaussian view whose holes are latent values, so that it counts as complete."""
+
+    missing: np.ndarray = field(kw_only=True)
+
+
 def first_pseudo(view: View, rows: slice | np.ndarray) -> Pseudo | None:
     """Before any factor is known. None for a Gaussian view, whose values serve as they are."""
+    if isinstance(view, Filled):
+        values = view.values[rows]
+        return Pseudo(values, None, np.einsum("nd,nd->d", values, values), 0.0)
     if view.offset is None:
         return None
     xp = namespace(view.values)
@@ -79,6 +90,16 @@ def poisson_pseudo(
     bound = (counts * level - rate + xp.log(variance) / 2).sum(axis=1, where=mask) + last.constant
     squares = (response**2 + variance).sum(axis=0, where=mask)
     return Pseudo(response, None, squares, bound, log_rate, last.constant)
+
+
+def filled_pseudo(view: Filled, rows: slice | np.ndarray, mean: np.ndarray, noise: np.ndarray) -> Pseudo:
+    """Each hole's best q is N(E[eta], 1 / tau). `mean` is used up."""
+    missing = view.missing[rows]
+    holes = np.einsum("nd->d", missing.view(np.uint8), dtype=np.int32)
+    mean *= missing
+    mean += view.values[rows]
+    squares = np.einsum("nd,nd->d", mean, mean) + holes / noise
+    return Pseudo(mean, None, squares, (holes * np.log(2 * math.pi * math.e / noise)).sum() / 2)
 
 
 def binary_residual(view: View, rows: slice | np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

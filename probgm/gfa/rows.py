@@ -12,7 +12,7 @@ import numpy as np
 
 from probgm.data.arrays import add_at, namespace, repeat_while, set_at
 from probgm.gfa import stacks
-from probgm.gfa.links import Pseudo, bernoulli_pseudo, first_pseudo, poisson_pseudo
+from probgm.gfa.links import Filled, Pseudo, bernoulli_pseudo, filled_pseudo, first_pseudo, poisson_pseudo
 from probgm.gfa.loadings import DeferredSeconds, Loadings, ViewStatistics
 from probgm.gfa.problem import Block, Chunk, Problem
 
@@ -177,7 +177,9 @@ def refresh_pseudo(
         if view is None or cells is None:
             continue
         mean = factors.mean @ reader.mean.T
-        if view.likelihood == "poisson":
+        if isinstance(view, Filled):
+            pseudo[m] = filled_pseudo(view, chunk.rows, mean, reader.noise)
+        elif view.likelihood == "poisson":
             pseudo[m] = poisson_pseudo(view, chunk.rows, mean, reader.noise, cells)
         else:
             assert second is not None
@@ -314,7 +316,7 @@ def finish(
     views, misfits = [], []
     for m, (reader, view) in enumerate(zip(readers, sums.views, strict=True)):
         block, second = reader.block, view.uniform_second + view.other_second
-        squares = block.by_group(view.squares) if block.likelihood == "poisson" else block.squares
+        squares = block.by_group(view.squares) if block.likelihood in ("poisson", "filled") else block.squares
         misfit = reader.noise @ squares + np.vdot(reader.shared_precision, second)
         misfit -= 2 * np.einsum("ld,dl->", view.cross, reader.weighted_mean)
         own_second: Any = view.own_second

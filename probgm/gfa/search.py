@@ -8,6 +8,7 @@ import numpy as np
 
 from probgm.gfa.births import new_loadings, no_factors, start_from
 from probgm.gfa.climb import Climb, credit
+from probgm.gfa.filled import filled
 from probgm.gfa.problem import Problem
 from probgm.gfa.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, Interrupted, ascend
@@ -51,6 +52,7 @@ class Search:
     rng: np.random.Generator
     on_sweep: Callable[[], object]
     _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
+    _exact: Problem | None = None  # the problem that one with filled holes stands for
 
     def so_far(self) -> list[Solution]:
         """After an interrupt, the best that the unfinished start had reached, if it had reached any."""
@@ -59,12 +61,21 @@ class Search:
         bound = max(solution.problem.max_factors for solution in self._reached)
         problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
         state, trace = ascent.state, ascent.trace
+        if self._exact is not None and any(block.likelihood == "filled" for block in problem.blocks):
+            problem, state = _unfilled(self._exact, Solution(problem, ascent))
+            trace = (state.elbo,)
         if state.is_lean:
             state = sweep(problem, state, Effort())
             trace = (*trace, state.elbo)
         return [Solution(problem, Ascent(state, trace, converged=False))]
 
     def from_nothing(self, problem: Problem) -> Solution:
+        if (rough := filled(problem)) is not None:
+            self._exact = problem
+            self._reached = [found := self.from_nothing(rough)]
+            problem, first = _unfilled(problem, found)
+            self._reached = []
+            return self._climb(problem, first, (first.elbo,))
         state = sweep(problem, no_factors(problem), Effort())
         return self._grow(Solution(problem, Ascent(state, (state.elbo,), converged=False)))
 
@@ -93,7 +104,7 @@ class Search:
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
             trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
             born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
-            if trial.ascent.objective + sum(map(credit, born)) > before.objective:
+            if trial.ascent.objective + sum(credit(problem, k) for k in born) > before.objective:
                 best, self._reached = trial, [trial]
             if not born or best is not trial:
                 break
@@ -112,6 +123,9 @@ class Search:
     def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
         """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
         tolerance = self.tolerance if settled else _LOOSE * self.tolerance
+        if settled and any(len(block.own) for block in problem.blocks):
+            # With holes a sweep costs K^2 a cell. Among many factors, the last nats change no prediction.
+            tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / tolerance))
 
         def solution(ascent: Ascent[State]) -> Solution:
             return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
@@ -122,6 +136,13 @@ class Search:
         except Interrupted as stop:
             self._reached.append(solution(stop.ascent))
             raise
+
+
+def _unfilled(problem: Problem, rough: Solution) -> tuple[Problem, State]:
+    """The first exact sweep from what the search on filled holes found."""
+    state, problem = rough.ascent.state, replace(problem, max_factors=rough.problem.max_factors)
+    start = start_from(problem, [part.mean for part in state.loadings], state.noise)
+    return problem, sweep(problem, replace(start, precisions=state.precisions).lean(), Effort())
 
 
 def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:

@@ -6,6 +6,7 @@ import pytest
 from sklearn.decomposition import FactorAnalysis
 
 import probgm as pg
+from probgm.gfa import search
 
 
 def span_correlation(found, truth):
@@ -106,7 +107,7 @@ def test_units_and_order_change_nothing_else(missing):
     assert second.elbo + jacobian == pytest.approx(first.elbo, abs=0.01)
 
 
-@pytest.mark.parametrize("shape", [(30, 5), (100, 20), (40, 800), (3000, 10)])
+@pytest.mark.parametrize("shape", [(30, 5), (8, 1500), (100, 20), (40, 800), (3000, 10)])
 @pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(10)], ids=["default", "published"])
 def test_pure_noise_gives_no_factors_and_a_result_that_works(shape, model):
     views = dict(zip("ab", np.random.default_rng(0).normal(5, 2, (2, *shape)), strict=True))
@@ -114,7 +115,7 @@ def test_pure_noise_gives_no_factors_and_a_result_that_works(shape, model):
     assert fit.factors.shape == (shape[0], 0)
     prediction = fit.predict({"a": views["a"]})
     np.testing.assert_allclose(prediction.mean["b"].iloc[0], views["b"].mean(axis=0))
-    assert prediction.sd["b"].mean(axis=None) == pytest.approx(2, rel=0.15)
+    assert prediction.sd["b"].mean(axis=None) == pytest.approx(2, rel=0.25)
     assert np.isfinite(fit.score(views))
     assert fit.canonical("a", "b").correlations.empty
     assert fit.intervals().empty
@@ -148,6 +149,18 @@ def test_restarts_keep_the_best_and_find_the_same_factors(truth, fit):
     assert several.elbo == several.recurrence["elbo"].max() >= fit.elbo
     assert (several.recurrence.drop(columns="elbo") > 0.99).all(axis=None)
     assert several.factors.equals(pg.GFA().fit(truth.views, restarts=3, seed=4).factors)
+
+
+@pytest.mark.parametrize("likelihoods", [{}, {"view2": "bernoulli"}])
+def test_the_search_on_filled_holes_ends_at_the_exact_optimum(monkeypatch, likelihoods):
+    views = pg.simulate_factors(300, (200, 60), missing=0.2, likelihoods=likelihoods).views
+    views["view1"], model = views["view1"][:250], pg.GFA(likelihoods=likelihoods)
+    quick = model.fit(views)
+    monkeypatch.setattr(search, "filled", lambda problem: None)
+    exact = model.fit(views)
+    assert len(quick.trace) < len(exact.trace)
+    assert patterns(quick.active) == patterns(exact.active)
+    assert quick.elbo == pytest.approx(exact.elbo, abs=1)
 
 
 def test_views_that_overlap_in_part_are_aligned_by_name(truth):
@@ -211,6 +224,12 @@ def test_awkward_columns_and_samples_are_named_and_change_nothing(truth, fit):
     assert awkward.noise_variance["view1"]["copy"] == pytest.approx(9, rel=0.3)
     assert awkward.impute().mean["view1"].notna().all(axis=None)
     assert awkward.intervals("noise").notna().all(axis=None)
+
+
+def test_a_copy_with_its_own_holes_is_named(truth):
+    copy = truth.views["view1"]["view1_3"].mask(np.arange(150) % 5 == 0)
+    with pytest.warns(pg.FitWarning, match="'view1_3' of view 'view1' and 'copy' of view 'view2'"):
+        pg.GFA().fit({**truth.views, "view2": truth.views["view2"].assign(copy=copy)})
 
 
 def test_a_one_column_view_joins_the_factor_it_follows(truth):

@@ -49,6 +49,15 @@ def test_an_interrupted_fit_is_kept_and_goes_on(views, monkeypatch, module, name
     assert resumed.elbo == pytest.approx(whole.elbo, abs=0.5)
 
 
+def test_an_interrupt_among_filled_holes_gives_an_exact_fit(monkeypatch):
+    views = pg.simulate_factors(300, (200, 60), missing=0.2).views
+    whole = pg.GFA().fit(views)
+    press_ctrl_c(monkeypatch, climb, "sweep", 2)
+    with pytest.warns(pg.FitWarning, match="interrupted"):
+        stopped = pg.GFA().fit(views)
+    assert whole.elbo - 1000 < stopped.elbo < whole.elbo
+
+
 def test_an_interrupted_restart_leaves_the_finished_one(views, monkeypatch):
     first = pg.GFA().fit(views)
     press_ctrl_c(monkeypatch, search.Search, "from_random", 0)
