@@ -17,6 +17,7 @@ SMALLEST_SUBGROUP = 5
 
 _LAP = 4  # sweeps before a candidate is first scored
 _RETUNE_STEPS = 15
+_MANY_ROWS = 10_000  # among fewer, shrinkage can change which values the criterion finds equal
 _LAPS = 5  # each twice as long as the last
 _HORIZON = 15  # a candidate is given up when this many more sweeps like its last could not make it the best
 
@@ -128,6 +129,10 @@ class Judge:
             mixture = replace(mixture, values=values)
         objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
         mixture = settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
+        same_zeros = np.array_equal(mixture.values != 0, candidate.mixture.values != 0)
+        if same_zeros and self.held_out is None and len(self.rows) > _MANY_ROWS:
+            # The unpenalised refit is the same, and scoring it again would take a pass.
+            return self.record(origin, lambdas, mixture, moments, candidate.score)
         score = self._score(mixture, moments, revise=False)
         score = score._replace(partition=min(score.partition, candidate.score.partition))
         return self.record(origin, lambdas, mixture, moments, score)

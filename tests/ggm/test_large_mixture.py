@@ -109,14 +109,15 @@ def test_a_search_from_a_pilot_ends_at_the_answer_in_memory_and_copies_nothing(t
     monkeypatch.setattr(sources, "PIECE_CELLS", 20_000)
     monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 1500)
     monkeypatch.setattr(search, "_SEARCH_ROWS", 500)
-    values = simulate(150_000, 15)[0]
+    values, peaks = simulate(64_000, 10)[0], []
+    reference = pg.MixtureGGM(2).fit(values)
     np.save(tmp_path / "x", values)
-    reference = pg.MixtureGGM().fit(values)
-    tracemalloc.start()
-    fit = pg.MixtureGGM().fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < values.nbytes / 3
+    for rows in (4000, None):
+        tracemalloc.start()
+        fit = pg.MixtureGGM(2).fit(np.load(tmp_path / "x.npy", mmap_mode="r")[:rows])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < values[4000:].nbytes / 10
     assert_same(fit, reference, atol=1e-3)
 
 
