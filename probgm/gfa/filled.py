@@ -40,6 +40,7 @@ def _can_fill(block: Block) -> bool:
 
 def _fill(view: View, block: Block) -> tuple[View, Block]:
     none, counts = view.holed[:0], block.by_group(np.full(block.size, float(block.n_present)))
-    whole = Filled("filled", view.values, view.present, none, view.observed[:, :0], missing=~view.mask())
+    missing = ~view.mask() & view.present[:, None]
+    whole = Filled("filled", view.values, view.present, none, view.observed[:, :0], missing=missing)
     squares = block.squares * counts / block.counts
     return whole, replace(block, likelihood="filled", own=none, counts=counts, squares=squares)

@@ -38,7 +38,8 @@ class _Absent:
 
 
 class _AbsentPrior(_Absent, Prior):
-    loadings = _Absent.__call__
+    def loadings(self, view: Any) -> NoReturn:
+        self()
 
 
 class _AbsentPenalty(_Absent, Penalty):
@@ -47,7 +48,8 @@ class _AbsentPenalty(_Absent, Penalty):
 
 @dataclass(frozen=True, repr=False)
 class _AbsentNoise(_Absent, GammaNoise):
-    distribution = _Absent.__call__
+    def distribution(self, mean: Any, sd: Any) -> NoReturn:
+        self()
 
 
 def describe(setting: Any) -> Record:
@@ -92,7 +94,9 @@ def fields_of(value: Any, names: tuple[str, ...]) -> Record:
 
 
 def draws_record(draws: Draws | None) -> Record | None:
-    return draws and {
+    if draws is None:
+        return None
+    return {
         "values": list(draws.values.items()),
         "stats": list(draws.stats.items()),
         "approximation": draws.approximation,
