@@ -110,11 +110,11 @@ def test_a_search_from_a_pilot_ends_at_the_answer_in_memory_and_copies_nothing(t
     monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 1500)
     monkeypatch.setattr(search, "_SEARCH_ROWS", 500)
     values, peaks = simulate(64_000, 10)[0], []
-    reference = pg.MixtureGGM(2).fit(values)
+    reference = pg.MixtureGGM(3).fit(values)
     np.save(tmp_path / "x", values)
     for rows in (4000, None):
         tracemalloc.start()
-        fit = pg.MixtureGGM(2).fit(np.load(tmp_path / "x.npy", mmap_mode="r")[:rows])
+        fit = pg.MixtureGGM(3).fit(np.load(tmp_path / "x.npy", mmap_mode="r")[:rows])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < values[4000:].nbytes / 10
