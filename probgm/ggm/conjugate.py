@@ -4,15 +4,17 @@ The penalty is a spike at zero that grows with n, under which weak edges get int
 So uncertainty is measured without it, under Jeffreys's prior |Theta|^-(p + 1)/2.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from probgm.ggm.fitting import Solution
+from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, Moments, pack, symmetric
 
 _LEAST_BORROWED = 1e-6
+_REFILLS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,14 @@ class Conjugate:
     def of(cls, solution: Solution, observed: np.ndarray) -> "Conjugate":
         state = solution.state.distinct(solution.objective)
         return cls(state.mixture, solution.objective.floored(state.moments), observed)
+
+    @classmethod
+    def on(cls, solution: Solution, rows: Rows) -> "Conjugate":
+        """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
+        found = cls.of(solution, 1 - np.isnan(rows.values).mean(axis=0))
+        for _ in range(0 if rows.complete else _REFILLS):
+            found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
+        return found
 
     @property
     def borrowed(self) -> np.ndarray:

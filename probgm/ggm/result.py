@@ -1,7 +1,7 @@
 """`MixtureFit`: a fitted mixture, in the data's own names and units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -44,7 +44,7 @@ class Remembered(NamedTuple):
 
     responsibilities: np.ndarray  # (n, K)
     observed: np.ndarray  # (p,): the share of each variable's values that are present
-    moments: Moments | None = None  # those of `conjugate`, where they are not the solver's
+    moments: Moments  # those of the unpenalised posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,10 +192,11 @@ class MixtureFit(Networks):
     def conjugate(self) -> Conjugate:
         """The unpenalised posterior in closed form, on the solver's scale."""
         if self.remembered is not None:
-            return Conjugate.of(self.solution, self.remembered.observed)
+            observed, moments = self.remembered.observed, self.remembered.moments
+            return replace(Conjugate.of(self.solution, observed), moments=moments)
         if self.data.pieces is not None:
             return Conjugate.of(self.solution, self.data.pieces.observed)
-        return Conjugate.of(self.solution, 1 - np.isnan(self.data.values)[self.data.fitted].mean(axis=0))
+        return Conjugate.on(self.solution, fitted_rows(self.data))
 
     @property
     def interrupted(self) -> bool:

@@ -41,6 +41,7 @@ def to_record(fit: MixtureFit, include_data: bool) -> Record:
         "order": fit.order,
         "responsibilities": fit.responsibilities.to_numpy(),
         "observed": fit.conjugate.observed,
+        "unpenalised_moments": fields_of(fit.conjugate.moments, _MOMENTS),
         "search": _search_record(fit.solution),
         "refinement": refinement
         and {
@@ -84,7 +85,9 @@ def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
             draws_in(refined["draws"]),
         ),
         notes=record["notes"],
-        remembered=Remembered(record["responsibilities"], record["observed"]),
+        remembered=Remembered(
+            record["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
+        ),
     )
 
 
@@ -99,7 +102,7 @@ def _search_record(solution: Solution) -> Record:
         "final_lambdas": fields_of(objective.lambdas, _LAMBDAS),
         "penalty_units": objective.units,
         "base_prior": objective.prior and fields_of(objective.prior, ("centre", "spread", "rate")),
-        **fields_of(solution, ("trace", "converged", "path", "selected")),
+        **fields_of(solution, ("trace", "converged", "path", "selected", "interrupted")),
     }
 
 
@@ -119,6 +122,7 @@ def _solution(record: Record, model: Any) -> Solution:
         converged=record["converged"],
         path=record["path"],
         selected=record["selected"],
+        interrupted=record["interrupted"],
     )
 
 

@@ -20,3 +20,13 @@ def test_a_file_that_is_no_view_is_refused(probgm, study):
     study.views["a"].iloc[:, :3].to_csv("part.csv")
     assert "which view 'part'" in probgm("predict out/fit.nc part.csv", fails=True).output
     assert "not a saved fit" in probgm("predict a.csv b.csv", fails=True).output
+
+
+def test_a_saved_mixture_labels_new_samples(probgm, mixture):
+    np.exp(mixture.data.iloc[:100]).to_csv("early.csv")
+    np.exp(mixture.data.iloc[100:, ::-1]).to_csv("later.csv")
+    probgm("ggm early.csv --log --plots none -o out")
+    probgm("predict out/fit.nc later.csv -o new")
+    labels = pd.read_csv("new/labels.csv", index_col=0)
+    assert labels["group"].to_dict() == mixture.labels.iloc[100:].to_dict()
+    assert "one table" in probgm("predict out/fit.nc later.csv early.csv", fails=True).output

@@ -1,0 +1,116 @@
+"""The gradient methods: one contract for all, and each against an answer found another way."""
+
+from functools import cache
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro.infer.autoguide import AutoNormal
+from scipy import stats
+
+import probgm as pg
+from probgm.ggm.coordinates import Coordinates
+from probgm.ggm.refine import aligned
+
+SIMULATED = pg.simulate_mixture((150, 100), 3, shift=5, shared=0, seed=0)
+X = SIMULATED.data * [1, 10, 0.1] + 3
+METHODS = {
+    "closed_form": pg.ClosedForm(),
+    "svi": pg.SVI(),
+    "map": pg.MAP(),
+    "nuts": pg.NUTS(draws=400, warmup=100, chains=2),
+}
+
+
+@cache
+def fitted(method, penalty):
+    return pg.MixtureGGM(3, penalty()).fit(X, method=METHODS[method])
+
+
+@pytest.mark.parametrize("penalty", [pg.MCP, pg.SCAD, pg.Lasso])
+@pytest.mark.parametrize("method", pg.MixtureGGM().methods)
+def test_every_method_and_penalty_gives_the_same_kind_of_result(method, penalty, tmp_path):
+    fit, start = fitted(method, penalty), fitted("closed_form", penalty)
+    assert fit.diagnose().trustworthy
+    assert fit.labels.equals(SIMULATED.labels)
+    assert fit.predict(X).equals(fit.labels)
+    np.testing.assert_array_equal(fit.precisions == 0, start.precisions == 0)
+    # These subgroups are so far apart that the closed form's intervals are exact.
+    for what in ("edges", "means", "weights"):
+        found, exact = fit.intervals(what), start.intervals(what)
+        np.testing.assert_allclose(found["sd"], exact["sd"], rtol=0.2)
+        assert (found - exact).div(exact["sd"], axis=0).abs().max(axis=None) < 0.5
+    ends = ["lower", "upper"]
+    found, exact = (f.differential(0, 1).set_index(["source", "target"]).sort_index() for f in (fit, start))
+    np.testing.assert_allclose(found[ends], exact[ends], atol=0.04)
+    exported = fit.to_arviz(20)
+    assert exported.posterior_predictive["x"].shape[1:] == (20, *X.shape)
+    assert hasattr(exported, "sample_stats") == (method == "nuts")
+    fit.save(tmp_path / "fit.nc")
+    loaded = pg.load(tmp_path / "fit.nc")
+    assert (loaded.method, loaded.summary()) == (fit.method, fit.summary())
+    pd.testing.assert_frame_equal(loaded.intervals("edges"), fit.intervals("edges"))
+    pd.testing.assert_frame_equal(loaded.simulate(), fit.simulate())
+
+
+def test_the_guide_is_close_to_the_posterior():
+    assert fitted("svi", pg.MCP).diagnose().table().loc["pareto_k", "value"] < 0.7
+
+
+def test_minibatches_with_holes_and_labels_reach_the_whole_datas_posterior():
+    holed = X.mask(np.random.default_rng(0).random(X.shape) < 0.03)
+    fit = pg.MixtureGGM(3).fit(holed, labels=SIMULATED.labels.iloc[:20], method=pg.SVI(batch_size=50))
+    assert fit.trace[-100:].std() > 5 * fitted("svi", pg.MCP).trace[-100:].std()
+    found, members = fit.intervals("means"), holed.groupby(SIMULATED.labels)
+    np.testing.assert_allclose(found["sd"].unstack(), members.sem(), rtol=0.25)
+    assert (np.abs(found["mean"].unstack() - members.mean()) < members.sem()).all(axis=None)
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_an_autoguide_starts_at_the_fit():
+    fit = pg.MixtureGGM(3).fit(X, method=pg.SVI(AutoNormal, steps=100, particles=1))
+    assert fit.labels.equals(SIMULATED.labels)
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_map_climbs_from_an_unfinished_fit_to_the_solvers_mode():
+    x = pg.simulate_mixture((200, 150), 2, shift=1.0, seed=1).data
+    early, full = (
+        pg.MixtureGGM(2, lambdas=(0, 0, 0), fusion=False, max_sweeps=sweeps) for sweeps in (2, 5000)
+    )
+    start, mode, fit = early.fit(x), full.fit(x), early.fit(x, method="map")
+    assert mode.objective - fit.trace[-1] / len(x) < 0.1 * (mode.objective - start.objective)
+
+
+def test_the_coordinates_know_their_jacobian():
+    coordinates = Coordinates(fitted("closed_form", pg.MCP).conjugate)
+    point, (row, column) = stats.norm.rvs(size=coordinates.size, random_state=0), np.tril_indices(3)
+
+    def free(at):
+        sites = coordinates.place(at)[0]
+        return np.hstack([sites["weights"][:-1], *sites["means"], *sites["precisions"][:, row, column]])
+
+    jacobian = [(free(point + step) - free(point - step)) / 2e-4 for step in 1e-4 * np.eye(len(point))]
+    assert coordinates.place(point)[1] == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
+
+
+def test_switched_labels_are_put_back():
+    conjugate = fitted("closed_form", pg.MCP).conjugate
+    draws = jax.tree.map(lambda x: x[None], conjugate.draw(6, np.random.default_rng(0)))
+    switched = {name: np.concatenate([x[:, :3], x[:, 3:, ::-1]], axis=1) for name, x in draws.items()}
+    for known, expected in ((0, draws), (2, switched)):
+        np.testing.assert_equal(aligned(switched, conjugate.centre, known), expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "message"),
+    [
+        (pg.MixtureGGM(), "gibbs", "'closed_form', 'svi', 'map', 'nuts'"),
+        (pg.MixtureGGM(), pg.SVI(summed_out=True), "always summed out"),
+        (pg.MixtureGGM(lambdas=(0.1, 0.1, 1), refit=False), "map", "refit=False"),
+    ],
+)
+def test_what_is_not_supported_is_refused_before_the_data_are_read(model, method, message):
+    with pytest.raises(pg.InputError, match=message):
+        model.fit("no such file.csv", method=method)
