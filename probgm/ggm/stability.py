@@ -58,7 +58,7 @@ def _blocks(data: MixtureData, blocks: Any) -> list[np.ndarray]:
     """The fitted rows of each block."""
     if blocks is None or isinstance(blocks, Integral):
         check_count("blocks", 1 if blocks is None else blocks)
-        codes = np.arange(len(data.samples)) // (blocks or 1)
+        codes: np.ndarray = np.arange(len(data.samples)) // int(blocks or 1)
     else:
         codes = pd.factorize(per_sample(blocks, data.samples, "blocks").iloc[:, 0])[0]
     rows = data.fitted[np.argsort(codes[data.fitted], kind="stable")]
