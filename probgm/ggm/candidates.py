@@ -60,6 +60,7 @@ class Judge:
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
     leaders: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
+    gamma: float = 0.5  # the extended BIC's usual share of the price for the pattern of edges
     forerunner: "Judge | None" = None  # of the sample on which the search began
 
     @property
@@ -119,8 +120,8 @@ class Judge:
         objective = self.objective.at(lambdas, state.mixture, state.moments)
         return solve(state, self.rows, objective, self.tolerance, max_sweeps, self.smallest)[0].state
 
-    def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
-        """The same responsibilities at other lambdas."""
+    def settled(self, candidate: Candidate, lambdas: Lambdas) -> Mixture:
+        """The fit to the same responsibilities at other lambdas."""
         mixture, moments = candidate.mixture, candidate.moments
         if lambdas.means != candidate.lambdas.means:
             # Means that differ together do not leave zero one by one.
@@ -128,14 +129,22 @@ class Judge:
             values[:, 0] = moments.means
             mixture = replace(mixture, values=values)
         objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
-        mixture = settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
+        return settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
+
+    def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
+        """That fit as a candidate."""
+        mixture = self.settled(candidate, lambdas)
         same_zeros = np.array_equal(mixture.values != 0, candidate.mixture.values != 0)
         if same_zeros and self.held_out is None and len(self.rows) > _MANY_ROWS:
             # The unpenalised refit is the same, and scoring it again would take a pass.
-            return self.record(origin, lambdas, mixture, moments, candidate.score)
-        score = self._score(mixture, moments, revise=False)
+            return self.record(origin, lambdas, mixture, candidate.moments, candidate.score)
+        return self.rescore(candidate, mixture, lambdas, origin)
+
+    def rescore(self, candidate: Candidate, mixture: Mixture, lambdas: Lambdas, origin: str) -> Candidate:
+        """The same subgroups with other parameters."""
+        score = self._score(mixture, candidate.moments, revise=False)
         score = score._replace(partition=min(score.partition, candidate.score.partition))
-        return self.record(origin, lambdas, mixture, moments, score)
+        return self.record(origin, lambdas, mixture, candidate.moments, score)
 
     def record(
         self,
@@ -176,5 +185,5 @@ class Judge:
         elif self.criterion == "bic":
             value = bic(mixture, self.objective.floored(moments), self.rows)
         else:
-            return extended_bic(mixture, moments, self.rows, self.objective, revise)
+            return extended_bic(mixture, moments, self.rows, self.objective, revise, self.gamma)
         return Score(value, value)

@@ -11,7 +11,6 @@ from probgm.ggm.state import Mixture, Moments, diagonal
 from probgm.ggm.structure import Price, Structure, as_fitted, revised, with_ties
 from probgm.ggm.support import Support
 
-_GAMMA = 0.5
 _CORRELATED = 1.5  # a variable's variance over its variance given the others
 _NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
 _REFIT_STEPS = 10
@@ -45,7 +44,7 @@ def bic(mixture: Mixture, moments: Moments, rows: AnyRows) -> float:
 
 
 def extended_bic(
-    mixture: Mixture, moments: Moments, rows: AnyRows, objective: Objective, revise: bool
+    mixture: Mixture, moments: Moments, rows: AnyRows, objective: Objective, revise: bool, gamma: float
 ) -> Score:
     """The BIC of a fit's structure, plus twice the nats needed to say what that structure is.
 
@@ -54,8 +53,8 @@ def extended_bic(
     nothing is shrunk. So a subgroup pays for how it differs, and gains nothing by overfitting the rest.
 
     Subgroups are judged at that full price and, with `revise`, with better edges than the fit's if there
-    are any. Networks are judged at half the price for the pattern of edges (the extended BIC's usual
-    gamma), since at the full price far more true edges are lost than false ones kept out.
+    are any. Networks are judged at `gamma` times the price for the pattern of edges, since at the full
+    price far more true edges are lost than false ones kept out.
     """
     n, counts, floored = len(rows), moments.counts, objective.floored(moments)
 
@@ -77,7 +76,7 @@ def extended_bic(
         # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
         best = min(best, option(model, plain), key=lambda each: each.bound)
     partition = exact(best)
-    criterion = partition - (1 - _GAMMA) * best.price.edge_pattern
+    criterion = partition - (1 - gamma) * best.price.edge_pattern
     if revise:
         model = Quadratic(best.fit, floored)
         other = option(model, revised(Structure(best.fit.values, best.common), model, counts))

@@ -1,15 +1,20 @@
 """The choice of the sparsity and sharing lambdas from the data, for a fixed set of subgroups."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import pdtrc
 
 from probgm.ggm.candidates import Candidate, Judge
 from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.state import Mixture
 
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _RATIO = 1.12
 _MOST_STEPS = 8
+_CHANCE = 0.01  # that unrelated networks are taken for related ones
+_UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the price, and says nothing of the edge
 
 
 class Thresholds(NamedTuple):
@@ -45,6 +50,13 @@ def _widening(share: float, k: int) -> float:
 def tune(judge: Judge, candidate: Candidate, sharing: bool) -> Candidate:
     """Search the edges' threshold, the share of it that is pooled, and the means' threshold, in turn."""
     n, k = len(judge.rows), len(candidate)
+    if sharing and k > 1:
+        # Among unrelated networks the criterion still rewards sharing, for the coincidences that it finds.
+        unshared = Thresholds.of(candidate.lambdas, n, k)._replace(share=0.0).lambdas(n, k)
+        apart = judge.settled(candidate, unshared)
+        if not _overlap_beyond_chance(apart):
+            judge, sharing = replace(judge, gamma=_UNRELATED_GAMMA), False
+            candidate = judge.rescore(candidate, apart, unshared, "tune sharing")
     best, denser = _down_and_up(judge, candidate)
     if sharing and k > 1:
         now = Thresholds.of(best.lambdas, n, k)
@@ -56,6 +68,14 @@ def tune(judge: Judge, candidate: Candidate, sharing: bool) -> Candidate:
         return best
     lower = _walk(judge, best, "means", _RATIO**-2)
     return _best(lower + (_walk(judge, best, "means", _RATIO**2) if best.mixture.means.any() else []))
+
+
+def _overlap_beyond_chance(mixture: Mixture) -> bool:
+    """Whether pairs of subgroups have more edges in common than random networks of their sizes would."""
+    edges = 1.0 * (mixture.precisions[:, *np.triu_indices(mixture.means.shape[1], 1)] != 0)
+    sizes, pairs = edges.sum(axis=1), np.triu_indices(len(edges), 1)
+    common, expected = (edges @ edges.T)[pairs].sum(), np.outer(sizes, sizes)[pairs].sum() / edges.shape[1]
+    return bool(common > 0 and pdtrc(common - 1, expected) < _CHANCE)
 
 
 def _down_and_up(judge: Judge, first: Candidate) -> tuple[Candidate, Candidate]:

@@ -96,6 +96,12 @@ def test_sharing_is_chosen_and_helps_where_networks_agree(edge_f1):
     assert edge_f1(shared, simulated) > edge_f1(apart, simulated) + 0.1
 
 
+def test_unrelated_networks_share_nothing():
+    fit = pg.MixtureGGM().fit(pg.simulate_mixture((300, 300), 20, network="banded", shared=0, seed=0).data)
+    assert fit.n_groups == 2
+    assert fit.lambdas.sharing == 0
+
+
 def test_a_grid_extends_past_an_optimum_at_its_edge(clear):
     def selected(extend):
         model = pg.MixtureGGM(lambdas=pg.Grid([0.01], [0.02, 0.04], extend=extend), share_edges=False)
