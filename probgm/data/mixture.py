@@ -340,12 +340,14 @@ def known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd.
     frame = per_sample(labels, samples, "labels", partial=True)
     if frame.shape[1] != 1:
         raise InputError(f"There are {frame.shape[1]} columns in labels. Give one.")
-    column = frame.iloc[:, 0].astype(object)
-    codes, classes = pd.factorize(column.where(column != -1))  # -1 is scikit-learn's mark for unknown
-    if classes.empty:
+    codes, names = pd.factorize(frame.to_numpy(object)[:, 0])
+    known = [code for code, name in enumerate(names) if name != -1]  # scikit-learn's mark for unknown
+    if not known:
         return None, pd.Index([])
-    order = np.argsort([str(name) for name in classes])
-    return np.where(codes < 0, -1, np.argsort(order)[codes]), classes[order]
+    order = sorted(known, key=lambda code: str(names[code]))
+    positions = np.full(len(names) + 1, -1)
+    positions[order] = np.arange(len(order))
+    return positions[codes], pd.Index(names[order], dtype=object, tupleize_cols=False)
 
 
 def check_classes(tally: np.ndarray, classes: pd.Index) -> None:
