@@ -19,7 +19,7 @@ import probgm as pg
 from probgm.data.sources import RowSource
 
 P = 50
-WEIGHTS = (0.5, 0.3, 0.2)
+WEIGHTS = (5, 3, 2)
 ROWS_AT_ONCE = 50_000
 
 
@@ -28,7 +28,9 @@ def truth():
 
 
 def true_labels(n: int) -> np.ndarray:
-    return np.random.default_rng(2).choice(len(WEIGHTS), n, p=WEIGHTS).astype(np.int8)
+    """A byte each, since they too must fit under the cap."""
+    lots = np.repeat(np.arange(len(WEIGHTS), dtype=np.int8), WEIGHTS)
+    return lots[np.random.default_rng(2).integers(len(lots), size=n, dtype=np.int8)]
 
 
 def write(path: Path, kind: str, n: int, missing: float) -> None:
