@@ -42,7 +42,10 @@ def cross_validate(
     """
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise InputError(f"Give a model such as pg.GFA() or pg.MixtureGGM(), not {model!r}.")
     aligned = align(data)
+    aligned.check_order(blocks=blocks, **{name: options.get(name) for name in _BY_SAMPLE})
     samples = aligned.samples.rename(aligned.samples.name or "sample")
     several = hasattr(model, "max_factors")
     if not several and len(aligned.tables) > 1:
@@ -66,14 +69,17 @@ def cross_validate(
     with progress_bar("Folds", progress, fold_of.max() + 1, "fold") as bar:
         for fold in range(fold_of.max() + 1):
             (training, known), (held, given) = part(fold_of != fold), part(fold_of == fold)
-            fit = model.fit(training, seed=seed, progress=False, **known, **options)
-            if getattr(getattr(fit, "run", fit), "interrupted", False):
-                raise KeyboardInterrupt
-            given.pop("labels", None)
-            if "groups" in given:
-                seen = given["groups"].isin(known["groups"].iloc[:, 0].unique())
-                given["groups"] = given["groups"].astype(object).where(seen, ANY_GROUP)
-            scores.append((int((fold_of == fold).sum()), fit.score(held, **given)))
+            try:
+                fit = model.fit(training, seed=seed, progress=False, **known, **options)
+                given.pop("labels", None)
+                if "groups" in given:
+                    seen = given["groups"].isin(known["groups"].iloc[:, 0].unique())
+                    given["groups"] = given["groups"].astype(object).where(seen, ANY_GROUP)
+                scores.append((int((fold_of == fold).sum()), fit.score(held, **given)))
+            except InputError as error:
+                raise InputError(
+                    f"With fold {fold} held out: {error} Other folds or blocks may avoid this."
+                ) from None
             bar.update()
     return pd.DataFrame(scores, columns=["samples", "score"]).rename_axis("fold")
 

@@ -15,6 +15,7 @@ from probgm.cli.export import write_plots, write_tables
 from probgm.cli.folder import results_folder
 from probgm.cli.messages import in_options, one_line_warnings
 from probgm.cli.options import Logarithm, Output
+from probgm.errors import InputError, warn
 from probgm.report import describe
 from probgm.report.page import render
 from probgm.storage import save
@@ -51,7 +52,10 @@ class Run:
         logarithm: Logarithm | None = None,
     ) -> None:
         """A fit's tables, plots and report, and the fit itself with what new samples need done to them."""
-        save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
+        try:
+            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
+        except InputError as error:  # the other results are still worth having
+            warn(f"{FIT} is not written. {error}")
         report = describe(fit, color, coordinates, in_options)
         report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings

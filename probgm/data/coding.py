@@ -1,7 +1,7 @@
 """How a view's columns map to the scale on which they are modelled, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +112,7 @@ class Coding:
             _subtract_product(values, design, self.baseline[:, self.fitted])
             values /= self.scale[self.fitted]
         else:
-            check_support(values, self.likelihood, self.name, self.columns[self.fitted])
+            check_support(raw, self.likelihood, self.name, self.columns)
         missing = np.isnan(values)
         np.copyto(values, 0.0, where=missing)
         offset = None if self.likelihood == "gaussian" else self.offset(design, log_depth)
@@ -190,9 +190,19 @@ def learn(
         baseline, variances = _link_baseline(view, design, log_depth, known_mean)
         offset = design @ baseline + log_depth[:, None]
         view = View(likelihood, view.values, view.present, view.holed, view.observed, offset)
-    return Learned(
-        Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns))), view, variances
-    )
+    coding = Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns)))
+    coding, variances = without_lone_values(coding, variances, view.counts())
+    return Learned(coding, view, variances)
+
+
+def without_lone_values(
+    coding: Coding, variances: np.ndarray, counts: np.ndarray
+) -> tuple[Coding, np.ndarray]:
+    """A column with one value counts as empty: its spread is unknown, and its mean would be that value."""
+    lone = counts < 2
+    return replace(
+        coding, mean=np.where(lone, np.nan, coding.mean), baseline=coding.baseline * ~lone
+    ), variances * ~lone
 
 
 def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index) -> None:

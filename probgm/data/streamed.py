@@ -84,7 +84,8 @@ def prepare_streamed(
         else:
             baseline[0], variances[name] = rules.link_level(kinds[name], mean, survey.logs / counts)
         columns = source.features
-        codings[name] = Coding(name, kinds[name], columns, survey.mean, baseline, scale, np.arange(len(mean)))
+        coding = Coding(name, kinds[name], columns, survey.mean, baseline, scale, np.arange(len(mean)))
+        codings[name], variances[name] = rules.without_lone_values(coding, variances[name], survey.counts)
         notes += column_notes(codings[name], variances[name], source.dtype, side.matrix.shape[1] > 1)
 
     codings, variances = set_aside(codings, variances, copies_among(sketches) if merge_duplicates else {})

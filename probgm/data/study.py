@@ -87,15 +87,19 @@ class Study:
         aligned = align(data)
         _check_known("new data", aligned.tables, self.codings)
         _require_room(aligned, "Give fewer samples at a time.")
+        aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
         design = self.design.matrix(aligned.samples, groups, covariates)
         depths = _depths_by_view(offsets, list(self.typical_log_depths))
         _check_known("offsets", depths, self.typical_log_depths)
         log_depths = {name: np.zeros(len(design)) for name in self.codings}
         views, aside = {}, {}
+        raws = {
+            name: aligned.spread(name, _fitted_columns(aligned, self.codings[name]))
+            for name in aligned.tables
+        }
+        _fill_from_twins(raws, self.codings, design)
         for name, coding in self.codings.items():
-            raw = None
-            if name in aligned.tables:
-                raw = aligned.spread(name, _fitted_columns(aligned, coding))
+            raw = raws.get(name)
             if name in depths:
                 log_depths[name] = _log_depth(depths[name], aligned.samples, name, raw)
                 log_depths[name] = np.nan_to_num(log_depths[name] - self.typical_log_depths[name])
@@ -173,6 +177,7 @@ def side_information(
     counted = [name for name, likelihood in likelihoods.items() if likelihood == "poisson"]
     depths = _depths_by_view(offsets, counted)
     _check_known("offsets, which are for poisson views", depths, counted)
+    aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
     design = Design.learn(names, groups, covariates, shards)
     log_depths, typical = dict.fromkeys(aligned.tables, np.zeros(len(names))), {}
     for name, given in depths.items():
@@ -184,6 +189,21 @@ def side_information(
         typical[name] = float(total / known)
         log_depths[name] = np.nan_to_num(logs - typical[name])
     return SideInformation(design, design.matrix(names, groups, covariates), log_depths, typical)
+
+
+def _fill_from_twins(raws: dict[str, np.ndarray], codings: Mapping[str, Coding], design: np.ndarray) -> None:
+    """Where a fitted column is missing and its copy is not, the copy gives its value."""
+    for name in list(raws):
+        for twin in (twin for twin in codings[name].twins if twin.view in raws):
+            own, source = codings[name], codings[twin.view]
+            at = source.fitted[twin.source]
+            modelled = (raws[name][:, twin.column] - design @ own.baseline[:, twin.column]) / own.scale[
+                twin.column
+            ]
+            values = design @ source.baseline[:, at] + source.scale[at] * modelled / twin.gain
+            if (holes := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
+                raws[twin.view] = np.array(raws[twin.view], float)  # it may be the user's own array
+                raws[twin.view][holes, at] = values[holes]
 
 
 def _require_room(aligned: Aligned, remedy: str) -> None:
@@ -280,7 +300,7 @@ def column_notes(coding: Coding, variances: np.ndarray, precision: np.dtype, exp
     coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
     constant = "are constant" + (", or set by the groups and covariates" if explained else "")
     findings = [
-        (empty, "are empty, and are left out of the results"),
+        (empty, "have fewer than two values, and are left out of the results"),
         (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
         (
             coarse,

@@ -272,6 +272,12 @@ def is_quantity(values: pd.Series) -> bool:
     return values.nunique() > _MOST_WHOLE_LEVELS or bool((values.dropna() % 1 != 0).any())
 
 
+def is_positional(values: Any, samples: pd.Index, name: str) -> bool:
+    return not isinstance(values, Mapping) and _goes_by_position(
+        _side_frame(values, name).index, samples, values, name
+    )
+
+
 def _side_frame(values: Any, name: str) -> pd.DataFrame:
     if isinstance(values, str | PathLike):
         from probgm.data.files import read_annotations

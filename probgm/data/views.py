@@ -1,13 +1,14 @@
 """Several tables of the same samples, lined up by sample name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probgm.data.table import Table, as_table, positions_in
+from probgm.data.table import Table, as_table, is_positional, positions_in
 from probgm.errors import InputError, listed
 
 MAX_VIEWS = 2000
@@ -28,6 +29,21 @@ class Aligned:
         spread[rows] = values
         return spread
 
+    def check_order(self, **side: Any) -> None:
+        """Values with no sample names need the views to agree on one order."""
+        count = len(self.samples)
+        orders = [self.rows[name] for name, table in self.tables.items() if len(table.samples) == count]
+        if orders and all(rows is None or (rows == np.arange(count)).all() for rows in orders):
+            return
+        for name, values in side.items():
+            by_view = isinstance(values, Mapping) and not all(map(np.isscalar, values.values()))
+            for part in values.values() if by_view else [values]:
+                if part is not None and is_positional(part, self.samples, name):
+                    raise InputError(
+                        f"The views list their samples in different orders, so {name} needs the samples' "
+                        "names. Give it as a series or a frame with those as its index."
+                    )
+
 
 def place_of(view: str) -> str:
     return f"view {view!r}"
@@ -39,6 +55,7 @@ def align(data: Any) -> Aligned:
     if not 1 <= len(sources) <= MAX_VIEWS:
         raise InputError(f"There are {len(sources)} views. Give from 1 to {MAX_VIEWS}.")
     tables = {name: as_table(source, place_of(name)) for name, source in sources.items()}
+    tables = _with_row_numbers(tables)
     named = [name for name, table in tables.items() if table.named_samples]
     samples = tables[named[0] if named else next(iter(tables))].samples
     rows: dict[str, np.ndarray | None] = dict.fromkeys(tables)
@@ -71,6 +88,25 @@ def by_name(data: Any) -> dict[str, Any]:
 
 def _is_row(item: Any) -> bool:
     return isinstance(item, list | tuple) and all(map(np.isscalar, item))
+
+
+def _with_row_numbers(tables: dict[str, Table]) -> dict[str, Table]:
+    """Beside a frame that was sorted or filtered, another's row numbers 0, 1, 2... are names too."""
+    numbered = [name for name, table in tables.items() if table.named_features and not table.named_samples]
+    whole = [
+        name for name, table in tables.items() if table.named_samples and table.samples.dtype.kind in "iu"
+    ]
+    for name, other in product(numbered, whole):
+        labels = tables[other].samples
+        inside = labels.isin(tables[name].samples)
+        if inside.all():
+            tables = {**tables, name: replace(tables[name], named_samples=True)}
+        elif inside.any() and (labels.name is None or not labels.is_monotonic_increasing):
+            raise InputError(
+                f"The rows of {place_of(name)} are numbered from 0, and those of {place_of(other)} have "
+                f"other numbers ({listed(labels, 3)}). Give both the samples' names as their index."
+            )
+    return tables
 
 
 def _check_positional(tables: dict[str, Table], n_samples: int, reordered: bool) -> None:

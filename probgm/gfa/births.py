@@ -169,6 +169,11 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
         if block.likelihood == "bernoulli":
             scale = _binary_spread(variances, block.counts)
             columns /= scale.astype(np.float32)
+        elif block.likelihood == "poisson":
+            # At low counts E[h] stays near its prior mean, so only a share of any signal shows.
+            shown = np.maximum(np.einsum("nd,nd->d", columns, columns) / problem.views[m].counts(), 1e-3)
+            columns /= np.sqrt(shown, dtype=np.float32)
+            scale = scale * np.sqrt(np.minimum(shown, 1))
         elif isinstance(filled := problem.views[m], Filled):  # its holes have no residual
             boost = (1 - filled.missing[filled.present].mean()) ** -0.5
             columns *= np.float32(boost)

@@ -1,16 +1,15 @@
 """Whether to trust a factor fit."""
 
 import numpy as np
-import pandas as pd
 
 from probgm.data.views import place_of
 from probgm.errors import listed
+from probgm.gfa.copies import column_name, near_copies
 from probgm.gfa.fitting import AUTOMATIC_LIMIT
 from probgm.gfa.predict import log_density
 from probgm.gfa.problem import INTERCEPT_SD
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import as_estimate, identified
-from probgm.gfa.uncertainty import leverages
 from probgm.inference.diagnostics import (
     Diagnosis,
     Finding,
@@ -24,8 +23,6 @@ from probgm.inference.methods import ClosedForm
 from probgm.priors.ard import ARD
 
 _RECURS = 0.9  # the cosine with another restart's span
-_FIXES_A_FACTOR = 0.25  # a feature's leverage; each of a pair has up to a half
-_NEAR = 0.995
 _RATIO_DRAWS = 200
 _RATIO_CELLS = 2e5  # each ratio is a pass over the data
 
@@ -58,20 +55,10 @@ def diagnose(fit: FactorFit) -> Diagnosis:
 
 
 def _near_copies(fit: FactorFit) -> list[str]:
-    """Pairs that differ only by a little noise or in their holes, and so fix a factor between them."""
-    views, suspects = fit.study.samples.views, {}
-    for name, leverage in leverages(fit.estimate)[0].items():
-        coding = fit.study.codings[name]
-        if name in views and coding.likelihood == "gaussian" and fit.model.noise.per == "feature":
-            for d in np.flatnonzero(leverage > _FIXES_A_FACTOR):
-                values = views[name].values[:, d]  # exactly zero where missing
-                suspects[f"{listed([coding.columns[coding.fitted[d]]])} of {place_of(name)}"] = np.where(
-                    values, values, np.nan
-                )
-    if len(suspects) < 2:
-        return []
-    alike = np.triu(pd.DataFrame(suspects).corr(min_periods=10).abs() > _NEAR, 1)
-    pairs = [" and ".join(np.array(list(suspects))[pair]) for pair in np.argwhere(alike)]
+    pairs = [
+        " and ".join(f"{listed([column_name(fit, feature)])} of {place_of(feature[0])}" for feature in pair)
+        for pair in near_copies(fit)
+    ]
     if not pairs:
         return []
     return [

@@ -21,19 +21,25 @@ def annotate(fit: FactorFit, data: Any) -> None:
     parts = data.mod if hasattr(data, "mod") else dict.fromkeys(fit.view_names[:1], data)
     if not set(fit.view_names) <= set(parts):
         raise InputError(f"The fit has views {listed(fit.view_names)}. Give a MuData with those modalities.")
-    factors, loadings = fit.factors, fit.loadings
+    factors = fit.factors
     rows = positions_in(factors.index, data.obs_names)
     if (rows < 0).all():
         raise InputError("None of these samples was fitted. Use `transform` for new samples.")
-    nothing = pd.DataFrame(columns=factors.columns, dtype=float)
-    by_feature = [
-        loadings.get(name, nothing).reindex(part.var_names, fill_value=0.0) for name, part in parts.items()
-    ]
-    data.varm["LFs"] = np.vstack(by_feature)
+    data.varm["LFs"] = np.vstack([_by_feature(fit, name, part.var_names) for name, part in parts.items()])
     data.obsm["X_mofa"] = np.where(rows[:, None] < 0, np.nan, factors.to_numpy()[rows])
     data.uns["mofa"] = {
         "variance": {view: 100 * row.to_numpy() for view, row in fit.variance_explained.iterrows()}
     }
+
+
+def _by_feature(fit: FactorFit, view: str, names: pd.Index) -> np.ndarray:
+    if view not in fit.view_names:
+        return np.zeros((len(names), fit.n_factors))
+    loadings = fit.loadings[view]
+    at = positions_in(loadings.index, names)
+    if (at < 0).all():
+        raise InputError(f"None of the features of view {view!r} has a fitted name. Fit the AnnData itself.")
+    return np.where(at[:, None] < 0, 0.0, loadings.to_numpy()[at])
 
 
 def write_mofa(fit: FactorFit, path: str | PathLike[str]) -> None:

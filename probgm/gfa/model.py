@@ -13,10 +13,12 @@ from probgm.data.streamed import prepare_streamed
 from probgm.data.study import Study, prepare
 from probgm.data.views import by_name
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
+from probgm.gfa.copies import with_copies_completed
 from probgm.gfa.diagnose import warnings_on
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
 from probgm.gfa.result import FactorFit, Run
+from probgm.gfa.uncertainty import design_stretch, stretched
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
@@ -153,15 +155,34 @@ class GFA:
                 "Only the closed-form fit under pg.ARD() can read rows in pieces. For other methods and "
                 "priors, load the data in one process with stream=False, or take a subset of the rows."
             )
-        with placement.shards.together():
-            study = self._prepare(views, groups, covariates, offsets, placement.shards if stream else None)
-            start = None if init is None else self._start_at(init, study)
-            with progress_bar("Factors", progress and not placement.shards.index, unit="sweep") as bar:
-                rng = np.random.default_rng(seed)
-                found = find_solution(self, study, rng, restarts, start, bar.update, placement)
-        bound, elbo = found.problem.max_factors, float(found.trace[-1])
-        run = Run(method, bound, elbo, found.trace, found.converged, found.restart_elbos, found.recurrence)
-        fit, interrupted = FactorFit(self, study, found.estimate, run, mean_field=found), found.interrupted
+
+        def closed_form(views: Any) -> FactorFit:
+            with placement.shards.together():
+                study = self._prepare(
+                    views, groups, covariates, offsets, placement.shards if stream else None
+                )
+                start = None if init is None else self._start_at(init, study)
+                with progress_bar("Factors", progress and not placement.shards.index, unit="sweep") as bar:
+                    rng = np.random.default_rng(seed)
+                    found = find_solution(self, study, rng, restarts, start, bar.update, placement)
+            bound, elbo = found.problem.max_factors, float(found.trace[-1])
+            run = Run(
+                method,
+                bound,
+                elbo,
+                found.trace,
+                found.converged,
+                found.restart_elbos,
+                found.recurrence,
+                found.interrupted,
+            )
+            stretch = design_stretch(study.n_samples, found.problem.n_terms)
+            return FactorFit(self, study, stretched(found.estimate, stretch), run, mean_field=found)
+
+        fit = closed_form(views)
+        if not fit.run.interrupted and (completed := with_copies_completed(fit)) is not None:
+            fit = closed_form(completed)
+        interrupted = fit.run.interrupted
         if refined and not interrupted:
             from probgm.gfa.refine import refine
 
@@ -171,9 +192,9 @@ class GFA:
                 interrupted = True
         notes = warnings_on(fit)
         if interrupted:
-            fit = replace(fit, run=replace(run, method=ClosedForm(), converged=False, interrupted=True))
+            fit = replace(fit, run=replace(fit.run, method=ClosedForm(), converged=False, interrupted=True))
             stage = ("It is the closed-form fit under ARD, from which the method or prior starts.",) * refined
-            notes = (" ".join((_INTERRUPTED, *stage)), *study.notes)
+            notes = (" ".join((_INTERRUPTED, *stage)), *fit.study.notes)
         for message in notes:
             warn(message)
         return replace(fit, notes=notes)
@@ -220,14 +241,22 @@ class GFA:
             raise InputError(f"init must be an earlier factor fit of the views {listed(study.codings)}.")
         count = min(init.n_factors, self.max_factors or init.n_factors)
         terms = study.samples.design.shape[1] * self.intercept
-        views = {}
+        views, loadings = {}, init.loadings
+        sds = {name: view.noise[None] ** -0.5 for name, view in init.estimate.views.items()}
         for name, coding in study.codings.items():
-            old, view = init.study.codings[name], init.estimate.views[name]
-            at = old.columns[old.fitted].get_indexer(coding.columns[coding.fitted])
-            if (at < 0).any():
-                unknown = listed(coding.columns[coding.fitted][at < 0])
+            old, wanted, scale = (
+                init.study.codings[name],
+                coding.columns[coding.fitted],
+                coding.scale[coding.fitted],
+            )
+            sd = old.restore(sds, signed=False)[0]
+            known = old.columns[sd > 0]
+            if not wanted.isin(known).all():
+                unknown = listed(wanted[~wanted.isin(known)])
                 raise InputError(f"init has no loadings for {unknown} of view {name!r}. Fit without it.")
-            ratio = old.scale[old.fitted][at] / coding.scale[coding.fitted]
-            mean = np.pad(init.estimate.loadings(name)[at, :count] * ratio[:, None], ((0, 0), (terms, 0)))
-            views[name] = replace(view, mean=mean, noise=view.noise[at] / ratio**2)
+            mean = np.pad(
+                loadings[name].loc[wanted].to_numpy()[:, :count] / scale[:, None], ((0, 0), (terms, 0))
+            )
+            noise = (scale / sd[old.columns.get_indexer(wanted)]) ** 2
+            views[name] = replace(init.estimate.views[name], mean=mean, noise=noise)
         return Estimate(views, init.estimate.activity[:, :count])

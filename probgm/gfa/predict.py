@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ from probgm.inference.intervals import normal_intervals
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
 
+_RANGES = {"gaussian": (None, None), "bernoulli": (0, 1), "poisson": (0, None)}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
@@ -27,10 +29,14 @@ class Prediction:
 
     mean: dict[str, pd.DataFrame]
     sd: dict[str, pd.DataFrame]
+    likelihoods: Mapping[str, str] = field(default_factory=dict)
 
     def intervals(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row for each cell: the central interval of a normal with that mean and sd."""
+        """One row for each cell: the central interval of a normal, cut to the view's possible values."""
         tables = {view: normal_intervals(mean, self.sd[view], prob) for view, mean in self.mean.items()}
+        for view, table in tables.items():
+            ends = _RANGES[self.likelihoods.get(view, "gaussian")]
+            table[["lower", "upper"]] = table[["lower", "upper"]].clip(*ends)
         return pd.concat(tables, names=["view", "sample", "feature"])
 
     def __repr__(self) -> str:
@@ -118,7 +124,7 @@ def predict_views(
             np.copyto(means[name], samples.views[name].values, where=observed)
             np.copyto(sds[name], 0.0, where=observed)
 
-    prediction = Prediction({}, {})
+    prediction = Prediction({}, {}, {name: codings[name].likelihood for name in wanted})
     for name in wanted:
         coding = codings[name]
         mean, sd = coding.values(means, samples.design), coding.restore(sds, signed=False)

@@ -9,8 +9,10 @@ import numpy as np
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.gibbs import run_gibbs
+from probgm.gfa.predict import factor_moments
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import aligned, as_estimate, identified, summarise, turned
+from probgm.gfa.uncertainty import design_stretch, stretched
 from probgm.inference.diagnostics import MOST_R_HAT, mixing, pareto_k
 from probgm.inference.draws import MOST_VALUES, Draws, check_memory
 from probgm.inference.methods import MAP, NUTS, SVI, ClosedForm, Gibbs
@@ -30,7 +32,7 @@ def refine(fit: FactorFit, seed: int, progress: bool) -> FactorFit:
 
         start = under_prior(fit.model, fit.study, start, seed, progress)
         run = replace(fit.run, elbo=float(start.trace[-1]), trace=start.trace, converged=start.converged)
-        fit = replace(fit, estimate=start.estimate, run=run, mean_field=start)
+        fit = replace(fit, estimate=stretched(start.estimate, _stretch(start)), run=run, mean_field=start)
     if isinstance(method, SVI):
         fit = _by_svi(fit, start, method, seed, progress)
     elif isinstance(method, MAP):
@@ -69,6 +71,8 @@ def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: 
         found = Approximation(guide if method.guide else whole, found.params, found.trace, found.converged)
     count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * _size(fit.estimate))))
     values, ratios = found.weighed(model, count, seed, _global_sites(fit, start))
+    if not method.summed_out:
+        values |= {f"{view}.w": values[f"{view}.w"] * _stretch(start) for view in fit.view_names}
     draws = Draws(
         {name: x[None] for name, x in values.items()},
         "A variational posterior, fitted by SVI.",
@@ -94,12 +98,16 @@ def _by_map(fit: FactorFit, start: MeanField, method: MAP, seed: int, progress: 
         {name: x[0] for name, x in found.sample(1, seed, _global_sites(fit, start)).items()},
         fit.study.codings,
     )
-    views = {
-        name: replace(view, variance=near.variance, noise_shape=near.noise_shape)
-        for (name, view), near in zip(mode.views.items(), start.estimate.views.values(), strict=True)
-    }
-    run = replace(fit.run, trace=found.trace, converged=found.converged)
-    return replace(fit, estimate=Estimate(views, mode.activity), run=run)
+    # The prior's pull leaves the mode's loadings sqrt(N / (N + D)) of their size, and the factors too large.
+    mean, sd = factor_moments([mode], fit.study.samples)
+    sizes = np.sqrt((mean**2 + sd**2).mean(axis=0))
+    stretch, terms, views = _stretch(start), np.ones(mode.n_terms), {}
+    for (name, view), near in zip(mode.views.items(), start.estimate.views.values(), strict=True):
+        views[name] = replace(
+            near, mean=view.mean * np.append(terms, sizes), noise=view.noise, residual=view.residual
+        )
+    estimate = stretched(Estimate(views, mode.activity * sizes), stretch, noise_too=fit.model.is_gaussian)
+    return replace(fit, estimate=estimate, run=replace(fit.run, trace=found.trace, converged=found.converged))
 
 
 def _by_sampler(
@@ -157,6 +165,10 @@ def _sites_at(fit: FactorFit, start: MeanField, summed_out: bool) -> dict[str, n
 
 def _global_sites(fit: FactorFit, start: MeanField) -> list[str]:
     return [name for name in _sites_at(fit, start, summed_out=True) if not name.endswith(".h")]
+
+
+def _stretch(start: MeanField) -> float:
+    return design_stretch(start.problem.n_samples, start.problem.n_terms)
 
 
 def _size(estimate: Estimate) -> int:

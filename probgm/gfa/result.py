@@ -184,7 +184,9 @@ class FactorFit:
                 "The fit has one view, so there is no other to predict. Use `impute` for missing cells."
             )
         each = {view: run([other for other in given if other != view], [view]) for view in given}
-        return Prediction({v: each[v].mean[v] for v in given}, {v: each[v].sd[v] for v in given})
+        return Prediction(
+            {v: each[v].mean[v] for v in given}, {v: each[v].sd[v] for v in given}, self.model.likelihoods
+        )
 
     def impute(
         self, views: Any = None, *, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -219,8 +221,9 @@ class FactorFit:
         return pd.Series(density, samples.names, name="log_density")
 
     def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
-        """The mean log predictive density of new samples."""
-        return float(self.score_samples(views, groups=groups, covariates=covariates, offsets=offsets).mean())
+        """The mean log predictive density of the new samples that have any data."""
+        densities = self.score_samples(views, groups=groups, covariates=covariates, offsets=offsets)
+        return float(densities.sum() / max((densities != 0).sum(), 1))
 
     def numpyro_model(self, summed_out: bool = False) -> Callable[[], dict[str, Any]]:
         """The declaration, bound to the training data and `n_factors`, for any NumPyro tool."""

@@ -4,6 +4,7 @@ It treats the factors as if they were observed. They are not: each is known only
 sample's own mean and covariance of the factors are off from 0 and I by about 1 / sqrt(N).
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,26 @@ def mixing_variances(estimate: Estimate, n_samples: int) -> np.ndarray:
     active = estimate.active
     within = ~(active[:, :, None] & ~active[:, None, :]).any(axis=0)
     variances = np.where(within & within.T, 0.25, within) + 0.25 * np.eye(estimate.n_factors)
-    return np.hstack([np.ones((estimate.n_factors, estimate.n_terms)), variances]) / n_samples
+    effects = np.full((estimate.n_factors, estimate.n_terms), 1 / n_samples)
+    return np.hstack([effects, variances / (n_samples - estimate.n_terms)])
+
+
+def design_stretch(n_samples: int, n_terms: int) -> float:
+    """What the loadings must be multiplied by, given groups and covariates.
+
+    Those take their share of the factors' variance too. Mean field restores it by stretching the factors,
+    which shrinks the loadings: by 30% where samples come in pairs.
+    """
+    return math.sqrt((n_samples - 1) / (n_samples - max(n_terms, 1)))
+
+
+def stretched(estimate: Estimate, stretch: float, noise_too: bool = False) -> Estimate:
+    by_column = np.repeat([1.0, stretch], [estimate.n_terms, estimate.n_factors])
+    wider, views = stretch**2 if noise_too else 1.0, {}
+    for name, view in estimate.views.items():
+        moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
+        views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
+    return replace(estimate, views=views, activity=estimate.activity * stretch)
 
 
 def leverages(estimate: Estimate) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from probgm.data.coding import Coding, Twin, View
 from probgm.data.design import Design
 from probgm.data.study import Samples, Study
+from probgm.errors import InputError, listed
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.result import FactorFit, Run
 from probgm.priors.noise import Tails
@@ -22,6 +23,13 @@ _DATA = ("values", "present", "holed", "observed", "offset")
 
 def to_record(fit: FactorFit, include_data: bool) -> Record:
     study, design = fit.study, fit.study.design
+    matrix = study.samples.design
+    alone = np.einsum("nc,nc->n", matrix, matrix) > (1 - 1e-6) * study.n_samples
+    if alone.any() and not include_data:
+        raise InputError(
+            f"Samples {listed(study.samples.names[alone])} are alone in a group or level, whose means are "
+            "then their data. Merge those groups to save the fit without data, or use include_data=True."
+        )
     views = [
         {
             "coding": fields_of(coding, _CODING),
@@ -37,6 +45,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "method": describe(fit.run.method),
         "run": fields_of(fit.run, _RUN),
         "notes": fit.notes,
+        "total_samples": study.total_samples,
         "data_notes": study.notes,
         "samples": study.samples.names,
         "factors": fit.factors.to_numpy(),
@@ -66,6 +75,7 @@ def from_record(record: Record, own: Mapping[str, Any]) -> FactorFit:
         {name: view["variances"] for name, view in views.items()},
         {name: depth for name, view in views.items() if (depth := view["typical_log_depth"]) is not None},
         record["data_notes"],
+        total_samples=record["total_samples"],
     )
     return FactorFit(
         rebuild(record["model"], own),

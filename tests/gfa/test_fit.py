@@ -183,6 +183,12 @@ def test_binary_and_count_views_give_the_true_factors(likelihood):
     assert list(fit.noise_variance) == ["view1"]
 
 
+def test_low_counts_show_their_factors():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.2 * np.exp(rng.normal(size=(400, 2)) @ rng.normal(0, 0.5, (2, 200))))
+    assert pg.GFA(likelihoods={"view1": "poisson"}).fit(counts).n_factors == 2
+
+
 def test_offsets_keep_depth_out_of_the_factors():
     rng = np.random.default_rng(0)
     depth, z = np.exp(rng.normal(8, 1, 200)), rng.normal(size=(200, 1))
@@ -226,10 +232,59 @@ def test_awkward_columns_and_samples_are_named_and_change_nothing(truth, fit):
     assert awkward.intervals("noise").notna().all(axis=None)
 
 
-def test_a_copy_with_its_own_holes_is_named(truth):
-    copy = truth.views["view1"]["view1_3"].mask(np.arange(150) % 5 == 0)
-    with pytest.warns(pg.FitWarning, match="'view1_3' of view 'view1' and 'copy' of view 'view2'"):
-        pg.GFA().fit({**truth.views, "view2": truth.views["view2"].assign(copy=copy)})
+def test_a_copy_with_its_own_holes_is_counted_once(truth, fit):
+    source = truth.views["view1"]["view1_3"]
+    views = {
+        **truth.views,
+        "view2": truth.views["view2"].assign(copy=2 * source.mask(np.arange(150) % 5 == 0)),
+    }
+    views["view1"] = views["view1"].assign(view1_3=source.mask(np.arange(150) % 5 == 1))
+    with pytest.warns(pg.FitWarning, match="'copy' of view 'view2' are duplicates of 'view1_3'"):
+        found = pg.GFA().fit(views)
+    np.testing.assert_allclose(found.factors, fit.factors, atol=1e-3)
+    np.testing.assert_allclose(found.impute(views).mean["view1"]["view1_3"], source)
+    with pytest.warns(pg.FitWarning, match="duplicates"):
+        assert (
+            pg.GFA().fit(dict(reversed(found.training_views().items())), init=found).n_factors
+            == fit.n_factors
+        )
+
+
+def test_a_near_copy_and_a_column_with_one_value_are_named(truth):
+    near = truth.views["view1"]["view1_3"] + np.random.default_rng(0).normal(0, 0.05, 150)
+    views = {**truth.views, "view2": truth.views["view2"].assign(near=near, lone=near.iloc[:1])}
+    with pytest.warns(pg.FitWarning) as caught:
+        found = pg.GFA().fit(views)
+    assert "'lone'" in str(caught[0].message)
+    assert "'view1_3' of view 'view1' and 'near' of view 'view2'" in str(caught[1].message)
+    assert "lone" not in found.impute().mean["view2"]
+
+
+def test_row_numbers_are_names_beside_a_frame_that_was_shuffled(truth, fit):
+    first, second, third = (view.reset_index(drop=True) for view in truth.views.values())
+    assert pg.GFA().fit([first, second.sample(frac=1, random_state=0), third]).elbo == pytest.approx(
+        fit.elbo, abs=0.01
+    )
+    with pytest.raises(pg.InputError, match="other numbers"):
+        pg.GFA().fit([first[:100], second[50:]])
+
+
+def test_unnamed_groups_need_one_order_of_the_samples(truth):
+    first, second, _ = truth.views.values()
+    assert pg.GFA().fit([first, second[30:]], groups=np.arange(150) // 75).converged
+    with pytest.raises(pg.InputError, match="different orders, so groups"):
+        pg.GFA().fit([second[30:], first], groups=np.arange(150) // 75)
+
+
+@pytest.mark.parametrize("size", [2, 10])
+def test_small_groups_do_not_shrink_the_loadings(size):
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=(400, 1))
+    fit = pg.GFA().fit([factor + rng.normal(0, 0.5, (400, 10)) for _ in "ab"], groups=np.arange(400) // size)
+    within = factor.reshape(-1, size).var(axis=1, ddof=1).mean() ** 0.5
+    assert fit.n_factors == 1
+    assert fit.loadings["view1"].mean(axis=None) == pytest.approx(within, rel=0.04)
+    assert fit.noise_variance["view1"].mean() == pytest.approx(0.25, rel=0.1)
 
 
 def test_a_one_column_view_joins_the_factor_it_follows(truth):

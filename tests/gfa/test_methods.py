@@ -74,6 +74,14 @@ def test_svi_stays_at_the_closed_form_elbo_and_the_richer_guide_passes_it(truth)
 
 
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_map_recovers_the_loadings_of_wide_data():
+    truth = pg.simulate_factors(40, [300], shared=1, private=0, waves=0, noise_variance=1.0)
+    fit = pg.GFA().fit(truth.views, method=pg.MAP(steps=600), progress=False)
+    expected = truth.loadings["view1"].abs().mean(axis=None) * truth.factors.std().iloc[0]
+    assert fit.loadings["view1"].abs().mean(axis=None) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_an_autoguide_plugs_in(truth):
     fit = pg.GFA().fit(truth.views, method=pg.SVI(AutoNormal, steps=500, summed_out=True), progress=False)
     assert signal_error(fit, truth) < 0.2
@@ -90,6 +98,8 @@ def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
     nuts = model.fit(views, method=pg.NUTS(draws=500, warmup=250, chains=2), progress=False)
     first, second = (identified(fit.draws, fit.estimate) for fit in (gibbs, nuts))
     for name in first:
+        if name.endswith("tau"):  # its upper tail is long
+            first[name], second[name] = np.log(first[name]), np.log(second[name])
         ours, theirs = (np.quantile(draws[name], [0.1, 0.5, 0.9], axis=(0, 1)) for draws in (first, second))
         assert (np.abs(ours - theirs) < 0.2 * (theirs[2] - theirs[0])).all()
     assert all(fit.diagnose().table().loc["r_hat", "value"] < 1.05 for fit in (gibbs, nuts))

@@ -132,6 +132,13 @@ def test_a_newer_file_and_a_foreign_one_are_named(study, tmp_path):
             pg.load(tmp_path / name)
 
 
+def test_a_sample_alone_in_its_group_is_not_saved_unasked(tmp_path):
+    fit = pg.GFA().fit(pg.simulate_factors().views, groups=["alone"] + ["others"] * 99)
+    with pytest.raises(pg.InputError, match="'s1' are alone"):
+        fit.save(tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc", include_data=True)
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path):
     write_record({"x": np.ones(3)}, tmp_path / "fit.nc")
     with pytest.raises(TypeError):
