@@ -13,6 +13,7 @@ from probgm.ggm.candidates import Candidate, Judge, Start
 from probgm.ggm.solver import State
 from probgm.ggm.starts import Starts, joined, merges, some_rows, splits
 from probgm.ggm.tuning import Thresholds, tune
+from probgm.priors.penalties import MCP, Lasso
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
@@ -36,12 +37,27 @@ class Search:
 
     def run(self, restarts: int, init: Start | None) -> Candidate:
         judge = self.judge
-        tuned = [tune(judge, self._partition(restarts, init), self.sharing)]
+        tuned = [self._tune(self._unbiased_partition(restarts, init))]
         # The comparisons so far were at one threshold, so the simplest answer gets its own lambdas too.
         simplest = judge.leaders[min(judge.leaders)]
         if judge.required is None and len(simplest) < len(tuned[0]) and self._within_reach(simplest):
-            tuned.append(tune(judge, simplest, self.sharing))
+            tuned.append(self._tune(simplest))
         return next(each for each in tuned if len(each) == len(judge.best))
+
+    def _unbiased_partition(self, restarts: int, init: Start | None) -> Candidate:
+        """The lasso shrinks the very differences that hold subgroups apart, so MCP finds them for it."""
+        judge, objective = self.judge, self.judge.objective
+        if isinstance(objective.penalty, Lasso):
+            judge.objective = replace(objective, penalty=MCP())
+        try:
+            return self._partition(restarts, init)
+        finally:
+            judge.objective = objective
+
+    def _tune(self, candidate: Candidate) -> Candidate:
+        if isinstance(self.judge.objective.penalty, Lasso):
+            candidate = self.judge.retune(candidate, candidate.lambdas, "tune edges")
+        return tune(self.judge, candidate, self.sharing)
 
     def _within_reach(self, candidate: Candidate) -> bool:
         p = self.judge.rows.shape[1]
