@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from probgm.ggm.fitting import Solution
-from probgm.ggm.rows import Rows
+from probgm.ggm.rows import AnyRows, Rows
 from probgm.ggm.state import Mixture, Moments, pack, symmetric
 
 _LEAST_BORROWED = 1e-6
@@ -35,8 +35,11 @@ class Conjugate:
 
     @classmethod
     def on(cls, solution: Solution, rows: Rows) -> "Conjugate":
+        return cls.of(solution, 1 - np.isnan(rows.values).mean(axis=0)).refilled(solution, rows)
+
+    def refilled(self, solution: Solution, rows: AnyRows) -> "Conjugate":
         """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
-        found = cls.of(solution, 1 - np.isnan(rows.values).mean(axis=0))
+        found = self
         for _ in range(0 if rows.complete else _REFILLS):
             found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
         return found

@@ -17,10 +17,11 @@ from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.networks import Networks, partial_correlations
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, Moments, outer
-from probgm.ggm.stream import each_piece
+from probgm.ggm.stream import Stream, each_piece
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import ClosedForm, Method
+from probgm.inference.passes import Placement
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -195,7 +196,10 @@ class MixtureFit(Networks):
             observed, moments = self.remembered.observed, self.remembered.moments
             return replace(Conjugate.of(self.solution, observed), moments=moments)
         if self.data.pieces is not None:
-            return Conjugate.of(self.solution, self.data.pieces.observed)
+            found = Conjugate.of(self.solution, self.data.pieces.observed)
+            if len(self.data.samples) < self.data.pieces.n_samples:  # the other processes' rows are gone
+                return found
+            return found.refilled(self.solution, Stream.of(self.data, Placement()))
         return Conjugate.on(self.solution, fitted_rows(self.data))
 
     @property

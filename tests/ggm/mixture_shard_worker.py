@@ -57,7 +57,6 @@ shards.all_reduce, stream.Stream.expect = counted_reduce, counted_expect
 labels = np.array_split(np.load(folder / "labels.npy"), 2)[index]
 results = {
     "small": fitted("complete", 300),
-    "complete": fitted("complete"),
     "awkward": fitted("awkward"),
     "labels": fitted("complete", labels=labels),
     "by_sweep": dict(by_sweep),

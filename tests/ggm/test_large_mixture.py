@@ -158,7 +158,7 @@ def test_what_needs_the_data_in_memory_is_refused(tmp_path):
     for call in (fit.numpyro_model, fit.stability, lambda: fit.save(tmp_path / "x.nc", include_data=True)):
         with pytest.raises(pg.InputError, match="stream=False"):
             call()
-    assert pg.MixtureGGM(transform="rank").fit(values, stream=False).has_data
+    assert pg.MixtureGGM(1, transform="rank").fit(values, stream=False).has_data
 
 
 def test_bad_values_are_named_by_their_place_in_the_whole_table():

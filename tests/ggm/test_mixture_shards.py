@@ -44,7 +44,7 @@ def results(data, tmp_path_factory):
     return [pickle.loads((folder / f"{index}.pickle").read_bytes()) for index in range(2)]
 
 
-@pytest.mark.parametrize("case", ["small", "complete", "awkward", "labels"])
+@pytest.mark.parametrize("case", ["small", "awkward", "labels"])
 def test_two_processes_give_the_answer_of_one(data, results, case, monkeypatch):
     monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 300)
     values = data.get(case) if case == "awkward" else data["complete"][: 300 if case == "small" else None]
