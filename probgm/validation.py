@@ -71,6 +71,8 @@ def cross_validate(
             (training, known), (held, given) = part(fold_of != fold), part(fold_of == fold)
             try:
                 fit = model.fit(training, seed=seed, progress=False, **known, **options)
+                if getattr(getattr(fit, "run", fit), "interrupted", False):
+                    raise KeyboardInterrupt
                 given.pop("labels", None)
                 if "groups" in given:
                     seen = given["groups"].isin(known["groups"].iloc[:, 0].unique())
