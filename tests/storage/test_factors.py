@@ -168,3 +168,17 @@ def test_any_names_come_back(tmp_path_factory, names, heading):
     write_record({"names": index}, path)
     found = read_record(path)["names"]
     assert (found.tolist(), found.name) == (index.tolist(), heading)
+
+
+def test_files_of_format_1_still_open():
+    """The figures are those of the fits when they were saved."""
+    folder = Path(__file__).with_name("files")
+    fit, side = (
+        pg.load(folder / "factors-1.nc"),
+        {"groups": ["a", "b"] * 15, "offsets": np.linspace(1, 2, 30)},
+    )
+    found = fit.elbo, fit.factors.iloc[0, 0], fit.loadings["levels"].loc["copy", "factor1"]
+    assert found == pytest.approx((-575.4699, -0.2418, 1.7449), abs=1e-4)
+    assert fit.score(fit.training_views(), **side) == pytest.approx(-14.4154, abs=1e-3)
+    sampled = pg.load(folder / "factors-1-draws.nc")
+    assert sampled.intervals()["upper"].iloc[0] == pytest.approx(2.682761, abs=1e-5)
