@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import chdtri
 
 from probgm.data.mixture import tie_rates
+from probgm.data.mixture_pieces import pilot_of
 from probgm.errors import listed
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.rows import Rows
@@ -68,7 +69,7 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
 
 def room_warning(fit: MixtureFit) -> str | None:
     """What to say if `max_groups` did not suit the data."""
-    model, data = fit.model, fit.data
+    model, data = fit.model, pilot_of(fit.data)
     if data.labels is not None and (data.labels[data.fitted] >= 0).all():
         return None
     if not model.fusion and fit.n_groups < model.max_groups:
