@@ -1,6 +1,5 @@
 """Cross-validation of either model's held-out score."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from probgm.data.design import ANY_GROUP
 from probgm.data.table import per_sample
-from probgm.data.views import align
+from probgm.data.views import align, is_by_view
 from probgm.errors import InputError, check_count
 from probgm.inference.progress import progress_bar
 
@@ -71,7 +70,7 @@ def cross_validate(
             (training, known), (held, given) = part(fold_of != fold), part(fold_of == fold)
             try:
                 fit = model.fit(training, seed=seed, progress=False, **known, **options)
-                if getattr(getattr(fit, "run", fit), "interrupted", False):
+                if fit.interrupted:
                     raise KeyboardInterrupt
                 given.pop("labels", None)
                 if "groups" in given:
@@ -87,7 +86,7 @@ def cross_validate(
 
 
 def _by_sample(values: Any, samples: pd.Index, name: str) -> Any:
-    if name == "offsets" and isinstance(values, Mapping) and not all(map(np.isscalar, values.values())):
+    if name == "offsets" and is_by_view(values):
         return {view: per_sample(depths, samples, name, partial=True) for view, depths in values.items()}
     return per_sample(values, samples, name, partial=name in ("labels", "offsets"))
 

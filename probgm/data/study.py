@@ -15,7 +15,7 @@ from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
 from probgm.data.sources import spans
 from probgm.data.table import match_columns, per_sample
-from probgm.data.views import Aligned, align, place_of
+from probgm.data.views import Aligned, align, is_by_view, place_of
 from probgm.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -236,7 +236,7 @@ def _fitted_columns(aligned: Aligned, coding: Coding) -> np.ndarray:
 def _depths_by_view(offsets: Any, counted: list[str]) -> dict[str, Any]:
     if offsets is None:
         return {}
-    if isinstance(offsets, Mapping) and not all(map(np.isscalar, offsets.values())):
+    if is_by_view(offsets):
         return {str(name): depths for name, depths in offsets.items()}
     if isinstance(offsets, pd.DataFrame) and offsets.shape[1] > 1:
         return {str(name): depths.dropna() if depths.hasnans else depths for name, depths in offsets.items()}

@@ -36,13 +36,17 @@ class Aligned:
         if orders and all(rows is None or (rows == np.arange(count)).all() for rows in orders):
             return
         for name, values in side.items():
-            by_view = isinstance(values, Mapping) and not all(map(np.isscalar, values.values()))
-            for part in values.values() if by_view else [values]:
+            for part in values.values() if is_by_view(values) else [values]:
                 if part is not None and is_positional(part, self.samples, name):
                     raise InputError(
                         f"The views list their samples in different orders, so {name} needs the samples' "
                         "names. Give it as a series or a frame with those as its index."
                     )
+
+
+def is_by_view(values: Any) -> bool:
+    """Whether side information maps views to their values, and not samples to theirs."""
+    return isinstance(values, Mapping) and not all(map(np.isscalar, values.values()))
 
 
 def place_of(view: str) -> str:

@@ -13,7 +13,7 @@ from probgm.gfa.align import same_views, varimax
 from probgm.gfa.births import start_from
 from probgm.gfa.declaration import view_infos
 from probgm.gfa.estimate import Estimate, with_terms
-from probgm.gfa.fitting import MeanField, log_jacobian
+from probgm.gfa.fitting import MeanField, log_jacobian, tolerance_of
 from probgm.gfa.loadings import update_loadings
 from probgm.gfa.problem import Problem, pose
 from probgm.gfa.rotation import best_transform
@@ -75,7 +75,7 @@ def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progres
             return point, point.state.elbo
 
         start = _Point(start_from(problem, [part.mean for part in rotated], found.state.noise), scales)
-        tolerance = _LOOSE * model.tolerance * min(problem.n_cells, 1e6)
+        tolerance = _LOOSE * tolerance_of(model, problem)
         ascent = ascend(step, start, tolerance, model.max_sweeps, bar.update)
         trace = np.array(ascent.trace) + found.unused + log_jacobian(study)
         found = replace(

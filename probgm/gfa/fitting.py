@@ -52,6 +52,11 @@ def factor_limit(model: "GFA", study: Study) -> int:
     return model.max_factors or min(AUTOMATIC_LIMIT, study.n_samples - 1, n_features)
 
 
+def tolerance_of(model: "GFA", problem: Problem) -> float:
+    """The gain, in nats, below which a sweep ends the fit."""
+    return model.tolerance * min(problem.n_cells, 1e6)
+
+
 def find_solution(
     model: "GFA",
     study: Study,
@@ -69,7 +74,7 @@ def find_solution(
         small = compress(replace(problem, chunks=[], stream=Stream(study, problem, placement)))
     else:
         small = compress(problem)
-    tolerance = model.tolerance * min(problem.n_cells, 1e6)
+    tolerance = tolerance_of(model, problem)
     if small.stream is not None and placement.precision == "float32":
         tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
     search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep)
@@ -86,7 +91,7 @@ def find_solution(
                 search.from_loadings(small, narrow(problem, small, [v.mean for v in views]), noise)
             )
         elif (pilot := _pilot(small, model)) is not None:
-            rough = replace(search, tolerance=model.tolerance * min(pilot.n_cells, 1e6), _reached=[])
+            rough = replace(search, tolerance=tolerance_of(model, pilot), _reached=[])
             state = rough.from_nothing(pilot).ascent.state
             means, noise = [part.mean for part in state.loadings], list(state.noise)
             del pilot, state

@@ -19,6 +19,7 @@ from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
 from probgm.gfa.result import FactorFit, Run
 from probgm.gfa.uncertainty import design_stretch, stretched
+from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from probgm.simulate.factors import SimulatedFactors
 
 MAX_FACTORS = 1000
-_INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
 
 
 @dataclass(frozen=True)
@@ -180,9 +180,9 @@ class GFA:
             return FactorFit(self, study, stretched(found.estimate, stretch), run, mean_field=found)
 
         fit = closed_form(views)
-        if not fit.run.interrupted and (completed := with_copies_completed(fit)) is not None:
+        if not fit.interrupted and (completed := with_copies_completed(fit)) is not None:
             fit = closed_form(completed)
-        interrupted = fit.run.interrupted
+        interrupted = fit.interrupted
         if refined and not interrupted:
             from probgm.gfa.refine import refine
 
@@ -190,11 +190,12 @@ class GFA:
                 fit = refine(fit, seed, progress)
             except KeyboardInterrupt:
                 interrupted = True
-        notes = warnings_on(fit)
         if interrupted:
             fit = replace(fit, run=replace(fit.run, method=ClosedForm(), converged=False, interrupted=True))
             stage = ("It is the closed-form fit under ARD, from which the method or prior starts.",) * refined
-            notes = (" ".join((_INTERRUPTED, *stage)), *fit.study.notes)
+            notes = (" ".join((INTERRUPTED, *stage)), *fit.study.notes)
+        else:
+            notes = warnings_on(fit)
         for message in notes:
             warn(message)
         return replace(fit, notes=notes)

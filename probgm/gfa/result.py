@@ -91,6 +91,10 @@ class FactorFit:
         return self.run.converged
 
     @property
+    def interrupted(self) -> bool:
+        return self.run.interrupted
+
+    @property
     def factors(self) -> pd.DataFrame:
         """Samples by factors: the posterior means."""
         return pd.DataFrame(self._scores[0], self.study.samples.names, self.factor_names, copy=True)

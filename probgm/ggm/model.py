@@ -16,6 +16,7 @@ from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.ggm.notes import notes_on
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.tuning import Thresholds
+from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from probgm.simulate.mixture import SimulatedMixture
 
 MAX_GROUPS = 50
-_INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ class MixtureGGM:
             except KeyboardInterrupt:
                 fit = replace(fit, solution=replace(solution, converged=False, interrupted=True))
         if fit.interrupted:
-            warnings, remarks = [_INTERRUPTED, *prepared.warnings], list[str]()
+            warnings, remarks = [INTERRUPTED, *prepared.warnings], list[str]()
         else:
             warnings, remarks = notes_on(replace(fit, data=pilot_of(prepared)))
         for message in warnings:

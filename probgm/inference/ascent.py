@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 
 State = TypeVar("State")
 
+INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
+
 
 @dataclass(frozen=True)
 class Ascent(Generic[State]):

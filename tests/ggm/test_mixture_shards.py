@@ -1,9 +1,5 @@
 """Two real processes on the loopback interface, each with half of the rows, against one with all."""
 
-import pickle
-import socket
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -27,21 +23,11 @@ def data():
 
 
 @pytest.fixture(scope="module")
-def results(data, tmp_path_factory):
+def results(data, tmp_path_factory, in_two_processes):
     folder = tmp_path_factory.mktemp("shards")
     for name, values in data.items():
         np.save(folder / name, values)
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    command = [sys.executable, Path(__file__).with_name("mixture_shard_worker.py"), folder, str(port)]
-    workers = [subprocess.Popen([*command, str(index)]) for index in range(2)]
-    try:
-        assert [worker.wait(300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.wait()
-    return [pickle.loads((folder / f"{index}.pickle").read_bytes()) for index in range(2)]
+    return in_two_processes(Path(__file__).with_name("mixture_shard_worker.py"), folder)
 
 
 @pytest.mark.parametrize("case", ["small", "awkward", "labels"])
