@@ -20,7 +20,7 @@ from scipy.special import ndtri
 
 from probgm.errors import InputError
 from probgm.gfa.declaration import loading_prior, scope
-from probgm.inference.svi import compiled
+from probgm.inference.compiling import compiled
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
 _PAIRS = 4  # of opposite draws
@@ -61,7 +61,7 @@ class ScaleUpdates:
         half = rng.permuted(np.tile(nodes[:, None] / np.sqrt(np.mean(nodes**2)), size), axis=0)
         half *= rng.choice([-1, 1], half.shape)
         self.noise = np.vstack([half, -half])
-        self._steps = (compiled if size < _FEW_VARIABLES else jax.jit)(self._ascend)
+        self._steps = compiled(self._ascend, optimise=size >= _FEW_VARIABLES)
 
     def update(self, scales: Scales, squares: Sequence[np.ndarray], steps: int) -> Scales:
         """Raise the bound, given each view's E[w^2]."""

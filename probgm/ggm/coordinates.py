@@ -44,7 +44,7 @@ class Coordinates:
         roots = np.array(centre.roots) @ xp.where(np.eye(p, dtype=bool), xp.exp(entries), entries)
 
         linear = (odds_root.diagonal(), diagonal(mean_roots), errors[errors > 0])
-        constant = sum(np.log(scales).sum() for scales in linear)
-        constant += k * p * np.log(2) + (p + 1) * centre.log_dets.sum() / 2
+        constant = sum(xp.log(scales).sum() for scales in linear)
+        constant += k * p * np.log(2) + (p + 1) * xp.sum(centre.log_dets) / 2
         log_jacobian = constant + xp.log(weights).sum() + (diagonal(entries) * (p + 1 - np.arange(p))).sum()
         return {"weights": weights, "means": means, "precisions": roots @ roots.mT}, log_jacobian

@@ -11,10 +11,10 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from probgm.errors import InputError
+from probgm.inference.compiling import compiled
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS
 from probgm.inference.progress import progress_bar
-from probgm.inference.svi import compiled
 
 _BLOCK = 25  # steps between updates of the progress bar
 
@@ -59,7 +59,7 @@ def run_nuts(
             return state, ({name: values[name] for name in sites or values}, stats)
 
         begin = compiled(lambda key, position: kernel.init(key, method.warmup, position, (), {}))
-        run_block = jax.jit(lambda state: jax.lax.scan(step, state, length=_BLOCK))
+        run_block = compiled(lambda state: jax.lax.scan(step, state, length=_BLOCK), optimise=True)
         length, chains = method.warmup + method.draws, []
         with progress_bar("NUTS", progress, method.chains * length) as bar:
             for key, position in zip(keys, positions, strict=True):

@@ -12,6 +12,7 @@ from numpyro.infer.autoguide import AutoGuide
 from numpyro.infer.util import log_density
 
 from probgm.errors import InputError
+from probgm.inference.compiling import compiled
 from probgm.inference.methods import MAP, SVI
 from probgm.inference.progress import progress_bar
 
@@ -52,16 +53,12 @@ class Approximation:
             log_p = log_q if model is None else log_density(handlers.replay(model, trace), (), {}, params)[0]
             return {name: values[name] for name in sites or values}, log_p - log_q
 
-        def every(params: Any) -> Any:
-            return jax.lax.map(lambda key: one(key, params), jax.random.split(jax.random.key(seed), draws))
+        def every(key: Any, params: Any) -> Any:
+            return jax.lax.map(lambda key: one(key, params), jax.random.split(key, draws))
 
         with jax.enable_x64(True):
-            return jax.tree.map(np.asarray, compiled(every)(jax.tree.map(np.array, dict(self.params))))
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit` for a function that runs briefly, where optimising its machine code would take longer."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+            params = jax.tree.map(np.array, dict(self.params))
+            return jax.tree.map(np.asarray, compiled(every)(jax.random.key(seed), params))
 
 
 def started_at(guide: Callable[..., Any], model: Program, values: Mapping[str, np.ndarray]) -> Program:
@@ -98,7 +95,7 @@ def run_svi(
 
             return jax.lax.scan(step, state, keys)
 
-        run = (compiled if flat.size < _FEW_PARAMETERS else jax.jit)(run_block)
+        run = compiled(run_block, optimise=flat.size >= _FEW_PARAMETERS)
         blocks: list[np.ndarray] = []
         plateaus = 0
         while len(blocks) * block < method.steps and plateaus <= _RATE_CUTS:
