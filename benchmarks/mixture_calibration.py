@@ -21,11 +21,13 @@ class Design(NamedTuple):
     variables: int = 10
     shift: float = 3.0
     missing: float = 0.0
+    shared: float = 0.0
 
 
 DESIGNS = {
     "separated": Design(),
     "wide": Design(variables=30),
+    "shared": Design(variables=30, shared=2 / 3),
     "missing": Design(missing=0.1),
     "overlapping": Design(shift=0.9),
 }
@@ -41,10 +43,11 @@ def covered(table: pd.DataFrame, truth: np.ndarray) -> np.ndarray:
     return ((table["lower"] <= np.ravel(truth)) & (np.ravel(truth) <= table["upper"])).to_numpy()
 
 
-def coverage(design: Design, method: str, seed: int) -> dict[str, float] | None:
+def coverage(design: Design, method: str, seed: int) -> dict[str, np.ndarray] | None:
+    """Whether each interval of each kind holds the truth."""
     rng = np.random.default_rng([seed, 1])
     sizes = rng.multinomial(design.samples, design.weights).tolist()
-    truth = pg.simulate_mixture(sizes, design.variables, shift=design.shift, shared=0, seed=seed)
+    truth = pg.simulate_mixture(sizes, design.variables, shift=design.shift, shared=design.shared, seed=seed)
     data = truth.data.mask(rng.random(truth.data.shape) < design.missing)
     fit = pg.MixtureGGM().fit(data, method=METHODS[method], seed=seed, progress=False)
     if fit.n_groups != len(sizes):
@@ -56,13 +59,22 @@ def coverage(design: Design, method: str, seed: int) -> dict[str, float] | None:
     edges = partial[:, source, target].ravel()
     holds, differential = covered(fit.intervals("edges"), edges), fit.differential(0, 1)
     listed = tuple(data.columns.get_indexer(differential[end]) for end in ("source", "target"))
+    differences = (partial[0] - partial[1])[listed]
     return {
-        "null edges": holds[edges == 0].mean(),
-        "non-null edges": holds[edges != 0].mean(),
-        "differences": covered(differential, (partial[0] - partial[1])[listed]).mean(),
-        "means": covered(fit.intervals("means"), truth.means[match]).mean(),
-        "weights": covered(fit.intervals("weights"), np.array(design.weights)[match]).mean(),
+        "null edges": holds[edges == 0],
+        "non-null edges": holds[edges != 0],
+        "null differences": covered(differential, differences)[differences == 0],
+        "non-null differences": covered(differential, differences)[differences != 0],
+        "means": covered(fit.intervals("means"), truth.means[match]),
+        "weights": covered(fit.intervals("weights"), np.array(design.weights)[match]),
     }
+
+
+def percentage(sets: list[np.ndarray]) -> str:
+    """Of all the intervals, with a standard error that treats only the sets as independent."""
+    hits, counts = np.array([(holds.sum(), len(holds)) for holds in sets]).T
+    share = hits.sum() / counts.sum()
+    return f"{100 * share:.1f} ± {100 * np.linalg.norm(hits - share * counts) / counts.sum():.1f}"
 
 
 if __name__ == "__main__":
@@ -82,6 +94,6 @@ if __name__ == "__main__":
                     import jax
 
                     jax.clear_caches()  # each set compiles anew, and the old programs would fill the memory
-            runs = 100 * pd.DataFrame([each for each in scored if each])
-            cells = [f"{what} {runs[what].mean():.1f} ± {runs[what].sem():.1f}" for what in runs]
+            runs = pd.DataFrame([each for each in scored if each])
+            cells = [f"{what} {percentage(list(runs[what]))}" for what in runs]
             print(f"{design}, {method}, {len(runs)} of {given.sets} sets: {', '.join(cells)}", flush=True)

@@ -9,7 +9,6 @@ from probgm.inference.diagnostics import Diagnosis, Finding, convergence, draw_f
 _DECISIVE = 6.0  # of the criterion: odds of 20 to 1
 _MOST_DOUBT = 0.02  # the expected share of samples with a wrong label
 _SAMPLES_PER_VARIABLE = 2
-_SAMPLES_PER_VARIABLE_FOR_DRAWS = 7  # below it, Jeffreys's prior takes an edge's coverage under 87%
 _MOST_SERIES = 20
 
 
@@ -61,10 +60,7 @@ def _overlap(fit: MixtureFit) -> Finding:
 def _size(fit: MixtureFit) -> Finding:
     ratio = float(fit.conjugate.moments.counts.min() / len(fit.variables))
     message = f"The smallest subgroup has {ratio:.1f} samples for each variable."
-    if ratio < _SAMPLES_PER_VARIABLE:
-        advice = "Its intervals and draws lean on its sparse estimate. Fit fewer variables."
-    elif fit.draws is not None and ratio < _SAMPLES_PER_VARIABLE_FOR_DRAWS:
-        advice = "Draws then give its edges narrow intervals. Those of the default method allow for it."
-    else:
+    if ratio >= _SAMPLES_PER_VARIABLE:
         return Finding("sample_size", "ok", message, ratio)
+    advice = "Its intervals and draws lean on its sparse estimate. Fit fewer variables."
     return Finding("sample_size", "caution", f"{message} {advice}", ratio)

@@ -1,6 +1,8 @@
-"""Intervals for a mixture's parameters: from a method's own draws, or else in closed form."""
+"""Intervals for a mixture's parameters: from a method's own draws, or else in closed form.
 
-from typing import NamedTuple
+No prior makes every interval cover. Jeffreys's gives an edge n - 3 degrees of freedom where it has
+n - p - 1, and a mean n - p where it has n - 1, so draws are rescaled by those ratios.
+"""
 
 import numpy as np
 import pandas as pd
@@ -9,16 +11,10 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from probgm.errors import check_choice
 from probgm.ggm.networks import partial_correlations
 from probgm.ggm.result import MixtureFit
-from probgm.ggm.state import diagonal
+from probgm.ggm.selection import corrected, threshold
+from probgm.ggm.state import diagonal, outer
+from probgm.inference.draws import Draws
 from probgm.inference.intervals import draw_intervals, interval_table, tails
-
-
-class _Edges(NamedTuple):
-    """(groups, pairs) of each."""
-
-    mean: np.ndarray
-    sd: np.ndarray
-    z_error: np.ndarray  # of Fisher's z
 
 
 def intervals(fit: MixtureFit, what: str, prob: float) -> pd.DataFrame:
@@ -30,13 +26,22 @@ def intervals(fit: MixtureFit, what: str, prob: float) -> pd.DataFrame:
 def differences(
     fit: MixtureFit, groups: list[int], source: np.ndarray, target: np.ndarray, prob: float
 ) -> pd.DataFrame:
-    """One subgroup's partial correlations minus another's, for some pairs of variables."""
-    index, signs = pd.RangeIndex(len(source), name="edge"), np.array([1, -1])
-    if fit.draws is not None:
-        draws = partial_correlations(fit.draws.pooled("precisions")[:, fit.order[groups]])
-        return draw_intervals(index, signs @ draws[..., source, target], prob)
-    edges = _fisher(fit, source, target)
-    mean, sd = signs @ edges.mean[groups], np.hypot(*edges.sd[groups]) * (groups[0] != groups[1])
+    """One subgroup's partial correlations minus another's, for pairs that either of them selected."""
+    if fit.draws is None:
+        edges, z_errors = (x[groups] for x in _fisher(fit))
+    else:
+        draws = _edge_draws(fit, fit.draws)[:, groups]
+        edges, z_errors = draws.mean(axis=0), np.arctanh(draws).std(axis=0)
+    scores, selected = np.arctanh(edges) / z_errors, _pairs(fit.mixture.precisions[groups]) != 0
+    thresholds = np.array([threshold(*each) for each in zip(scores, selected.sum(axis=1), strict=True)])
+
+    places = np.zeros(fit.mixture.precisions.shape[1:], int)
+    places[np.triu_indices_from(places, 1)] = np.arange(edges.shape[1])
+    edges, z_errors, scores = (x[:, places[source, target]] for x in (edges, z_errors, scores))
+    mean, sd = corrected(edges, (1 - edges**2) * z_errors, scores, thresholds)
+    if groups[0] == groups[1]:
+        mean = sd = np.zeros(len(source))
+    index = pd.RangeIndex(len(source), name="edge")
     return interval_table(index, mean, sd, mean + np.outer(ndtri(tails(prob)), sd))
 
 
@@ -58,6 +63,9 @@ def _means(fit: MixtureFit, prob: float) -> pd.DataFrame:
     index = pd.MultiIndex.from_product([fit.weights.index, names], names=["group", "variable"])
     if fit.draws is not None:
         draws = fit.draws.pooled("means")[:, fit.order]
+        if fit.method.name == "nuts":  # a normal guide sees the mean precision, which has n - 1 already
+            sizes = fit.conjugate.sizes[fit.order, None]
+            draws = _stretched(draws, (sizes - len(names)) / (sizes - 1))
         return draw_intervals(index, scaling.centre + scaling.spread * draws, prob)
     moments = fit.conjugate.moments.take(fit.order)
     freedom = np.maximum(np.outer(moments.counts, fit.conjugate.observed) - 1, 1)
@@ -75,19 +83,43 @@ def _edges(fit: MixtureFit, prob: float) -> pd.DataFrame:
         names=["group", "source", "target"],
     )
     if fit.draws is not None:
-        draws = partial_correlations(fit.draws.pooled("precisions"))[..., source, target]
-        return draw_intervals(index, draws[:, fit.order], prob)
-    edges = _fisher(fit, source, target)
-    ends = np.tanh(np.arctanh(edges.mean) + np.multiply.outer(ndtri(tails(prob)), edges.z_error))
-    return interval_table(index, edges.mean, edges.sd, ends)
+        return draw_intervals(index, _edge_draws(fit, fit.draws), prob)
+    edges, z_errors = _fisher(fit)
+    ends = np.tanh(np.arctanh(edges) + np.multiply.outer(ndtri(tails(prob)), z_errors))
+    return interval_table(index, edges, (1 - edges**2) * z_errors, ends)
 
 
-def _fisher(fit: MixtureFit, source: np.ndarray, target: np.ndarray) -> _Edges:
-    """Fisher's z of a partial correlation has variance 1 / (n - p - 1), in the rows that have both values."""
-    conjugate = fit.conjugate
-    mean = partial_correlations(conjugate.centre.precisions[fit.order])[:, source, target]
-    rows = np.outer(
-        conjugate.moments.counts[fit.order], conjugate.observed[source] * conjugate.observed[target]
-    )
-    error = np.maximum(rows - len(conjugate.observed) - 1, 1) ** -0.5
-    return _Edges(mean, (1 - mean**2) * error, error)
+def _fisher(fit: MixtureFit) -> tuple[np.ndarray, np.ndarray]:
+    """(groups, pairs): the partial correlations, and the standard errors of their Fisher's z."""
+    edges = _pairs(partial_correlations(fit.conjugate.centre.precisions[fit.order]))
+    return edges, np.maximum(_informative_rows(fit) - len(fit.variables) - 1, 1) ** -0.5
+
+
+def _edge_draws(fit: MixtureFit, draws: Draws) -> np.ndarray:
+    """(draws, groups, pairs)."""
+    z = np.arctanh(_pairs(partial_correlations(draws.pooled("precisions")))[:, fit.order])
+    rows = _informative_rows(fit)
+    posterior, fisher = rows + fit.conjugate.borrowed[fit.order, None] - 3, rows - len(fit.variables) - 1
+    return np.tanh(_stretched(z, np.maximum(posterior, 1) / np.maximum(fisher, 1)))
+
+
+def _informative_rows(fit: MixtureFit) -> np.ndarray:
+    """(groups, pairs): how many complete rows would say as much about an edge as the data do.
+
+    It needs both its variables, and to first order a neighbour m of either, if missing, takes a share
+    rho_im^2 of the rest.
+    """
+    conjugate, observed = fit.conjugate, fit.conjugate.observed
+    squares = partial_correlations(conjugate.centre.precisions[fit.order]) ** 2 - np.eye(len(observed))
+    shares = observed / (1 + squares @ (1 / observed - 1))
+    return conjugate.moments.counts[fit.order, None] * _pairs(outer(shares))
+
+
+def _pairs(matrices: np.ndarray) -> np.ndarray:
+    source, target = np.triu_indices(matrices.shape[-1], 1)
+    return matrices[..., source, target]
+
+
+def _stretched(draws: np.ndarray, variance_ratio: np.ndarray) -> np.ndarray:
+    centre = draws.mean(axis=0)
+    return centre + np.sqrt(variance_ratio) * (draws - centre)

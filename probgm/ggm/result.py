@@ -250,7 +250,7 @@ class MixtureFit(Networks):
     def differential(self, first: Any, second: Any, prob: float = 0.9) -> pd.DataFrame:
         """The edges of either subgroup, by how much the partial correlation differs (first minus second).
 
-        `mean`, `sd`, `lower` and `upper` describe that difference without the penalty, as `intervals` does.
+        `mean`, `sd`, `lower` and `upper` describe it without the penalty, allowing for the edge's selection.
         """
         from probgm.ggm.intervals import differences
 

@@ -54,6 +54,15 @@ def test_every_method_and_penalty_gives_the_same_kind_of_result(method, penalty,
     pd.testing.assert_frame_equal(loaded.simulate(), fit.simulate())
 
 
+@pytest.mark.parametrize("method", [pg.SVI(), pg.NUTS(draws=400, warmup=100, chains=2)], ids=["svi", "nuts"])
+def test_draws_give_the_textbook_intervals_with_three_samples_a_variable(method):
+    x = pg.simulate_mixture([36], 12, seed=0).data
+    fit, exact = (pg.MixtureGGM(1).fit(x, method=each) for each in (method, "closed_form"))
+    for what in ("edges", "means"):
+        found, expected = (f.intervals(what).eval("upper - lower") for f in (fit, exact))
+        assert (found / expected).mean() == pytest.approx(1, abs=0.06)
+
+
 def test_the_guide_is_close_to_the_posterior():
     assert fitted("svi", pg.MCP).diagnose().table().loc["pareto_k", "value"] < 0.7
 

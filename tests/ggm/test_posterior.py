@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import probgm as pg
+from probgm.ggm.networks import partial_correlations
 
 SIMULATED = pg.simulate_mixture((240, 160), 4, shift=4, shared=0, seed=0)
 X = SIMULATED.data * [1, 10, 0.1, 5] + 3
@@ -35,22 +36,35 @@ def test_intervals_of_separate_subgroups_are_the_textbook_ones(fit):
     )
 
 
-def test_a_difference_has_both_subgroups_errors(fit):
+def test_a_difference_of_clear_edges_has_both_subgroups_errors(fit):
     (r0, error0), (r1, error1) = (residual_correlation(X[SIMULATED.labels == group]) for group in (0, 1))
     row = fit.differential(1, 0, prob=0.5).set_index(["source", "target"]).loc["x1", "x2"]
     expected = stats.norm.interval(0.5, r1 - r0, np.hypot(error0 * (1 - r0**2), error1 * (1 - r1**2)))
     np.testing.assert_allclose([row["lower"], row["upper"]], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("missing", [0, 0.15])
-def test_absent_edges_are_covered_nine_times_in_ten(missing):
+def test_differences_of_falsely_selected_edges_cover_zero():
+    x = np.random.default_rng(0).standard_normal((600, 50))
+    model = pg.MixtureGGM(2, lambdas=(0, 0.028, 0), share_edges=False)
+    fit = model.fit(x, labels=np.arange(600) % 2)
+    table, edges = fit.differential(0, 1), fit.intervals("edges")
+    assert 0.85 < (table["lower"] * table["upper"] < 0).mean() < 0.97
+    first, second = (
+        edges.loc[group].loc[zip(table["source"], table["target"], strict=True)] for group in (0, 1)
+    )
+    assert (abs(first["mean"] - second["mean"]) < 1.645 * np.hypot(first["sd"], second["sd"])).mean() < 0.75
+
+
+@pytest.mark.parametrize("missing", [0, 0.25])
+def test_edges_are_covered_nine_times_in_ten(missing):
     covered = []
-    for seed in range(8):
-        rng = np.random.default_rng(seed)
-        values = np.where(rng.random((200, 14)) < missing, np.nan, rng.standard_normal((200, 14)))
-        table = pg.MixtureGGM(1).fit(values).intervals("edges")
-        covered += list(table["lower"] * table["upper"] < 0)
-    assert 0.86 < np.mean(covered) < 0.94
+    for seed in range(20):
+        truth = pg.simulate_mixture([200], 14, shared=0, seed=seed)
+        holed = truth.data.mask(np.random.default_rng([seed, 1]).random((200, 14)) < missing)
+        table = pg.MixtureGGM(1).fit(holed).intervals("edges")
+        true = partial_correlations(truth.precisions[0])[np.triu_indices(14, 1)]
+        covered += list((table["lower"] < true) & (true < table["upper"]))
+    assert 0.875 < np.mean(covered) < 0.925
 
 
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
