@@ -1,5 +1,6 @@
 """What probgm raises, and the checks of settings that every model shares."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Collection, Iterable
@@ -18,8 +19,6 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise a `FitWarning` that points at the user's own line."""
-    import inspect
-
     package = Path(__file__).parent
     frame: FrameType | None = inspect.currentframe()
     level = 1
@@ -33,6 +32,10 @@ def listed(names: Iterable[object], most: int = 5) -> str:
     quoted = [repr(str(name)) for name in names]
     shown = ", ".join(quoted[:most])
     return shown if len(quoted) <= most else f"{shown} and {len(quoted) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import pandas as pd
 
@@ -22,6 +23,14 @@ _FEATURE_HEADING = re.compile(
     rf"hugo|hgnc|ensembl|entrez)s?([ _.-]?gene)?([ _.-]?symbol|{_NAME_OF})?|symbol|id_ref",
     re.IGNORECASE,
 )
+_FEATURE_ID = re.compile(
+    r"ENS[A-Z]*[GTP]\d+(\.\d+)?|cg\d{8}|ILMN_\d+|\d+(_[a-z])?_at|(?i:[a-z]{3}-(mir|let)-.+)"
+)
+_TOTAL = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
+# These may be real names, such as SD or Max, and so count only beside a total.
+_STATISTIC = re.compile(r"s\.?d\.?|sem?|st(d|an?d(ard)?)?\.? ?dev\w*|std|min|max|count|n", re.IGNORECASE)
+_EDGE_ROWS = 10
+_JUDGED_CELLS = 2000
 _WHOLE = r"\d+"
 # A measurement, with whatever decoration: 0.5, -3, 1,234.5, <0.1, 12%.
 _MEASURE = r"[<>~$\u20ac\u00a3]?\s?[-+\u2212]?[\d.,' ]*\d([eE][-+]\d+)?\s?%?|(?i:true|false|-?inf)"
@@ -63,6 +72,20 @@ def names_samples(heading: str) -> bool:
 def names_features(heading: str) -> bool:
     """Whether a heading says that its column names features: `gene_id`, `Hugo_Symbol`."""
     return _FEATURE_HEADING.fullmatch(heading) is not None
+
+
+def are_feature_ids(names: pd.Index) -> bool:
+    """Whether the first names are accessions of genes or probes: `ENSG00000141510`, `1007_s_at`."""
+    return all(_FEATURE_ID.fullmatch(str(name)) for name in names[:_EDGE_ROWS])
+
+
+def summaries_among(names: pd.Index, dropped: Iterable[str]) -> list[str]:
+    """The names at either end of a table that say `Total` or `Mean`, with any `SD` or `Max` beside them."""
+    ends = list(dict.fromkeys(map(str, [*names[:_EDGE_ROWS], *names[-_EDGE_ROWS:]])))
+    if not any(map(_TOTAL.fullmatch, [*ends, *dropped])):
+        return []
+    beside = takewhile(lambda name: _TOTAL.fullmatch(name) or _STATISTIC.fullmatch(name), reversed(ends))
+    return list(dict.fromkeys([*filter(_TOTAL.fullmatch, ends), *beside]))
 
 
 def may_hold_names(columns: Sequence[str]) -> list[str]:
@@ -122,9 +145,15 @@ def check_no_hidden_ids(text: pd.DataFrame, source: str) -> None:
             )
 
 
+def thinned(column: pd.Series) -> pd.Series:
+    """Enough cells, from all along a column, to tell what most of it is."""
+    return column.iloc[:: len(column) // _JUDGED_CELLS + 1]
+
+
 def is_text(column: pd.Series) -> bool:
     """Whether most of a column is words, so that a typo does not turn a feature into names."""
-    present = column[~column.str.fullmatch(_NO_VALUE)]
+    cells = thinned(column[column != ""])
+    present = cells[~cells.str.fullmatch(_NO_VALUE)]
     return 2 * int(present.str.fullmatch(_MEASURE).sum()) < len(present)
 
 

@@ -49,10 +49,6 @@ class Report:
         return [block for blocks in self.sections.values() for block in blocks if isinstance(block, Plot)]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def in_words(names: Iterable[object], most: int = 5) -> str:
     """`a, b and c`, or `a, b and 7 more`."""
     words = [str(name) for name in names]

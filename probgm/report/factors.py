@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from probgm.errors import counted
 from probgm.gfa.standardised import standardised_loadings
-from probgm.report.content import Block, Plotter, Report, Table, counted, in_words
+from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.table import is_quantity
+from probgm.errors import counted
 from probgm.ggm.lambdas import TERMS
-from probgm.report.content import Block, Plotter, Report, Table, counted, in_words
+from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns
 
 if TYPE_CHECKING:

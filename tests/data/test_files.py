@@ -62,6 +62,8 @@ SAME = {
     "R's row numbers": '"",id,a,b,c\n' + "".join(f"{i},{x}\n" for i, x in enumerate(BODY.split(), 1)),
     "names last": each_line(lambda line: ",".join([*line.split(",")[1:], line.split(",")[0]])),
     "any heading": CLEAN.replace("id", "tube"),
+    "footnotes": CLEAN + "\nSource: the liver study\n*estimated\n",
+    "padded footnotes": CLEAN + ",,,\nSource: the liver study,,,\n,,,\n,All in mg,,\n",
     "minus sign": CLEAN.replace("-", "\u2212"),
 }
 
@@ -174,12 +176,18 @@ REFUSED = {
     "'<0.1' at line 3, column 'a'": "a,b\n0.5,1\n<0.1,2\n0.7,3\n",
     "Line 4 .* has 3 cells": CLEAN[:-3],
     "Line 3 .* has 5 cells": CLEAN.replace(",4,", ",4,5,"),
-    "Line 2 .* units": "id,a,b,c\nunit,mg,ml,kg\n" + BODY,
+    "Line 2 .* units.*drop='unit'": "id,a,b,c\nunit,mg,ml,kg\n" + BODY,
     "repeated in column 'id'.*'s1'": CLEAN.replace("s2", "s1"),
     "Column names are repeated.*'a'": CLEAN.replace("b", "a"),
     "line 3 .* no name": CLEAN.replace("s2", ""),
     "Column 3 .* no name": CLEAN.replace("b", ""),
-    "summary": CLEAN + "Total,1,2,3\n",
+    "summary.*'Total'": CLEAN + "Total,1,2,3\n",
+    "summary.*'Mean', 'SD'": CLEAN + "Mean,1,2,3\nSD,1,2,3\n",
+    "summary.*'Average'": CLEAN.replace("s1", "Average"),
+    "such as 'ENSG01'.*transpose=True": ",s1,s2\nENSG01,0.5,1\nENSG02.4,2,3\n",
+    "one number or two cells": "a\n1,5\n2,25\n",
+    "such as '12%'.*'NAME'.$": "id,a,b\ns1,1,12%\ns2,2,3%\n",
+    "table of labels": "id,diet,sex\ns1,x,f\ns2,y,m\n",
     "thousands separator": 'id,a\ns1,"1,234"\ns2,987\n',
     "decimal mark": "id;a\ns1;0,5\ns2;1,5\ns3;1.234\n",
     "header=True": "7157,672,1956\n3,0,5\n3,1,2\n",
@@ -196,6 +204,39 @@ REFUSED = {
 def test_faults_and_ambiguities_are_named(read, message):
     with pytest.raises(pg.InputError, match=message):
         read(REFUSED[message])
+
+
+def test_each_remedy_gives_the_right_table(read):
+    assert read("a\n1,5\n2,25\n", separator=";")["a"].tolist() == [1.5, 2.25]
+    assert read("a\n1,5\n2,25\n", separator=",")["a"].to_dict() == {"1": 5, "2": 25}
+    assert read(",s1,s2\nENSG01,0.5,1\n", ids="Unnamed: 0").shape == (1, 2)
+    summarised = CLEAN + "Mean,1,2,3\nSD,1,2,3\n"
+    with pytest.raises(pg.InputError, match="drop='SD'"):
+        read(summarised, drop="Mean")
+    assert_clean(read(summarised, drop=["Mean", "SD"]))
+
+
+def test_a_name_like_a_statistic_is_a_sample_where_there_is_no_total(read):
+    assert list(read("name,a\nAda,1\nMax,2\n").index) == ["Ada", "Max"]
+
+
+def test_a_column_of_totals_does_not_become_a_sample(read):
+    with pytest.raises(pg.InputError, match="drop='Total'"):
+        read("gene,s1,s2,Total\na,1,2,3\n", transpose=True)
+
+
+@pytest.mark.parametrize("length", [3, 197, 198, 199, 200, 6000])
+def test_footnotes_are_left_out_and_empty_samples_are_not(read, length):
+    table = "id,a,b\n" + "".join(f"r{i},{i}.5,2\n" for i in range(length))
+    assert read(f"{table},,\nSource: the lab,,\nIn mg,,\n").shape == (length, 2)
+    assert list(read(f"{table},,\nPatient 1,,\nPatient 2,1,2\nPatient 3,,\n").index[length:]) == [
+        f"Patient {i}" for i in (1, 2, 3)
+    ]
+
+
+def test_a_row_of_labels_is_not_mistaken_for_a_misspelt_column(read):
+    with pytest.raises(pg.InputError, match="'diet' is a row"):
+        read("gene,s1,s2\ndiet,x,y\na,1,2\n", reader=pg.read_annotations, columns="diet")
 
 
 def test_a_named_encoding(read):
@@ -238,6 +279,13 @@ def test_workbooks(read, tmp_path):
         pg.read_table(path)
     assert_clean(pg.read_table(path, sheet="liver"))
     assert list(pg.read_table(path, sheet="blood").index) == [str(i) for i in range(300)]
+
+
+def test_a_sheet_with_a_title_and_a_footnote_in_its_margin(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "x.xlsx") as book:
+        read(CLEAN).to_excel(book, sheet_name="S1", startrow=2, startcol=1)
+        book.sheets["S1"]["A1"], book.sheets["S1"]["A8"] = "Table S1", "* In mg"
+    assert_clean(pg.read_table(tmp_path / "x.xlsx"))
 
 
 def test_parquet(read, tmp_path):

@@ -1,22 +1,23 @@
 """One pass over a file, which keeps the few columns that may hold names as text and the rest as numbers."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
 
-from probgm.data.files.header import find_header, is_blank
+from probgm.data.files.header import find_header, is_blank, is_note, without_footnotes
 from probgm.data.files.numbers import Notation, find_notation, is_missing, looks_numeric
-from probgm.data.files.rows import Row, Stream, unreadable
-from probgm.data.names import UNNAMED, as_text, clean_name, may_hold_names
+from probgm.data.files.rows import Row, Stream
+from probgm.data.names import clean_name, may_hold_names
 from probgm.data.table import check_size, check_unique
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, counted, listed
 
-_HEAD_ROWS, _HEAD_CELLS = 200, 400_000
+_HEAD_ROWS, _HEAD_CELLS = 200, 100_000
 _BLOCK_CELLS = 20_000
+_LEAST_ROWS, _MOST_ROWS = 8, 200  # of a block; thousands of live rows keep the garbage collector busy
 _SAMPLED_COLUMNS = 200
 
 
@@ -44,7 +45,7 @@ class Cells:
 
 def read_cells(stream: Stream, request: Request, header: bool | None, decimal: str | None) -> Cells:
     source = str(stream.path)
-    head = next(_blocks(stream.rows(), _HEAD_CELLS, _HEAD_ROWS), [])
+    head = list(without_footnotes(_head(stream.rows())))
     names, header_line, has_header = find_header(head, header, source)
     head = [row for row in head if row.line > header_line]
     sampled = [j for j, name in enumerate(names) if name not in request.drop][:_SAMPLED_COLUMNS]
@@ -53,7 +54,7 @@ def read_cells(stream: Stream, request: Request, header: bool | None, decimal: s
     body = _Body(names, request, notation, source)
     body.add_rows(head)
     body.add_plain_lines(stream)
-    body.add_rows(stream.rows())
+    body.add_rows(without_footnotes(stream.rows()))
     return body.cells(has_header)
 
 
@@ -75,14 +76,15 @@ class _Body:
     def add_rows(self, rows: Iterable[Row]) -> None:
         """The general route, which reads every form and explains every fault."""
         width = len(self.names)
-        for block in _blocks(filter(self._is_wanted, rows), _BLOCK_CELLS):
+        for block in _blocks(filter(self._is_wanted, rows), width):
             cells = list(chain.from_iterable(row.cells for row in block))
             lines = [row.line for row in block]
             self._add_text(lines, cells, width)
             if self.request.numbers:
+                row_names = cells[::width]
                 for j in np.flatnonzero(~self.is_number):
-                    cells[j::width] = ["0"] * len(block)
-                values = to_numbers(cells, self.names, lines, self.notation, self.source)
+                    cells[j::width] = ["nan"] * len(block)
+                values = to_numbers(cells, self.names, lines, self.notation, self.source, row_names)
                 self.numbers.append(values.compress(self.is_number, axis=1))
 
     def add_plain_lines(self, stream: Stream) -> None:
@@ -133,96 +135,71 @@ class _Body:
         # A short row is never padded: the file may have been cut off.
         if len(row.cells) < width or "".join(row.cells[width:]).strip():
             raise InputError(
-                f"Line {row.line} of {self.source} has {len(row.cells)} cells, but the table has {width} "
-                "columns. Complete or delete the line, and quote any cell that holds the separator."
+                f"Line {row.line} of {self.source} has {counted(len(row.cells), 'cell')}, but the table has "
+                f"{width} columns. Complete or delete the line, and quote any cell that holds the separator."
             )
         del row.cells[width:]
         return True
 
 
-def parquet_cells(path: Path, request: Request) -> Cells:
-    from pyarrow import ArrowException
-
-    try:
-        with path.open("rb") as file:
-            frame = pd.read_parquet(file)
-    except (ArrowException, OSError) as error:
-        raise unreadable(path, error) from None
-    if not frame.index.equals(pd.RangeIndex(len(frame))) or frame.index.name is not None:
-        names = pd.Series(
-            ["/".join(map(str, name)) if isinstance(name, tuple) else name for name in frame.index]
-        )
-        frame = pd.concat(
-            [names.rename(frame.index.name or f"{UNNAMED}0"), frame.reset_index(drop=True)], axis=1
-        )
-    frame = frame.set_axis([clean_name(str(name)) for name in frame.columns], axis=1)
-    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    if frame.empty:
-        raise InputError(f"{path} is empty. It needs a row for each sample.")
-    check_unique(frame.columns, "Column", str(path))
-    dropped = frozenset(frame.columns.intersection(list(request.drop)))
-    frame = frame.drop(columns=list(dropped))
-    columns = list(frame.columns)
-    candidates = set(may_hold_names(columns))
-    texts = [
-        name
-        for name, dtype in frame.dtypes.items()
-        if name in candidates or request.as_text(name) or dtype.kind not in "biuf"
-    ]
-    numbers = frame.drop(columns=texts if request.numbers else columns)
-    return Cells(
-        columns,
-        pd.DataFrame({name: as_text(frame[name]) for name in texts}, frame.index),
-        pd.DataFrame(numbers.to_numpy(float, na_value=np.nan), frame.index, numbers.columns, copy=False),
-        Notation(),
-        dropped,
-    )
-
-
 def to_numbers(
-    cells: list[str], names: list[str], lines: list[int], notation: Notation, source: str
+    cells: list[str],
+    names: list[str],
+    lines: list[int],
+    notation: Notation,
+    source: str,
+    row_names: Sequence[str] = (),
 ) -> np.ndarray:
     """Cells in row order as a (lines, names) array, or an error that says what kind of text is in the way."""
-    values = notation.numbers(cells)
-    if values is not None:
-        return values.reshape(len(lines), len(names))
     shape = len(lines), len(names)
+    if (values := notation.numbers(cells)) is not None:
+        return values.reshape(shape)
     bad = np.reshape([notation.number(cell) is None for cell in cells], shape)
-    row, column = np.argwhere(bad)[0]
-    cell = cells[row * len(names) + column].strip()
-    place = f"line {lines[row]}, column {names[column]!r} of {source}"
-    if looks_numeric(cell.replace(" ", "").replace("'", "").replace("\u00a0", "")):
-        raise InputError(
-            f"Cannot read {cell[:40]!r} at {place}. If the numbers have thousands separators, name the "
-            "decimal mark with decimal='.' or decimal=','; otherwise correct the cell."
-        )
     present = np.reshape([not is_missing(cell) for cell in cells], shape)
     labels = (bad.sum(axis=0) > 1) & (bad == present).all(axis=0)
+
+    def shown(row: int, column: int) -> str:
+        return repr(cells[row * len(names) + column].strip()[:40])
+
+    row, column = np.argwhere(bad)[0]
+    place = f"line {lines[row]}, column {names[column]!r} of {source}"
+    if looks_numeric(re.sub(r"['\s]", "", cells[row * len(names) + column])):
+        raise InputError(
+            f"Cannot read {shown(row, column)} at {place}. If the numbers have thousands separators, name "
+            "the decimal mark with decimal='.' or decimal=','; otherwise correct the cell."
+        )
     if labels.any():
         found = [name for name, is_label in zip(names, labels, strict=True) if is_label]
+        aside = " If the file is a table of labels, read it with pg.read_annotations."
         raise InputError(
-            f"These columns of {source} hold text, not numbers: {listed(found)}. Leave each out, as in "
-            f"drop={found[0]!r}, or name the one that holds the sample names with ids='NAME'."
+            f"These columns of {source} hold text such as {shown(*np.argwhere(bad & labels)[0])}, not "
+            f"numbers: {listed(found)}. Leave each out, as in drop={found[0]!r}, or name the one that holds "
+            f"the sample names with ids='NAME'.{'' if present[:, ~labels].any() else aside}"
         )
     if 2 * bad[row].sum() > max(len(names), 2):
+        name = clean_name(row_names[row]) if row_names else ""
         raise InputError(
-            f"Line {lines[row]} of {source} holds text such as {cell[:40]!r}, not numbers. Delete it if it "
-            "is a row of units, labels or more column names."
+            f"Line {lines[row]} of {source} holds text such as {shown(row, column)}, not numbers. Delete it "
+            f"if it is a row of units, labels or more column names{name and f', or set drop={name!r}'}."
         )
     raise InputError(
-        f"{cell[:40]!r} at {place} is not a number. Correct it, or write NA if the value is missing."
+        f"{shown(row, column)} at {place} is not a number. Correct it, or write NA if the value is missing."
     )
 
 
-def _blocks(rows: Iterable[Row], most_cells: int, most_rows: int | None = None) -> Iterator[list[Row]]:
-    """Rows in batches, so that a large file is never held as text."""
-    block: list[Row] = []
+def _head(rows: Iterable[Row]) -> Iterator[Row]:
+    """Enough rows to tell the header and the decimal mark by. They never end among footnotes."""
     cells = 0
-    for row in rows:
-        block.append(row)
+    for count, row in enumerate(rows, 1):
+        yield row
         cells += len(row.cells)
-        if (cells >= most_cells and len(block) >= 8) or len(block) == most_rows:
-            yield block
-            block, cells = [], 0
-    if block:
+        enough = count >= _HEAD_ROWS or (cells >= _HEAD_CELLS and count >= _LEAST_ROWS)
+        if enough and not is_blank(row) and not is_note(row):
+            return
+
+
+def _blocks(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
+    """Rows in batches, so that a large file is never held as text."""
+    length = min(max(_BLOCK_CELLS // width, _LEAST_ROWS), _MOST_ROWS)
+    while block := list(islice(rows, length)):
         yield block

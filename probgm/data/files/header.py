@@ -1,7 +1,8 @@
-"""Where a table starts in its file, and what its columns are called."""
+"""Where a table starts and ends in its file, and what its columns are called."""
 
 import re
 import statistics
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from probgm.data.files.numbers import is_missing, is_word, looks_numeric
@@ -14,6 +15,24 @@ _ENOUGH_TO_BE_SORTED = 8  # fewer values than this are too often in order by cha
 
 def is_blank(row: Row) -> bool:
     return not any(map(str.strip, row.cells))
+
+
+def is_note(row: Row) -> bool:
+    """Whether a row holds one phrase and nothing else."""
+    return _filled(row) == 1 and re.search(r"[^\W\d]\W*\s+\S|^[*#]", "".join(row.cells).strip()) is not None
+
+
+def without_footnotes(rows: Iterable[Row]) -> Iterator[Row]:
+    """Leave out the notes that follow the last empty row. In a single column they may be labels, and stay."""
+    held: list[Row] = []
+    width = 0
+    for row in rows:
+        if is_blank(row) or (held and width != 1 and is_note(row)):
+            held.append(row)
+        else:
+            yield from held
+            yield row
+            held, width = [], len(row.cells)
 
 
 def find_header(head: list[Row], header: bool | None, source: str) -> tuple[list[str], int, bool]:

@@ -11,8 +11,8 @@ from probgm.errors import InputError
 
 # "None" and "-" name real groups, so only among numbers do they mean that a value is missing.
 MISSING_TEXT = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-_MISSING = MISSING_TEXT | {"none", "missing", "n.a.", ".", "-", "--", "?", "\\n"}
-_WORDS = dict.fromkeys(_MISSING, "nan") | {"true": "1", "false": "0"}
+MISSING_NUMBER = MISSING_TEXT | {"none", "missing", "n.a.", ".", "-", "--", "?", "\\n"}
+_WORDS = dict.fromkeys(MISSING_NUMBER, "nan") | {"true": "1", "false": "0"}
 _AS_TYPED = {case(word): value for word, value in _WORDS.items() for case in (str, str.upper, str.title)}
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
@@ -31,7 +31,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _MISSING
+    return cell.strip().lower() in MISSING_NUMBER
 
 
 def is_word(cell: str) -> bool:

@@ -1,7 +1,6 @@
 """The two readers: a table of numbers, and a table of labels or covariates that goes with one."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,21 +8,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from probgm.data.files.cells import Cells, Request, parquet_cells, read_cells, to_numbers
-from probgm.data.files.numbers import MISSING_TEXT, is_missing, is_word
+from probgm.data.files.cells import Cells, Request, read_cells, to_numbers
+from probgm.data.files.numbers import MISSING_NUMBER, MISSING_TEXT, is_word
 from probgm.data.files.rows import open_stream
 from probgm.data.names import (
     UNNAMED,
+    are_feature_ids,
     check_no_hidden_ids,
     clean_name,
     find_name_column,
     has_leading_zeros,
     names_features,
+    names_samples,
     spelled_alike,
+    summaries_among,
+    thinned,
 )
+from probgm.data.table import numbered
 from probgm.errors import InputError, check_choice, listed, warn
 
-_TOTALS = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
 _ENOUGH_TO_BE_A_COUNTER = 8
 
 
@@ -98,15 +101,16 @@ def read_numbers(
         frame, unknown = frame.drop(index=rows), unknown - set(rows)
     if frame.empty:
         raise InputError(f"Every row of {path} is dropped. Keep some.")
-    if _TOTALS.fullmatch(last := str(frame.index[-1])) and not transpose:
+    if transpose:
+        features = frame.index if frame.index.dtype.kind == "O" else numbered(len(frame))
+        frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
+        frame = frame if cells.has_header else frame.reset_index(drop=True)
+    if summaries := summaries_among(frame.index, unwanted - unknown):
         raise InputError(
-            f"The last row of {path}, {last!r}, is a summary of the others. Delete it, or set drop={last!r}."
+            f"{path} has a summary of the samples among them: {listed(summaries)}. Delete it, or leave each "
+            f"out, as in drop={summaries[0]!r}."
         )
-    if not transpose:
-        return frame, unknown
-    features = frame.index if frame.index.dtype.kind == "O" else [f"x{j + 1}" for j in range(len(frame))]
-    frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
-    return frame if cells.has_header else frame.reset_index(drop=True), unknown
+    return frame, unknown
 
 
 def read_annotations(
@@ -132,14 +136,23 @@ def read_annotations(
     wanted = None if columns is None else _names(columns)
     request = Request(lambda name: wanted is None or name in wanted or name == ids, numbers=False)
     cells = _read(path, request, Format(header, separator, decimal, sheet, encoding))
-    if absent := [name for name in wanted or () if name not in cells.columns]:
-        raise InputError(f"{path} has no column {listed(absent)}. It has {listed(cells.columns, 10)}.")
+    _check_has_columns(cells, wanted or [], str(path))
     candidates = [name for name in cells.columns if name not in (wanted or ()) or name == ids]
     if len(cells.columns) == 1 or (wanted and len(candidates) == 0):
         ids = ids or False
     index, name_column = _row_names(cells, candidates, ids, str(path), labels_allowed=True)
     kept = wanted or [name for name in cells.columns if name != name_column]
     return pd.DataFrame({name: _annotation(cells, name, text, str(path)) for name in kept}, index)
+
+
+def _check_has_columns(cells: Cells, wanted: list[str], source: str) -> None:
+    absent = [name for name in wanted if name not in cells.columns]
+    if absent and (cells.text.iloc[:, :1] == absent[0]).any(axis=None):
+        raise InputError(
+            f"{absent[0]!r} is a row of {source}. Save it as a column, in a file with a row for each sample."
+        )
+    if absent:
+        raise InputError(f"{source} has no column {listed(absent)}. It has {listed(cells.columns, 10)}.")
 
 
 def _names(names: str | Iterable[str]) -> list[str]:
@@ -154,6 +167,8 @@ def _read(source: str | os.PathLike[str], request: Request, options: Format) -> 
     if not path.exists():
         raise InputError(f"There is no file {source}. Check the name and the folder.")
     if path.suffix.lower() in (".parquet", ".pq"):
+        from probgm.data.files.parquet import parquet_cells
+
         cells = parquet_cells(path, request)
     else:
         with open_stream(path, options.separator, options.sheet, options.encoding) as stream:
@@ -198,11 +213,8 @@ def _row_names(
 
 def _numbers(cells: Cells, ids: str | bool | None, transpose: bool, source: str) -> pd.DataFrame:
     index, name_column = _row_names(cells, cells.columns, ids, source)
-    if ids is None and not transpose and name_column and names_features(name_column):
-        raise InputError(
-            f"The rows of {source} are named by {name_column!r}, so they seem to be features. Set "
-            f"transpose=True if they are, or ids={name_column!r} if they are the samples."
-        )
+    if ids is None and not transpose and name_column:
+        _check_rows_are_samples(index, name_column, source)
     columns = [name for name in cells.columns if name != name_column]
     unnamed = [name for name in columns if name.startswith(UNNAMED)]
     if unnamed and name_column and cells.text[unnamed[0]].str.fullmatch(r"\d+").all():
@@ -226,8 +238,21 @@ def _numbers(cells: Cells, ids: str | bool | None, transpose: bool, source: str)
     if ids is None and name_column is None and len(values) >= _ENOUGH_TO_BE_A_COUNTER:
         _check_no_counter(values, columns, source)
     if not cells.has_header:
-        columns = [f"x{j + 1}" for j in range(len(columns))]
+        columns = list(numbered(len(columns)))
     return pd.DataFrame(values, index, pd.Index(columns), copy=False)
+
+
+def _check_rows_are_samples(names: pd.Index, heading: str, source: str) -> None:
+    if names_features(heading):
+        evidence = f"are named by {heading!r}"
+    elif are_feature_ids(names) and not names_samples(heading):
+        evidence = f"have names such as {names[0]!r}"
+    else:
+        return
+    raise InputError(
+        f"The rows of {source} {evidence}, so they seem to be features. Set transpose=True if they are, or "
+        f"ids={heading!r} if they are the samples."
+    )
 
 
 def _check_no_counter(values: np.ndarray, columns: list[str], source: str) -> None:
@@ -242,9 +267,10 @@ def _check_no_counter(values: np.ndarray, columns: list[str], source: str) -> No
 def _annotation(cells: Cells, name: str, as_text: bool, source: str) -> np.ndarray:
     """A column of numbers if it is mostly numbers, so that one typo does not make a category of each."""
     column = cells.text[name]
-    present = [cell for cell in column if not is_missing(cell)]
+    lowered = column.str.lower()
+    present = thinned(column[~lowered.isin(MISSING_NUMBER)])
     if as_text or 2 * sum(map(is_word, present)) >= len(present) or has_leading_zeros(column):
-        labels = column.mask(column.str.lower().isin(MISSING_TEXT))
+        labels = column.mask(lowered.isin(MISSING_TEXT))
         if alike := spelled_alike(labels.dropna().unique()):
             warn(
                 f"Column {name!r} of {source} has the labels {listed(alike)}, which are kept apart. Spell "

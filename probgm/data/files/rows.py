@@ -123,6 +123,11 @@ def _split(lines: Iterable[str], separator: str) -> Any:
 def _find_separator(head: list[str], path: Path) -> str:
     """The separator that splits most lines into numbers. Commas may be decimal marks, so they come late."""
     lines = [line[:_SNIFFED_CHARACTERS] for line in head if line.strip()]
+    if lines[1:] and "," not in lines[0] and all(re.fullmatch(r"-?\d+,\d+\s*", line) for line in lines[1:]):
+        raise InputError(
+            f"{lines[1].strip()!r} in {path} could be one number or two cells. Set separator=';' if the "
+            "comma is a decimal mark, or separator=',' if it is not."
+        )
     numeric_share = {}
     for separator in "\t;,|":
         rows = [cells for line in lines for cells in _split([line], separator) if len(cells) > 1]
