@@ -13,11 +13,12 @@ from probgm.gfa.align import same_views, varimax
 from probgm.gfa.births import start_from
 from probgm.gfa.declaration import view_infos
 from probgm.gfa.estimate import Estimate, with_terms
+from probgm.gfa.factors import Reader
 from probgm.gfa.fitting import MeanField, log_jacobian, tolerance_of
 from probgm.gfa.loadings import update_loadings
 from probgm.gfa.problem import Problem, pose
 from probgm.gfa.rotation import best_transform
-from probgm.gfa.rows import Reader, pass_over_rows
+from probgm.gfa.rows import pass_over_rows
 from probgm.gfa.scales import Scales, ScaleUpdates
 from probgm.gfa.sweep import Effort, State, entropy_and_effects, noise_bound, update_noise
 from probgm.inference.ascent import ascend

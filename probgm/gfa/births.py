@@ -8,10 +8,11 @@ import numpy as np
 
 from probgm.gfa import stacks
 from probgm.gfa.compress import root_of
+from probgm.gfa.factors import ChunkPseudo, Reader, start_pseudo
 from probgm.gfa.links import Filled, binary_residual
 from probgm.gfa.loadings import point_loadings
 from probgm.gfa.problem import Problem
-from probgm.gfa.rows import ChunkPseudo, Reader, start_pseudo, statistics_of
+from probgm.gfa.rows import statistics_of
 from probgm.gfa.stream import Stream, row_squares
 from probgm.gfa.sweep import Dormant, State
 

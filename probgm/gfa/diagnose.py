@@ -5,8 +5,8 @@ import numpy as np
 from probgm.data.views import place_of
 from probgm.errors import listed
 from probgm.gfa.copies import column_name, near_copies
+from probgm.gfa.density import log_density
 from probgm.gfa.fitting import AUTOMATIC_LIMIT
-from probgm.gfa.predict import log_density
 from probgm.gfa.problem import INTERCEPT_SD
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import as_estimate, identified

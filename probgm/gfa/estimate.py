@@ -103,6 +103,14 @@ class Estimate:
         }
         return replace(self, views=views, activity=self.activity @ np.abs(arrangement))
 
+    def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
+        by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
+        wider, views = stretch**2 if noise_too else 1.0, {}
+        for name, view in self.views.items():
+            moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
+            views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
+        return replace(self, views=views, activity=self.activity * stretch)
+
     def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
         """All features' loadings, in each feature's standard deviations."""
         return np.vstack([self.loadings(v) / np.sqrt(self.totals(v))[:, None] for v in views or self.views])

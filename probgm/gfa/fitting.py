@@ -1,5 +1,6 @@
 """From a model and a study to the best closed-form solution, in the order in which it is reported."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -45,6 +46,20 @@ class MeanField:
     entrywise: bool = False  # whether that prior treats a column's loadings one by one
     interrupted: bool = False
     products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
+
+    @property
+    def stretch(self) -> float:
+        """What the loadings must be multiplied by, given groups and covariates.
+
+        Those take their share of the factors' variance too. Mean field restores it by stretching the
+        factors, which shrinks the loadings: by 30% where samples come in pairs.
+        """
+        n_samples = self.problem.n_samples
+        return math.sqrt((n_samples - 1) / (n_samples - max(self.problem.n_terms, 1)))
+
+    @property
+    def reported(self) -> Estimate:
+        return self.estimate.stretched(self.stretch)
 
 
 def factor_limit(model: "GFA", study: Study) -> int:

@@ -12,11 +12,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from probgm.gfa import stacks
+from probgm.gfa.factors import Factors, Reader, start_pseudo
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
 from probgm.gfa.local import infer_chunks
 from probgm.gfa.problem import Block, Problem
-from probgm.gfa.rows import Factors, Reader, pass_over_rows, start_pseudo
+from probgm.gfa.rows import pass_over_rows
 from probgm.gfa.sweep import update_noise
 from probgm.gfa.uncertainty import leverages
 from probgm.inference.draws import Draws

@@ -13,9 +13,9 @@ import numpyro.distributions as dist
 
 from probgm.data.study import Study
 from probgm.gfa import stacks
+from probgm.gfa.factors import Reader
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.local import infer_chunks
-from probgm.gfa.rows import Reader
 from probgm.gfa.uncertainty import mixing_variances
 from probgm.priors.ard import ARD
 

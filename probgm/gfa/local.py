@@ -9,9 +9,9 @@ import numpy as np
 from probgm.data.coding import View
 from probgm.gfa import stacks
 from probgm.gfa.estimate import Estimate, ViewEstimate
+from probgm.gfa.factors import ChunkPseudo, Factors, Reader, settle
 from probgm.gfa.loadings import Loadings
 from probgm.gfa.problem import Block, Chunk, own_features, split_rows
-from probgm.gfa.rows import ChunkPseudo, Factors, Reader, settle
 
 _LINK_TOLERANCE = 1e-5
 _TAMING_STEPS = 100
@@ -42,12 +42,6 @@ class Local(NamedTuple):
             packed = stacks.pack(covariance)
             variance += (packed.T * stacks.multiplicity(packed)) @ stacks.outer(loadings.T)
         return mean @ view.mean.T, variance
-
-    def divergence(self) -> np.ndarray:
-        """KL(q(z) | p(z)) of each row."""
-        size = len(self.factors.covariance)
-        squares = self.factors.mean[:, self.factors.mean.shape[1] - size :] ** 2 + self.variances
-        return (squares.sum(axis=1) - size - self.factors.log_det) / 2
 
 
 def for_new_samples(view: ViewEstimate) -> ViewEstimate:

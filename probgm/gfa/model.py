@@ -18,7 +18,6 @@ from probgm.gfa.diagnose import warnings_on
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
 from probgm.gfa.result import FactorFit, Run
-from probgm.gfa.uncertainty import design_stretch, stretched
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
@@ -161,23 +160,11 @@ class GFA:
                 study = self._prepare(
                     views, groups, covariates, offsets, placement.shards if stream else None
                 )
-                start = None if init is None else self._start_at(init, study)
+                start = None if init is None else _start_at(self, init, study)
                 with progress_bar("Factors", progress and not placement.shards.index, unit="sweep") as bar:
                     rng = np.random.default_rng(seed)
                     found = find_solution(self, study, rng, restarts, start, bar.update, placement)
-            bound, elbo = found.problem.max_factors, float(found.trace[-1])
-            run = Run(
-                method,
-                bound,
-                elbo,
-                found.trace,
-                found.converged,
-                found.restart_elbos,
-                found.recurrence,
-                found.interrupted,
-            )
-            stretch = design_stretch(study.n_samples, found.problem.n_terms)
-            return FactorFit(self, study, stretched(found.estimate, stretch), run, mean_field=found)
+            return FactorFit(self, study, found.reported, Run.of(method, found), mean_field=found)
 
         fit = closed_form(views)
         if not fit.interrupted and (completed := with_copies_completed(fit)) is not None:
@@ -236,28 +223,21 @@ class GFA:
         given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
         return prepare(*given) if shards is None else prepare_streamed(*given, shards)
 
-    def _start_at(self, init: FactorFit, study: Study) -> Estimate:
-        """An earlier fit's loadings and noise on this study's scale, with no effects of the design."""
-        if not isinstance(init, FactorFit) or set(init.view_names) != set(study.codings):
-            raise InputError(f"init must be an earlier factor fit of the views {listed(study.codings)}.")
-        count = min(init.n_factors, self.max_factors or init.n_factors)
-        terms = study.samples.design.shape[1] * self.intercept
-        views, loadings = {}, init.loadings
-        sds = {name: view.noise[None] ** -0.5 for name, view in init.estimate.views.items()}
-        for name, coding in study.codings.items():
-            old, wanted, scale = (
-                init.study.codings[name],
-                coding.columns[coding.fitted],
-                coding.scale[coding.fitted],
-            )
-            sd = old.restore(sds, signed=False)[0]
-            known = old.columns[sd > 0]
-            if not wanted.isin(known).all():
-                unknown = listed(wanted[~wanted.isin(known)])
-                raise InputError(f"init has no loadings for {unknown} of view {name!r}. Fit without it.")
-            mean = np.pad(
-                loadings[name].loc[wanted].to_numpy()[:, :count] / scale[:, None], ((0, 0), (terms, 0))
-            )
-            noise = (scale / sd[old.columns.get_indexer(wanted)]) ** 2
-            views[name] = replace(init.estimate.views[name], mean=mean, noise=noise)
-        return Estimate(views, init.estimate.activity[:, :count])
+
+def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:
+    """An earlier fit's loadings and noise on this study's scale, with no effects of the design."""
+    if not isinstance(init, FactorFit) or set(init.view_names) != set(study.codings):
+        raise InputError(f"init must be an earlier factor fit of the views {listed(study.codings)}.")
+    count = min(init.n_factors, model.max_factors or init.n_factors)
+    terms = study.samples.design.shape[1] * model.intercept
+    views, loadings = {}, init.loadings
+    sds = {name: view.noise[None] ** -0.5 for name, view in init.estimate.views.items()}
+    for name, coding in study.codings.items():
+        old, wanted = init.study.codings[name], coding.columns[coding.fitted]
+        sd, scale = old.restore(sds, signed=False)[0], coding.scale[coding.fitted]
+        if len(unknown := wanted[~wanted.isin(old.columns[sd > 0])]):
+            raise InputError(f"init has no loadings for {listed(unknown)} of view {name!r}. Fit without it.")
+        mean = loadings[name].loc[wanted].to_numpy()[:, :count] / scale[:, None]
+        noise = (scale / sd[old.columns.get_indexer(wanted)]) ** 2
+        views[name] = replace(init.estimate.views[name], mean=np.pad(mean, ((0, 0), (terms, 0))), noise=noise)
+    return Estimate(views, init.estimate.activity[:, :count])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,17 @@ from scipy.special import expit, gammaincinv
 from probgm.data.coding import Coding
 from probgm.errors import check_choice
 from probgm.gfa import uncertainty
+from probgm.gfa.density import log_density
 from probgm.gfa.estimate import Estimate
-from probgm.gfa.predict import log_density
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import as_estimate
 from probgm.inference.draws import MOST_VALUES, Draws, check_memory
 from probgm.inference.intervals import cells_of, draw_intervals, interval_table, normal_intervals, tails
 from probgm.inference.methods import MAP
 
-_CORRECTED = "widened to first order for the uncertainty of the factors."
-_MEAN_FIELD = f"The mean-field posterior, {_CORRECTED}"
-_ABOUT_MODE = f"A normal approximation about the mode, with the mean-field fit's curvature, {_CORRECTED}"
+_MOST_SAMPLED_CELLS = 5e7  # times the draws; under other noise each costs about 2 microseconds
+_MEAN_FIELD = f"The mean-field posterior, {uncertainty.CORRECTED}"
+_ABOUT_MODE = f"A normal about the mode, with the mean-field fit's curvature, {uncertainty.CORRECTED}"
 
 
 def intervals(fit: FactorFit, what: str, prob: float) -> pd.DataFrame:
@@ -134,12 +135,13 @@ def export(fit: FactorFit, count: int, seed: int) -> Any:
     dims |= {f"y_{name}": ("observation", f"feature_{name}") for name in codings} | {"y": ("observation",)}
 
     def members(some: Draws) -> Iterator[Estimate]:
-        return (as_estimate(draw, codings) for draw in some)
+        return (replace(as_estimate(draw, codings), tails=fit.estimate.tails) for draw in some)
 
     likelihood, observed, predictive = {}, {}, {}
     if samples.views:
         check_memory(draws.shape[0] * draws.shape[1], len(samples.names))
-        if fit.model.noise.is_gaussian:
+        cells = math.prod(draws.shape) * sum(view.values.size for view in samples.views.values())
+        if fit.model.noise.is_gaussian or cells <= _MOST_SAMPLED_CELLS:
             pointwise = [log_density(member, codings, samples) for member in members(draws)]
             likelihood = {"y": np.reshape(pointwise, (*draws.shape, -1))}
         observed = {f"y_{name}": frame.to_numpy() for name, frame in fit.training_views().items()}

@@ -1,4 +1,4 @@
-"""Factor scores, predictions and predictive densities, in the data's own names and units."""
+"""Factor scores and predictions, in the data's own names and units."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from probgm.data.coding import Coding, View
+from probgm.data.coding import Coding
 from probgm.data.memory import require_memory
 from probgm.data.study import Samples, Study
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.hedge import Hedged
-from probgm.gfa.links import Pseudo, bernoulli_pseudo
-from probgm.gfa.local import Local, for_new_samples, infer
+from probgm.gfa.local import Local, infer
 from probgm.inference.intervals import normal_intervals
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
@@ -150,31 +149,3 @@ def _cells(
         return chance, np.sqrt(spread if noisy else spread * (1 - (1 + math.pi / 8 * variance) ** -0.5))
     rate = np.exp(mean + offset + (variance + noise) / 2)
     return rate, np.sqrt(rate * noisy + rate**2 * np.expm1(variance + noise * noisy))
-
-
-def log_density(estimate: Estimate, codings: Mapping[str, Coding], samples: Samples) -> np.ndarray:
-    """Each new sample's log predictive density. With binary or count views it is a lower bound."""
-    density = np.empty(len(samples.names))
-    known = {name: for_new_samples(estimate.views[name]) for name in samples.views}
-    for local in infer(estimate, samples.views, samples.design, new=True):
-        total = -local.divergence()
-        for name, view, cells in zip(known, local.chunk.views, local.pseudo, strict=True):
-            if view is not None:
-                scale = codings[name].scale[codings[name].fitted]
-                total += _expected_log_likelihood(view, known[name], local, cells, scale)
-        density[local.chunk.rows] = total
-    return density
-
-
-def _expected_log_likelihood(
-    view: View, known: ViewEstimate, local: Local, cells: Pseudo | None, scale: np.ndarray
-) -> np.ndarray | float:
-    rows = local.chunk.rows
-    mean, squares = local.signal(known)
-    if view.likelihood == "bernoulli":
-        return bernoulli_pseudo(view, rows, mean, mean**2 + squares).bound
-    squares += ((view.values[rows] if cells is None else cells.response) - mean) ** 2
-    if cells is not None and cells.log_rate is not None:
-        squares += 1 / (known.noise + np.exp(cells.log_rate))
-    each = (np.log(known.noise / (2 * math.pi * scale**2)) - known.noise * squares) / 2
-    return each.sum(axis=1, where=view.mask(rows)) + (0.0 if cells is None else cells.bound)

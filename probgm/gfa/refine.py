@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.gibbs import run_gibbs
 from probgm.gfa.predict import factor_moments
-from probgm.gfa.result import FactorFit
-from probgm.gfa.sampled import aligned, as_estimate, identified, summarise, turned
-from probgm.gfa.uncertainty import design_stretch, stretched
+from probgm.gfa.result import FactorFit, Run
+from probgm.gfa.sampled import aligned, as_estimate, as_sites, identified, summarise, turned
+from probgm.gfa.uncertainty import CORRECTED, widened
 from probgm.inference.diagnostics import MOST_R_HAT, mixing, pareto_k
 from probgm.inference.draws import MOST_VALUES, Draws, check_memory
 from probgm.inference.methods import MAP, NUTS, SVI, ClosedForm, Gibbs
@@ -31,8 +30,7 @@ def refine(fit: FactorFit, seed: int, progress: bool) -> FactorFit:
         from probgm.gfa.any_prior import under_prior
 
         start = under_prior(fit.model, fit.study, start, seed, progress)
-        run = replace(fit.run, elbo=float(start.trace[-1]), trace=start.trace, converged=start.converged)
-        fit = replace(fit, estimate=stretched(start.estimate, _stretch(start)), run=run, mean_field=start)
+        fit = replace(fit, estimate=start.reported, run=Run.of(method, start), mean_field=start)
     if isinstance(method, SVI):
         fit = _by_svi(fit, start, method, seed, progress)
     elif isinstance(method, MAP):
@@ -53,38 +51,36 @@ def refine(fit: FactorFit, seed: int, progress: bool) -> FactorFit:
 def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: bool) -> FactorFit:
     from probgm.gfa.declaration import declare
     from probgm.gfa.guide import Guide
-    from probgm.inference.svi import Approximation, run_svi, started_at
-
-    def programs(batch_size: int | None) -> tuple[Any, Any]:
-        model = partial(declare, fit.model, fit.study, fit.n_factors, method.summed_out, batch_size)
-        if method.guide is not None:
-            return model, started_at(method.guide, model, _sites_at(fit, start, method.summed_out))
-        return model, Guide(
-            fit.model, fit.study, start, "coupled" if method.summed_out else "mean_field", batch_size
-        )
+    from probgm.inference.svi import run_svi, started_at
 
     batch_size = method.batch_size if (method.batch_size or np.inf) < start.problem.n_samples else None
-    model, guide = programs(batch_size)
-    found = run_svi(model, guide, method, seed, progress)
-    if batch_size is not None:
-        model, whole = programs(None)
-        found = Approximation(guide if method.guide else whole, found.params, found.trace, found.converged)
+    model = partial(declare, fit.model, fit.study, fit.n_factors, method.summed_out, batch_size)
+    if method.guide is None:
+        own = partial(Guide, fit.model, fit.study, start, "coupled" if method.summed_out else "mean_field")
+        found = run_svi(model, own(batch_size), method, seed, progress)
+        found = found if batch_size is None else replace(found, guide=own())
+    else:
+        guide = started_at(method.guide, model, _sites_at(fit, start, method.summed_out))
+        found = run_svi(model, guide, method, seed, progress)
     count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * _size(fit.estimate))))
-    values, ratios = found.weighed(model, count, seed, _global_sites(fit, start))
+    whole = fit.numpyro_model(method.summed_out)
+    values, ratios = found.weighed(whole, count, seed, list(_sites_at(fit, start)))
     if not method.summed_out:
-        values |= {f"{view}.w": values[f"{view}.w"] * _stretch(start) for view in fit.view_names}
-    draws = Draws(
-        {name: x[None] for name, x in values.items()},
-        "A variational posterior, fitted by SVI.",
-        pareto_k=pareto_k(ratios),
-    )
+        values |= {f"{view}.w": values[f"{view}.w"] * start.stretch for view in fit.view_names}
+    words = "A variational posterior, fitted by SVI"
+    chain = {name: x[None] for name, x in values.items()}
+    draws = _aligned(Draws(chain, f"{words}.", pareto_k=pareto_k(ratios)), start)
+    if method.guide is None and not method.summed_out:
+        narrow, rng = summarise(draws, fit.study.codings), np.random.default_rng(seed)
+        values = widened(draws.values, narrow, start.problem.n_samples, rng)
+        draws = replace(draws, values=values, approximation=f"{words}, and {CORRECTED}")
     run = replace(
         fit.run,
         elbo=float(ratios.mean()) + start.unused,
         trace=found.trace + start.unused,
         converged=found.converged,
     )
-    return _with_draws(replace(fit, run=run), start, draws)
+    return replace(fit, estimate=summarise(draws, fit.study.codings), run=run, draws=draws)
 
 
 def _by_map(fit: FactorFit, start: MeanField, method: MAP, seed: int, progress: bool) -> FactorFit:
@@ -94,19 +90,19 @@ def _by_map(fit: FactorFit, start: MeanField, method: MAP, seed: int, progress: 
 
     guide = Guide(fit.model, fit.study, start, "point")
     found = run_svi(fit.numpyro_model(guide.summed_out), guide, method, seed, progress)
-    mode = as_estimate(
-        {name: x[0] for name, x in found.sample(1, seed, _global_sites(fit, start)).items()},
-        fit.study.codings,
-    )
+    point = found.sample(1, seed, list(_sites_at(fit, start)))
+    mode = as_estimate({name: x[0] for name, x in point.items()}, fit.study.codings)
     # The prior's pull leaves the mode's loadings sqrt(N / (N + D)) of their size, and the factors too large.
     mean, sd = factor_moments([mode], fit.study.samples)
     sizes = np.sqrt((mean**2 + sd**2).mean(axis=0))
-    stretch, terms, views = _stretch(start), np.ones(mode.n_terms), {}
+    terms, views = np.ones(mode.n_terms), {}
     for (name, view), near in zip(mode.views.items(), start.estimate.views.values(), strict=True):
         views[name] = replace(
             near, mean=view.mean * np.append(terms, sizes), noise=view.noise, residual=view.residual
         )
-    estimate = stretched(Estimate(views, mode.activity * sizes), stretch, noise_too=fit.model.is_gaussian)
+    estimate = Estimate(views, mode.activity * sizes).stretched(
+        start.stretch, noise_too=fit.model.is_gaussian
+    )
     return replace(fit, estimate=estimate, run=replace(fit.run, trace=found.trace, converged=found.converged))
 
 
@@ -115,16 +111,16 @@ def _by_sampler(
 ) -> FactorFit:
     check_memory(method.chains * method.draws, 2 * _size(fit.estimate))
     if isinstance(method, Gibbs):
-        with progress_bar(
-            "Gibbs", progress, method.chains * (method.warmup + method.draws * method.thin)
-        ) as bar:
+        steps = method.chains * (method.warmup + method.draws * method.thin)
+        with progress_bar("Gibbs", progress, steps) as bar:
             draws = run_gibbs(start, method, np.random.default_rng(seed), bar.update)
     else:
         draws = _nuts(fit, start, method, seed, progress)
-    fit = _with_draws(fit, start, draws)
+    draws = _aligned(draws, start)
     trace = draws.stats["lp"] if "lp" in draws.stats else -draws.stats["misfit"] / 2
     converged = mixing(identified(draws, fit.estimate))[0] < MOST_R_HAT
-    return replace(fit, run=replace(fit.run, trace=trace.ravel(), converged=converged))
+    run = replace(fit.run, trace=trace.ravel(), converged=converged)
+    return replace(fit, estimate=summarise(draws, fit.study.codings), run=run, draws=draws)
 
 
 def _nuts(fit: FactorFit, start: MeanField, method: NUTS, seed: int, progress: bool) -> Draws:
@@ -150,25 +146,17 @@ def _nuts(fit: FactorFit, start: MeanField, method: NUTS, seed: int, progress: b
             if site in centred:
                 values[f"{site}_decentered"] = np.where(centred[site], values.pop(site), jitter)
         starts.append(values)
-    return run_nuts(model, method, seed, starts, progress, _global_sites(fit, start))
+    return run_nuts(model, method, seed, starts, progress, list(_sites_at(fit, start)))
 
 
-def _with_draws(fit: FactorFit, start: MeanField, draws: Draws) -> FactorFit:
-    draws = aligned(draws, start.estimate, rotate=not start.entrywise)
-    return replace(fit, estimate=summarise(draws, fit.study.codings), draws=draws)
+def _aligned(draws: Draws, start: MeanField) -> Draws:
+    return aligned(draws, start.estimate, rotate=not start.entrywise)
 
 
-def _sites_at(fit: FactorFit, start: MeanField, summed_out: bool) -> dict[str, np.ndarray]:
-    values = {name: site.median for name, site in start.prior_sites.items()} | fit.parameters
-    return {name: x for name, x in values.items() if not (summed_out and name == "z")}
-
-
-def _global_sites(fit: FactorFit, start: MeanField) -> list[str]:
-    return [name for name in _sites_at(fit, start, summed_out=True) if not name.endswith(".h")]
-
-
-def _stretch(start: MeanField) -> float:
-    return design_stretch(start.problem.n_samples, start.problem.n_terms)
+def _sites_at(fit: FactorFit, start: MeanField, summed_out: bool = True) -> dict[str, np.ndarray]:
+    """The closed-form fit as values for the sites. Unless `summed_out`, those of the samples too."""
+    values = as_sites(fit.estimate, fit.model) if summed_out else fit.parameters
+    return {name: site.median for name, site in start.prior_sites.items()} | values
 
 
 def _size(estimate: Estimate) -> int:

@@ -12,6 +12,7 @@ import pandas as pd
 from probgm.data.study import Samples, Study
 from probgm.errors import InputError, check_choice, check_count
 from probgm.gfa.canonical import Canonical
+from probgm.gfa.density import log_density
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.hedge import Hedged, hedge
@@ -19,16 +20,14 @@ from probgm.gfa.predict import (
     Moments,
     Prediction,
     factor_moments,
-    log_density,
     predict_views,
     training_moments,
 )
-from probgm.gfa.sampled import as_estimate
+from probgm.gfa.sampled import as_estimate, as_sites
 from probgm.gfa.uncertainty import factor_variances, loading_variances
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import Method
-from probgm.priors.ard import ARD
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
@@ -49,6 +48,12 @@ class Run:
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K)
     interrupted: bool = False
+
+    @classmethod
+    def of(cls, method: Method, found: MeanField) -> "Run":
+        ascent = float(found.trace[-1]), found.trace, found.converged
+        restarts = found.restart_elbos, found.recurrence
+        return cls(method, found.problem.max_factors, *ascent, *restarts, found.interrupted)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,10 +221,6 @@ class FactorFit:
     ) -> pd.Series:
         """Each new sample's log predictive density, in the data's units, over the values that it has."""
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        if not self.model.noise.is_gaussian:
-            raise InputError(
-                "The score needs Gaussian noise, to sum the factors out. Compare predictions instead."
-            )
         each = [log_density(member, self.study.codings, samples) for member in self._members]
         density = np.logaddexp.reduce(each) - np.log(len(each))
         return pd.Series(density, samples.names, name="log_density")
@@ -248,19 +249,10 @@ class FactorFit:
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """The posterior means as values for the sites of `numpyro_model()`, to start other tools at."""
-        values = {"z": self._scores[0]}
-        for (name, view), activity in zip(self.estimate.views.items(), self.estimate.activity, strict=True):
-            values[f"{name}.w"] = self.estimate.loadings(name)
-            if self.model.intercept:
-                values[f"{name}.b"] = view.mean[:, : self.estimate.n_terms]
-            if self.study.codings[name].likelihood != "bernoulli":
-                values[f"{name}.tau"] = view.noise[: 1 if self.model.noise.per == "view" else None]
-            if self.study.codings[name].likelihood == "poisson" and (
-                counts := self.study.samples.views.get(name)
-            ):
-                values[f"{name}.h"] = np.log(counts.values + 0.5) - counts.offset
-            if type(self.model.prior) is ARD:
-                values[f"{name}.alpha"] = activity**-2
+        values = {"z": self._scores[0], **as_sites(self.estimate, self.model)}
+        for name, view in self.study.samples.views.items():
+            if view.likelihood == "poisson":
+                values[f"{name}.h"] = np.log(view.values + 0.5) - view.offset
         return {name: np.array(x) for name, x in values.items()}
 
     @property

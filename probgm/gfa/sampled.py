@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from probgm.data.coding import Coding
 from probgm.gfa.align import alignment, same_views
 from probgm.gfa.estimate import Estimate, ViewEstimate, residual
 from probgm.inference.draws import Draws
+from probgm.priors.ard import ARD
+
+if TYPE_CHECKING:
+    from probgm.gfa.model import GFA
 
 _KNOWN = 1e12  # the shape of a Gamma with no spread
 
@@ -60,6 +65,20 @@ def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
 def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -> Estimate:
     """One draw, as an estimate with no uncertainty."""
     return summarise(Draws({name: x[None, None] for name, x in draw.items()}, ""), codings)
+
+
+def as_sites(estimate: Estimate, model: "GFA") -> dict[str, np.ndarray]:
+    """The reverse: the posterior means, as values for the sites that belong to no sample."""
+    values = {}
+    for (name, view), activity in zip(estimate.views.items(), estimate.activity, strict=True):
+        values[f"{name}.w"] = estimate.loadings(name)
+        if model.intercept:
+            values[f"{name}.b"] = view.mean[:, : estimate.n_terms]
+        if model.likelihoods.get(name) != "bernoulli":
+            values[f"{name}.tau"] = view.noise[: 1 if model.noise.per == "view" else None]
+        if type(model.prior) is ARD:
+            values[f"{name}.alpha"] = activity**-2
+    return values
 
 
 def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:

@@ -12,9 +12,10 @@ import numpy as np
 from probgm.data.arrays import namespace
 from probgm.data.coding import View
 from probgm.data.study import Study
+from probgm.gfa.factors import Reader, Reading, responses, settle
 from probgm.gfa.links import binary_residual
 from probgm.gfa.problem import Chunk, Problem, split_rows
-from probgm.gfa.rows import Reader, Reading, Statistics, Sums, add_chunk, finish, responses, settle
+from probgm.gfa.rows import Statistics, Sums, add_chunk, finish
 from probgm.inference.passes import Passes, Placement
 
 _LINK_TOLERANCE = 1e-3  # in E[z]; the ELBO falls short by its square

@@ -4,12 +4,14 @@ It treats the factors as if they were observed. They are not: each is known only
 sample's own mean and covariance of the factors are off from 0 and I by about 1 / sqrt(N).
 """
 
-import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from probgm.gfa.estimate import Estimate
+from probgm.gfa.estimate import Estimate, ViewEstimate
+
+CORRECTED = "widened to first order for the uncertainty of the factors."
 
 
 def mixing_variances(estimate: Estimate, n_samples: int) -> np.ndarray:
@@ -23,24 +25,6 @@ def mixing_variances(estimate: Estimate, n_samples: int) -> np.ndarray:
     variances = np.where(within & within.T, 0.25, within) + 0.25 * np.eye(estimate.n_factors)
     effects = np.full((estimate.n_factors, estimate.n_terms), 1 / n_samples)
     return np.hstack([effects, variances / (n_samples - estimate.n_terms)])
-
-
-def design_stretch(n_samples: int, n_terms: int) -> float:
-    """What the loadings must be multiplied by, given groups and covariates.
-
-    Those take their share of the factors' variance too. Mean field restores it by stretching the factors,
-    which shrinks the loadings: by 30% where samples come in pairs.
-    """
-    return math.sqrt((n_samples - 1) / (n_samples - max(n_terms, 1)))
-
-
-def stretched(estimate: Estimate, stretch: float, noise_too: bool = False) -> Estimate:
-    by_column = np.repeat([1.0, stretch], [estimate.n_terms, estimate.n_factors])
-    wider, views = stretch**2 if noise_too else 1.0, {}
-    for name, view in estimate.views.items():
-        moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
-        views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
-    return replace(estimate, views=views, activity=estimate.activity * stretch)
 
 
 def leverages(estimate: Estimate) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -90,17 +74,40 @@ def draw(
     estimate: Estimate, n_samples: int, pooled: bool, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """One chain of the declaration's sites for the loadings, effects and noise."""
-    terms, mixing = estimate.n_terms, np.sqrt(mixing_variances(estimate, n_samples))
-    mixed = mixing * rng.standard_normal((count, *mixing.shape))
-    sites = {}
+    mixed, sites = _draw_mixing(estimate, n_samples, count, rng), {}
     for name, view in corrected(estimate).views.items():
-        columns = np.sqrt(view.variance) * rng.standard_normal((count, *view.mean.shape))
-        columns += view.mean + view.mean[:, terms:] @ mixed
-        shape, mean = (
-            (view.noise_shape.mean(keepdims=True), view.noise[:1])
-            if pooled
-            else (view.noise_shape, view.noise)
-        )
-        sites[f"{name}.w"], sites[f"{name}.b"] = columns[None, ..., terms:], columns[None, ..., :terms]
-        sites[f"{name}.tau"] = rng.gamma(shape, mean / shape, (1, count, len(shape)))
+        errors = np.sqrt(view.variance) * rng.standard_normal((1, count, *view.mean.shape))
+        sites[f"{name}.b"], sites[f"{name}.w"] = _columns(view, errors, mixed)
+        shape = view.noise_shape.mean(keepdims=True) if pooled else view.noise_shape
+        sites[f"{name}.tau"] = rng.gamma(shape, view.noise[: len(shape)] / shape, (1, count, len(shape)))
     return sites
+
+
+def widened(
+    sites: Mapping[str, np.ndarray], estimate: Estimate, n_samples: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """One chain of a mean-field guide's draws, whose moments are `estimate`, with the same correction."""
+    values, wider = dict(sites), corrected(estimate)
+    mixed = _draw_mixing(estimate, n_samples, next(iter(sites.values())).shape[1], rng)
+    for (name, view), wide in zip(estimate.views.items(), wider.views.values(), strict=True):
+        names = [site for site in (f"{name}.b", f"{name}.w") if site in sites]
+        errors = np.concatenate([sites[site] for site in names], axis=-1) - view.mean
+        errors *= np.sqrt(wide.variance / view.variance)
+        values |= zip(names, _columns(view, errors, mixed)[-len(names) :], strict=True)
+        if (tau := sites.get(f"{name}.tau")) is not None:
+            kept, mean = wide.noise_shape / view.noise_shape, view.noise[: tau.shape[-1]]
+            spread = (tau / mean) ** (kept if len(mean) > 1 else kept.mean()) ** -0.5
+            values[f"{name}.tau"] = mean * spread / spread.mean(axis=1)
+    return values
+
+
+def _draw_mixing(estimate: Estimate, n_samples: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    sds = np.sqrt(mixing_variances(estimate, n_samples))
+    return sds * rng.standard_normal((count, *sds.shape))
+
+
+def _columns(view: ViewEstimate, errors: np.ndarray, mixed: np.ndarray) -> list[np.ndarray]:
+    """The effects and the loadings of W (I + A) + errors. `errors` is used up."""
+    terms = mixed.shape[2] - mixed.shape[1]
+    errors += view.mean + view.mean[:, terms:] @ mixed
+    return np.split(errors, [terms], axis=-1)

@@ -18,6 +18,18 @@ class Tails(NamedTuple):
     pulls: np.ndarray  # -d log p / d residual, which for a Gaussian is the residual
     variance: float
 
+    @property
+    def log_densities(self) -> np.ndarray:
+        """At the `residuals`, by integrating the pulls."""
+        logs = np.append(0, -np.cumsum(np.diff(self.residuals) * (self.pulls[1:] + self.pulls[:-1]) / 2))
+        logs -= logs.max()
+        return logs - np.log(np.trapezoid(np.exp(logs), self.residuals))
+
+    @property
+    def information(self) -> float:
+        """Fisher's, about the mean. It is 1 for a Gaussian."""
+        return float(np.trapezoid(self.pulls**2 * np.exp(self.log_densities), self.residuals))
+
 
 @dataclass(frozen=True)
 class GammaNoise:

@@ -105,17 +105,15 @@ def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
     assert all(fit.diagnose().table().loc["r_hat", "value"] < 1.05 for fit in (gibbs, nuts))
 
 
-def test_default_intervals_are_as_wide_as_the_samplers():
+@pytest.mark.parametrize("method", ["closed_form", "svi"])
+def test_mean_field_intervals_are_as_wide_as_the_samplers(method):
     views = pg.simulate_factors(noise_variance=1.0, waves=0).views
-    default, gibbs = (
-        pg.GFA().fit(views, method=method, progress=False) for method in ("closed_form", "gibbs")
-    )
+    fit, gibbs = (pg.GFA().fit(views, method=each, progress=False) for each in (method, "gibbs"))
     for what in ("factors", "noise", "signal"):
-        assert (default.intervals(what)["sd"] / gibbs.intervals(what)["sd"]).median() == pytest.approx(
-            1, abs=0.1
-        )
-    active = default.active.loc["view1"]
-    ratios = default.loading_sd["view1"].loc[:, active] / gibbs.loading_sd["view1"].loc[:, active]
+        ratios = fit.intervals(what)["sd"] / gibbs.intervals(what)["sd"]
+        assert ratios.median() == pytest.approx(1, abs=0.1)
+    active = fit.active.loc["view1"]
+    ratios = fit.loading_sd["view1"].loc[:, active] / gibbs.loading_sd["view1"].loc[:, active]
     assert ratios.median(axis=None) == pytest.approx(1, abs=0.1)
 
 

@@ -1,13 +1,16 @@
 """New samples against plain Gaussian algebra and known truth, and the forms that other tools read."""
 
+from dataclasses import dataclass, replace
+
 import anndata
 import mofax
 import mudata
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro import distributions as dist
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import probgm as pg
 
@@ -163,3 +166,26 @@ def test_mofax_opens_the_exported_file(truth, tmp_path):
     np.testing.assert_allclose(shares.loc["zeta"], 100 * fit.variance_explained.loc["zeta"])
     np.testing.assert_allclose(opened.data["zeta"]["group1"], views["zeta"] - views["zeta"].mean(), atol=1e-9)
     opened.close()
+
+
+@dataclass(frozen=True)
+class StudentNoise(pg.GammaNoise):
+    def distribution(self, mean, sd):
+        return dist.StudentT(3.0, mean, sd)
+
+
+def test_score_under_heavy_tails_is_the_integral_over_the_factors():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3040, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(3040, 12))
+    gaussian = pg.GFA(scale=False, intercept=False).fit(values[:3000])
+    fit = replace(gaussian, estimate=replace(gaussian.estimate, tails=StudentNoise().tails()))
+    new = values[3000:] + rng.normal(0, 15, (40, 12)) * (rng.random((40, 12)) < 0.1)
+    new[:20][rng.random((20, 12)) < 0.2] = np.nan
+
+    axis = np.linspace(-5, 5, 101)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    means = values[:3000].mean(axis=0) + grid @ fit.loadings["view1"].to_numpy().T
+    cells = stats.t.logpdf(new[:, None], 3, means, np.sqrt(fit.noise_variance["view1"]))
+    expected = logsumexp(np.nansum(cells, axis=2) + stats.norm.logpdf(grid).sum(axis=1), b=0.1**2, axis=1)
+    assert np.abs(fit.score_samples(new) - expected).mean() < 0.05
+    assert fit.score(new) > gaussian.score(new) + 20
