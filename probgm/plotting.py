@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
+from probgm.data.names import as_text
 from probgm.data.table import is_quantity, per_sample
 from probgm.errors import InputError, listed
 
@@ -194,10 +195,9 @@ def points(
         color_bar(shades, ax, title)
         return
     counts = color.value_counts()
-    levels = sorted(counts.index[counts > 0][:_MOST_CATEGORIES], key=_reading_order)
-    codes = pd.Index(levels, dtype=object).get_indexer(color.astype(object))
-    names = [format(level, "g") if isinstance(level, float) else level for level in levels]
-    keys = [(name, category_style(k)) for k, name in enumerate(names)]
+    levels = pd.Index(sorted(counts.index[counts > 0][:_MOST_CATEGORIES], key=_reading_order), dtype=object)
+    codes = levels.get_indexer(color.astype(object))
+    keys = [(name, category_style(k)) for k, name in enumerate(as_text(levels))]
     if (codes < 0).any():
         keys.append(("other" if (known & (codes < 0)).any() else "unknown", {"color": MUTED, "marker": "o"}))
     # The largest categories go underneath.

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import probgm as pg
+from probgm.plotting import off_screen, one_axes, points
 from probgm.report import describe, write_report
 from probgm.report.known import explained_share
 from probgm.report.page import render
@@ -75,7 +76,25 @@ def test_mixture_findings_say_what_was_planted(mixture):
     text = words(pg.MixtureGGM().fit(mixture.data), mixture.labels.rename("kind"))
     assert "120 samples of 6 variables fall into 2 subgroups" in text
     assert "Subgroup 0 has 70 samples" in text
-    assert "100% of the samples have the kind that is commonest in their subgroup, against 58%" in text
+    assert "kind, 100% of the samples have the value that is commonest in their subgroup, against 58%" in text
+
+
+def test_numbered_labels_read_as_written_and_unusable_columns_are_named(mixture):
+    known = pd.DataFrame({"batch": 20240101.0 + mixture.labels, "site": "Oslo"})
+    report = describe(pg.MixtureGGM().fit(mixture.data), known)
+    assert report.sections["Subgroups"][-1].frame.to_dict() == {
+        "Subgroup 0": {"20240101": 70, "20240102": 0},
+        "Subgroup 1": {"20240101": 0, "20240102": 50},
+    }
+    assert report.findings[-1].startswith("Not compared")
+    assert report.findings[-1].endswith(": site.")
+
+
+def test_a_legend_tells_long_numbers_apart():
+    with off_screen():
+        ax = one_axes(None)
+    points(ax, np.arange(2), np.arange(2), pd.Series([20240102.0, 20240101.0]))
+    assert [text.get_text().strip() for text in ax.get_legend().texts] == ["20240101", "20240102"]
 
 
 def test_noise_is_reported_as_nothing():

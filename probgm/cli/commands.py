@@ -1,5 +1,6 @@
 """The commands and their own options."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -31,12 +32,6 @@ def main() -> None:
     """
 
 
-_max_sweeps = click.option(
-    "--max-sweeps", type=click.IntRange(2), metavar="N", help="The solver's longest run."
-)
-_scale = click.option("--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]")
-
-
 @main.command()
 @click.argument("files", nargs=-1, required=True)
 @shared.out("probgm-gfa")
@@ -51,10 +46,10 @@ _scale = click.option("--scale/--no-scale", default=None, help="Standardise the 
     help="On the loadings.  [default: ard]",
 )
 @click.option("--published", is_flag=True, help="The published model: unscaled, one noise level a view.")
-@_scale
+@shared.scale
 @shared.design
+@click.option("--split-by", metavar=ANNOTATION, help="Split one table into views by a label for each column.")
 @shared.fitting
-@_max_sweeps
 @shared.logarithm
 @shared.log_view
 @shared.transpose_view
@@ -69,7 +64,8 @@ def gfa(**options: Any) -> None:
     """
     from probgm.cli.factors import run_gfa
 
-    run_gfa(*_groups(options), **options)
+    common = _take_common(options)
+    run_gfa(*common, **options)
 
 
 @main.command()
@@ -87,9 +83,8 @@ def gfa(**options: Any) -> None:
     "--share-edges/--no-share-edges", default=None, help="Pool evidence for an edge.  [default: share]"
 )
 @click.option("--transform", type=click.Choice(["rank"]), help="Normal scores, for skewed data.")
-@_scale
+@shared.scale
 @shared.fitting
-@_max_sweeps
 @shared.logarithm
 @shared.reading
 def ggm(**options: Any) -> None:
@@ -100,27 +95,29 @@ def ggm(**options: Any) -> None:
     """
     from probgm.cli.mixture import run_ggm
 
-    run_ggm(*_groups(options), **options)
+    common = _take_common(options)
+    run_ggm(*common, **options)
 
 
 @main.command()
-@click.argument("saved", metavar="FIT")
+@click.argument("saved", metavar="FIT", type=click.Path(path_type=Path))
 @click.argument("files", nargs=-1, required=True)
 @shared.out("probgm-predict")
 @shared.design
 @shared.transpose_view
 @shared.reading
 def predict(**options: Any) -> None:
-    """Apply a saved fit to new samples: their factors and missing views, or their subgroups.
+    """Apply a saved fit to new samples.
+
+    It gives their factors and missing views, or their subgroups. FIT is a saved fit or a results folder.
 
     \b
     probgm predict results/fit.nc new_mrna.csv -o predictions
     """
     from probgm.cli.predict import run_predict
 
-    if options.pop("split_by"):
-        raise click.UsageError("--split-by is not needed: the fit knows which view each column is in.")
-    run_predict(Reading.take(options), Output.take(options), **options)
+    reading, output = Reading.take(options), Output.take(options)
+    run_predict(reading, output, **options)
 
 
 @main.command()
@@ -133,5 +130,5 @@ def demo(**options: Any) -> None:
     run_demo(Output.take(options))
 
 
-def _groups(options: dict[str, Any]) -> tuple[Reading, Logarithm, Fitting, Output]:
+def _take_common(options: dict[str, Any]) -> tuple[Reading, Logarithm, Fitting, Output]:
     return Reading.take(options), Logarithm.take(options), Fitting.take(options), Output.take(options)

@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 import probgm as pg
-from probgm.cli.inputs import Inputs, check_views, take_logs
+from probgm.cli.arguments import check_views
+from probgm.cli.inputs import Inputs
+from probgm.cli.logarithms import take_logs
 from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import given, running
 from probgm.data.views import align, split_views
@@ -53,7 +55,7 @@ def run_gfa(
     model = replace(pg.GFA.published() if published else pg.GFA(), likelihoods=likelihoods, **given(settings))
     inputs = Inputs(files, [groups, covariates, offsets, split_by, color, coordinates], reading)
     with running("gfa", output, TABLES, inputs.paths) as run:
-        views = take_logs(read_views(inputs, split_by, run.progress), logarithm)
+        views = take_logs(_read_views(inputs, split_by, run.progress), logarithm)
         check_views("--likelihood", likelihoods, views)
         known = inputs.colors(color, _all_samples(views))
         places = inputs.annotation(coordinates)
@@ -61,28 +63,18 @@ def run_gfa(
             from probgm.gfa.slices import volumes
 
             volumes({name: view.columns for name, view in views.items()}, places)
-        design = read_design(inputs, groups, covariates, offsets)
+        design = inputs.design(groups, covariates, offsets)
         fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
         run.write(fit, known, places, logarithm)
 
 
-def read_views(inputs: Inputs, split_by: str | None, progress: bool) -> dict[str, pd.DataFrame]:
+def _read_views(inputs: Inputs, split_by: str | None, progress: bool) -> dict[str, pd.DataFrame]:
     if split_by is None:
         return inputs.read(progress)
     if len(inputs.sources) > 1:
         raise InputError(f"--split-by splits one table, but {len(inputs.sources)} were given.")
     (table,) = inputs.read(progress).values()
     return split_views(table, inputs.column(split_by))
-
-
-def read_design(
-    inputs: Inputs, groups: str | None, covariates: str | None, offsets: str | None
-) -> dict[str, Any]:
-    return {
-        "groups": inputs.column(groups),
-        "covariates": inputs.annotation(covariates),
-        "offsets": inputs.annotation(offsets),
-    }
 
 
 def _all_samples(views: dict[str, pd.DataFrame]) -> pd.Index:

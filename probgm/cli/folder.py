@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ def results_folder(
 
     `patterns` are the names that the command may write, so that a clash is found before the work.
     """
-    created = not folder.exists()
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _check_free(folder, patterns, _earlier_files(folder, command, inputs))
@@ -51,8 +51,9 @@ def results_folder(
         yield staging
     except BaseException:
         shutil.rmtree(staging, ignore_errors=True)
-        if created and not any(folder.iterdir()):
-            folder.rmdir()
+        with suppress(OSError):  # someone else has put a file there
+            for path in created:
+                path.rmdir()
         raise
     files = {path.name: _digest(path) for path in sorted(staging.iterdir())}
     record = {"probgm": command, "settings": settings, "files": files}

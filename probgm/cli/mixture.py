@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from probgm.cli.inputs import Inputs, take_logs
+from probgm.cli.inputs import Inputs
+from probgm.cli.logarithms import take_logs
 from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import given, running
 from probgm.data.table import as_table

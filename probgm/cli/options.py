@@ -93,9 +93,6 @@ design = _together(
     click.option("--groups", metavar=ANNOTATION, help="Batches or runs, each with its own means."),
     click.option("--covariates", metavar=ANNOTATION, help="Columns to adjust for, as in info.csv:age,sex."),
     click.option("--offsets", metavar=ANNOTATION, help="Each sample's depth, for poisson views."),
-    click.option(
-        "--split-by", metavar=ANNOTATION, help="Split one table into views by a label for each column."
-    ),
 )
 fitting = _together(
     click.option(
@@ -108,7 +105,9 @@ fitting = _together(
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="The random seed.  [default: 0]"
     ),
+    click.option("--max-sweeps", type=click.IntRange(2), metavar="N", help="The solver's longest run."),
 )
+scale = click.option("--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]")
 logarithm = _together(
     click.option("--log", is_flag=True, help="Take natural logarithms first."),
     click.option("--log-offset", type=float, metavar="X", help="Add this before taking logarithms."),

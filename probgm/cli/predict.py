@@ -1,54 +1,54 @@
 """`probgm predict`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probgm.cli.factors import read_design
-from probgm.cli.inputs import Inputs, take_logs
+from probgm.cli.inputs import Inputs
+from probgm.cli.logarithms import take_logs
 from probgm.cli.options import Logarithm, Output, Reading
-from probgm.cli.run import running
+from probgm.cli.run import FIT, running
 from probgm.data.table import positions_in
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, counted, listed
 from probgm.gfa.result import FactorFit
 from probgm.storage import fit_in
 from probgm.storage.netcdf import read_record
+
+if TYPE_CHECKING:
+    from probgm.ggm.result import MixtureFit
 
 TABLES = ("factors", "predicted", "predicted_sd", "labels", "responsibilities", "scores")
 
 
 def run_predict(
-    reading: Reading, output: Output, *, saved: str, files: tuple[str, ...], **side: str | None
+    reading: Reading, output: Output, *, saved: Path, files: tuple[str, ...], **side: str | None
 ) -> None:
+    saved = saved / FIT if saved.is_dir() else saved
     record = read_record(saved)
     fit, logarithm = fit_in(record), Logarithm(**record["extra"].get("logarithm", {}))
-    inputs = Inputs(files, list(side.values()), reading)
-    with running("predict", output, TABLES, [Path(saved), *inputs.paths]) as run:
+    if not isinstance(fit, FactorFit) and (len(files) > 1 or any(side.values())):
+        raise InputError("A mixture takes one table, with no groups, covariates or offsets.")
+    inputs = Inputs(files, side.values(), reading)
+    with running("predict", output, TABLES, [saved, *inputs.paths]) as run:
         frames = inputs.read(run.progress)
         if isinstance(fit, FactorFit):
             views = _as_views(frames, fit)
-            logged = tuple(view for view in logarithm.log_view if view in views)
-            if logarithm.log or logged:
-                views = take_logs(views, Logarithm(logarithm.log, logged, logarithm.log_offset))
-            tables = _factor_tables(fit, views, read_design(inputs, **side))
+            tables = _factor_tables(fit, _logged_as_before(views, logarithm), inputs.design(**side))
         else:
-            if len(frames) > 1 or any(side.values()):
-                raise InputError("A mixture takes one table, with no groups, covariates or offsets.")
-            (data,) = take_logs(frames, logarithm).values()
-            shares = fit.predict_proba(data)
-            labels = pd.DataFrame({"group": shares.idxmax(axis=1), "probability": shares.max(axis=1)})
-            tables = {
-                "labels": labels,
-                "responsibilities": shares,
-                "scores": fit.score_samples(data).to_frame(),
-            }
+            tables = _mixture_tables(fit, *take_logs(frames, logarithm).values())
         run.write_tables(tables)
-        run.lines.append(
-            f"{len(next(iter(tables.values())))} samples: {', '.join(f'{t}.csv' for t in tables)}"
-        )
+        samples = counted(len(next(iter(tables.values()))), "sample")
+        run.lines.append(f"{samples}: {', '.join(f'{name}.csv' for name in tables)}")
         if logarithm.log or logarithm.log_view:
             run.lines.append("Logarithms were taken as for the fit, and the results are on that scale.")
+
+
+def _logged_as_before(views: dict[str, pd.DataFrame], logarithm: Logarithm) -> dict[str, pd.DataFrame]:
+    """New samples may lack the views that were logged."""
+    given = replace(logarithm, log_view=tuple(view for view in logarithm.log_view if view in views))
+    return take_logs(views, given) if given.log or given.log_view else views
 
 
 def _as_views(frames: dict[str, pd.DataFrame], fit: FactorFit) -> dict[str, pd.DataFrame]:
@@ -78,3 +78,11 @@ def _factor_tables(
         for name, by_view in (("predicted", filled.mean), ("predicted_sd", filled.sd)):
             tables[name] = pd.concat([by_view[view].add_prefix(f"{view}:") for view in lacking], axis=1)
     return tables
+
+
+def _mixture_tables(fit: "MixtureFit", data: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    shares = fit.predict_proba(data)
+    labels = pd.DataFrame({"group": shares.idxmax(axis=1), "probability": shares.max(axis=1)})
+    if fit.classes.notna().any():
+        labels["label"] = labels["group"].map(fit.classes)
+    return {"labels": labels, "responsibilities": shares, "scores": fit.score_samples(data).to_frame()}

@@ -1,6 +1,7 @@
 """What every command does around its own work: claim a folder, fill it, and say what happened."""
 
 import shlex
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -52,6 +53,8 @@ class Run:
         logarithm: Logarithm | None = None,
     ) -> None:
         """A fit's tables, plots and report, and the fit itself with what new samples need done to them."""
+        if fit.interrupted:  # the library keeps the best so far, which must not replace finished results
+            raise KeyboardInterrupt
         try:
             save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
         except InputError as error:  # the other results are still worth having
@@ -80,8 +83,14 @@ def running(command: str, output: Output, tables: Collection[str], inputs: Colle
         yield run
         has_report = (staging / REPORT).exists()
     if not output.quiet:
-        click.echo("\n".join(line for line in run.lines if line.removeprefix("Note: ") not in warned))
-        click.echo(f"\nThe results are in {output.out}" + (f"; start with {REPORT}." if has_report else "."))
+        _print("\n".join(line for line in run.lines if line.removeprefix("Note: ") not in warned))
+        _print(f"\nThe results are in {output.out}" + (f"; start with {REPORT}." if has_report else "."))
+
+
+def _print(text: str) -> None:
+    """Output that is redirected on Windows cannot hold every name."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _command_line() -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
-from probgm.data.table import per_sample
+from probgm.data.table import per_sample, positions_in
 from probgm.errors import InputError, listed
 
 MAX_TERMS = 500
@@ -118,6 +118,8 @@ def _covariate(frame: pd.DataFrame, name: Any, levels: pd.Index | None) -> np.nd
 
 def _indicators(labels: pd.Series, levels: pd.Index, place: str) -> np.ndarray:
     codes = levels.get_indexer(labels)
+    if (codes < 0).any():  # a file's batch "1" is a frame's batch 1
+        codes = positions_in(levels, pd.Index(labels))
     if (codes < 0).any():
         raise InputError(
             f"The fit has not seen {listed(labels[codes < 0].unique())} in {place}. "

@@ -21,11 +21,12 @@ _NOTABLE = 0.2  # the share of a factor's variance that a known label must accou
 
 
 def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
-    plot, known = Plotter(fit), known_columns(color, fit.factors.index)
+    plot = Plotter(fit)
+    known, remarks = known_columns(color, fit.factors.index)
     findings, sections = _findings(fit), {}
     if fit.n_factors:
         shares = pd.DataFrame({column.name: explained_share(fit.factors, column) for column in known})
-        findings += [_association(shares[name]) for name in shares]
+        findings += [_association(shares[name]) for name in shares] + remarks
         followed = [share.idxmax() for _, share in shares.items() if share.max() >= _NOTABLE]
         sections = {
             "Factors": _factors(fit, plot),

@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.table import is_quantity, per_sample
+from probgm.report.content import in_words
 
 
-def known_columns(color: Any, samples: pd.Index) -> list[pd.Series]:
-    """The columns that can be compared with: not constant, and not a name for nearly every sample."""
+def known_columns(color: Any, samples: pd.Index) -> tuple[list[pd.Series], list[str]]:
+    """The columns that can be compared with, and a sentence on the others if there are any."""
     if color is None:
-        return []
+        return [], []
     frame = per_sample(color, samples, "color", partial=True).infer_objects()
     frame = frame.rename(columns=lambda name: name if isinstance(name, str) else f"label {name}")
-    return [
-        column
-        for _, column in frame.items()
-        if column.nunique() > 1 and (is_quantity(column) or 2 * column.nunique() <= column.count())
-    ]
+    usable = {name: column for name, column in frame.items() if _is_comparable(column)}
+    others = in_words(name for name in frame if name not in usable)
+    remark = f"Not compared, as all samples have one value or most have their own: {others}."
+    return list(usable.values()), [remark] if others else []
+
+
+def _is_comparable(column: pd.Series) -> bool:
+    return column.nunique() > 1 and (is_quantity(column) or 2 * column.nunique() <= column.count())
 
 
 def explained_share(values: pd.DataFrame, known: pd.Series) -> pd.Series:

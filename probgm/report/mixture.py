@@ -1,11 +1,11 @@
 """The report on a mixture of graphical models."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from probgm.data.names import as_text
 from probgm.data.table import is_quantity
 from probgm.errors import counted
 from probgm.ggm.lambdas import TERMS
@@ -20,10 +20,11 @@ _STRONGEST_EDGES = 10
 
 
 def describe_mixture(fit: "MixtureFit", color: Any) -> Report:
-    plot, known = Plotter(fit), known_columns(color, fit.labels.index)
-    findings = _findings(fit) + list(map(partial(_agreement, fit.labels), known))
+    plot = Plotter(fit)
+    known, remarks = known_columns(color, fit.labels.index)
+    findings = _findings(fit) + [_agreement(fit.labels, column) for column in known] + remarks
     sections = {
-        "Subgroups": _subgroups(fit, plot) + list(map(partial(_comparison, fit.labels), known)),
+        "Subgroups": _subgroups(fit, plot) + [_comparison(fit.labels, column) for column in known],
         "Networks": _networks(fit, plot),
         "Diagnostics": _diagnostics(fit, plot),
     }
@@ -70,8 +71,8 @@ def _agreement(labels: pd.Series, known: pd.Series) -> str:
     counts = pd.crosstab(labels, known).to_numpy()
     within, overall = counts.max(axis=1).sum() / counts.sum(), counts.sum(axis=0).max() / counts.sum()
     return (
-        f"{within:.0%} of the samples have the {known.name} that is commonest in their subgroup, against "
-        f"{overall:.0%} without subgroups."
+        f"In the known column {known.name}, {within:.0%} of the samples have the value that is commonest in "
+        f"their subgroup, against {overall:.0%} without subgroups."
     )
 
 
@@ -81,7 +82,9 @@ def _comparison(labels: pd.Series, known: pd.Series) -> Table:
         return Table(
             f"{known.name} in each subgroup.", known.groupby(labels).agg(["count", "mean", "std"]), ".3g"
         )
-    return Table(f"Samples by {known.name} and subgroup.", pd.crosstab(known, labels))
+    counts = pd.crosstab(known, labels).add_prefix("Subgroup ")
+    counts.index = pd.Index(as_text(counts.index), name=known.name)
+    return Table(f"The samples with each known value of {known.name}.", counts)
 
 
 def _subgroups(fit: "MixtureFit", plot: Plotter) -> list[Block]:

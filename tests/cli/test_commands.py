@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from pandas.testing import assert_frame_equal
 
 import probgm as pg
+from probgm.cli import main
 
 QUICK = "--plots none -o out"
 
@@ -115,6 +117,18 @@ def test_samples_that_a_file_lacks_are_reported(probgm, study):
     assert "'b' lacks 's1'" in Path("out/report.html").read_text(encoding="utf-8")
 
 
+def test_a_view_with_features_in_rows_is_told_its_option(probgm, study):
+    study.views["b"].T.to_csv("b.csv")
+    assert "needs --transpose-view" in probgm(f"gfa a.csv b.csv {QUICK}", fails=True).stderr
+
+
+def test_names_that_the_output_cannot_hold_are_escaped(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").rename("\u03b1.csv")
+    done = CliRunner(charset="cp1252").invoke(main, f"gfa \u03b1.csv {QUICK}", catch_exceptions=False)
+    assert "\\u03b1" in done.stdout
+
+
 def test_ggm_finds_the_subgroups(probgm, mixture):
     np.exp(mixture.data).to_csv("x.csv")
     assert "2 subgroups" in probgm(f"ggm x.csv --log --penalty scad {QUICK}").stdout
@@ -150,6 +164,7 @@ def test_names_stay_text_in_the_tables(probgm, study):
         ("gfa .", "is a folder"),
         ("gfa a.csv ./a.csv", "given twice"),
         ("gfa info.csv", "as in --drop kind"),
+        ("gfa a.csv info.csv --drop batch --drop dose", "give it to --color"),
         ("gfa a.csv --drop nothing", "no column or row 'nothing'"),
         ("gfa a.csv --log", "Cannot take the logarithm"),
         ("gfa a.csv --log-offset 1", "needs --log"),
@@ -166,7 +181,7 @@ def test_names_stay_text_in_the_tables(probgm, study):
     ],
 )
 def test_bad_input_gives_one_line_and_leaves_nothing(probgm, study, command, message):
-    done = probgm(f"{command} -o out", fails=True)
+    done = probgm(f"{command} -o out/first", fails=True)
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
     assert done.stdout == ""

@@ -1,6 +1,8 @@
+from itertools import count
 from pathlib import Path
 
 import pytest
+from tqdm import tqdm
 
 import probgm as pg
 from probgm.cli.folder import results_folder, safe_stems
@@ -45,6 +47,23 @@ def test_an_interrupted_run_keeps_the_earlier_results(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", ["gfa", "ggm"])
+def test_ctrl_c_during_the_fit_fails_and_keeps_the_earlier_results(probgm, study, monkeypatch, command):
+    steps = []
+    monkeypatch.setattr(tqdm, "update", lambda bar, n=1: steps.append(bar.desc))
+    probgm(f"{command} a.csv --plots none -o out")
+    before, halfway, counter = contents("out"), steps.index("Writing tables") // 2, count()
+
+    def step(bar, n=1):
+        if next(counter) == halfway:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(tqdm, "update", step)
+    done = probgm(f"{command} a.csv --plots none -o out", fails=True)
+    assert "Warning: The fit was interrupted.\n" in done.stderr
+    assert contents("out") == before
 
 
 @pytest.mark.parametrize("name", ["factors.csv", "Factors.CSV", "report.html", "run.json"])

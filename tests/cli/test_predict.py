@@ -30,3 +30,20 @@ def test_a_saved_mixture_labels_new_samples(probgm, mixture):
     labels = pd.read_csv("new/labels.csv", index_col=0)
     assert labels["group"].to_dict() == mixture.labels.iloc[100:].to_dict()
     assert "one table" in probgm("predict out/fit.nc later.csv early.csv", fails=True).output
+
+
+def test_new_samples_get_the_names_of_known_subgroups(probgm, mixture):
+    kinds = mixture.labels.map({0: "wild", 1: "mutant"}).rename("kind")
+    kinds.to_csv("kinds.csv")
+    probgm("ggm x.csv --labels kinds.csv --plots none -o out")
+    probgm("predict out x.csv -o new")
+    assert pd.read_csv("new/labels.csv", index_col=0)["label"].to_dict() == kinds.to_dict()
+
+
+def test_groups_that_were_numbers_in_python_match_those_in_a_file(probgm, study):
+    batch = pd.read_csv("info.csv", index_col=0)["batch"]
+    fit = pg.GFA().fit(study.views, groups=batch)
+    fit.save("fit.nc")
+    probgm("predict fit.nc a.csv --groups info.csv:batch -o new")
+    expected = fit.transform({"a": study.views["a"]}, groups=batch)
+    np.testing.assert_allclose(pd.read_csv("new/factors.csv", index_col=0), expected)
