@@ -17,7 +17,7 @@ from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
 from probgm.data.names import as_text
-from probgm.data.table import is_quantity, per_sample
+from probgm.data.side import is_quantity, per_sample
 from probgm.errors import InputError, listed
 
 # Okabe and Ito's palette, less its yellow, which is lost on white. Markers tell further categories apart.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.design import ANY_GROUP
-from probgm.data.table import per_sample
-from probgm.data.views import align, is_by_view
+from probgm.data.side import is_by_view, per_sample
+from probgm.data.views import align
 from probgm.errors import InputError, check_count
 from probgm.inference.progress import progress_bar
 

@@ -12,7 +12,8 @@ from probgm.cli.arguments import Annotation, Source, check_views, view_names
 from probgm.cli.options import Reading
 from probgm.data.files.read import Format, read_annotations, read_numbers
 from probgm.data.names import clean_name
-from probgm.data.table import as_table, per_sample
+from probgm.data.side import per_sample
+from probgm.data.table import as_table
 from probgm.errors import InputError, listed
 from probgm.inference.progress import progress_bar
 

@@ -1,19 +1,18 @@
 """How a view's columns map to the scale on which they are modelled, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 
 from probgm.data.arrays import namespace, set_at
 from probgm.data.views import place_of
 from probgm.errors import InputError, listed
 
 LIKELIHOODS = ("gaussian", "bernoulli", "poisson")
-_TILE_CELLS = 1 << 21
+TILE_CELLS = 1 << 21
 
 
 class Tally(NamedTuple):
@@ -40,6 +39,26 @@ class View:
     observed: np.ndarray  # (samples, holed)
     offset: np.ndarray | None = None  # (samples, features) baseline and log depth, for a link function
 
+    @classmethod
+    def of(
+        cls,
+        likelihood: str,
+        values: np.ndarray,
+        observed: np.ndarray | None,
+        offset: np.ndarray | None = None,
+        holed: np.ndarray | None = None,
+    ) -> "View":
+        """From whether each cell is observed, or None if all are."""
+        if observed is None:
+            rows = len(values)
+            present, no_holes = np.ones(rows, bool), np.empty((rows, 0), bool)
+            return cls(likelihood, values, present, np.empty(0, int), no_holes, offset)
+        present = np.asarray(observed.any(axis=1))
+        if holed is None:
+            holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
+        of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
+        return cls(likelihood, np.ascontiguousarray(values), present, holed, of_holed, offset)
+
     def mask(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(rows, features) whether each cell is observed."""
         if len(self.holed) == self.values.shape[1]:
@@ -61,12 +80,12 @@ class View:
             self.likelihood, self.values[rows], self.present[rows], self.holed, self.observed[rows], offset
         )
 
-    def without(self, dropped: np.ndarray) -> "View":
-        """The view less the features marked in `dropped`."""
-        if not dropped.any():
+    def select(self, features: np.ndarray) -> "View":
+        """The features at some positions, which are in rising order."""
+        if len(features) == self.values.shape[1]:
             return self
-        offset = None if self.offset is None else self.offset[:, ~dropped]
-        return _view(self.likelihood, self.values[:, ~dropped], self.mask()[:, ~dropped], offset)
+        offset = None if self.offset is None else self.offset[:, features]
+        return View.of(self.likelihood, self.values[:, features], self.mask()[:, features], offset)
 
 
 class Twin(NamedTuple):
@@ -109,14 +128,14 @@ class Coding:
             raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
         )
         if self.likelihood == "gaussian":
-            _subtract_product(values, design, self.baseline[:, self.fitted])
+            subtract_product(values, design, self.baseline[:, self.fitted])
             values /= self.scale[self.fitted]
         else:
             check_support(raw, self.likelihood, self.name, self.columns)
         missing = np.isnan(values)
         np.copyto(values, 0.0, where=missing)
         offset = None if self.likelihood == "gaussian" else self.offset(design, log_depth)
-        return _view(self.likelihood, values, ~missing, offset, holed)
+        return View.of(self.likelihood, values, ~missing, offset, holed)
 
     def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
         return design @ self.baseline[:, self.fitted] + log_depth[:, None]
@@ -138,7 +157,7 @@ class Coding:
         """The reverse of `encode`, for each view's (samples, fitted) values."""
         values = self.restore(modelled)
         if self.likelihood == "gaussian":
-            _subtract_product(values, design, -self.baseline)
+            subtract_product(values, design, -self.baseline)
         else:
             values[:, self.aside] = self.mean[self.aside]
         return values
@@ -147,62 +166,6 @@ class Coding:
         """(rows, columns) values under their names, less the empty columns."""
         frame = pd.DataFrame(values, rows, self.columns, copy=False)
         return frame if len(self.reported) == len(self.columns) else frame.iloc[:, self.reported]
-
-
-class Learned(NamedTuple):
-    coding: Coding  # with every column marked as fitted
-    view: View
-    variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
-
-
-def learn(
-    name: str,
-    likelihood: str,
-    raw: np.ndarray,
-    columns: pd.Index,
-    design: np.ndarray,
-    log_depth: np.ndarray,
-    standardise: bool,
-) -> Learned:
-    """Fit one view's baseline and scale. `raw` has NaN for missing, and is not changed."""
-    check_support(raw, likelihood, name, columns)
-    totals = np.ones(len(raw)) @ raw if raw.dtype == np.float64 else raw.sum(axis=0, dtype=np.float64)
-    if likelihood == "gaussian" and not np.isnan(totals).any():
-        mean = totals / len(raw)
-        view = _view(likelihood, np.subtract(raw, mean, order="C"), None)
-    else:
-        observed = np.ascontiguousarray(~np.isnan(raw))
-        view = _view(likelihood, np.array(raw, float, order="C"), observed)
-        np.copyto(view.values, 0.0, where=~observed)
-        counts = view.counts()
-        mean = np.where(counts > 0, view.values.sum(axis=0) / np.maximum(counts, 1), np.nan)
-        if likelihood == "gaussian":
-            np.subtract(view.values, mean, out=view.values, where=observed)
-
-    scale, known_mean = np.ones(len(columns)), np.nan_to_num(mean)
-    if likelihood == "gaussian":
-        baseline, variances = _remove_design(view, design, known_mean)
-        if standardise:
-            scale = np.sqrt(variances)
-            np.multiply(view.values, 1 / np.where(variances > 0, scale, np.inf), out=view.values)
-            variances = np.sign(variances)
-    else:
-        baseline, variances = _link_baseline(view, design, log_depth, known_mean)
-        offset = design @ baseline + log_depth[:, None]
-        view = View(likelihood, view.values, view.present, view.holed, view.observed, offset)
-    coding = Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns)))
-    coding, variances = without_lone_values(coding, variances, view.counts())
-    return Learned(coding, view, variances)
-
-
-def without_lone_values(
-    coding: Coding, variances: np.ndarray, counts: np.ndarray
-) -> tuple[Coding, np.ndarray]:
-    """A column with one value counts as empty: its spread is unknown, and its mean would be that value."""
-    lone = counts < 2
-    return replace(
-        coding, mean=np.where(lone, np.nan, coding.mean), baseline=coding.baseline * ~lone
-    ), variances * ~lone
 
 
 def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index) -> None:
@@ -218,105 +181,8 @@ def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index
         )
 
 
-def _view(
-    likelihood: str,
-    values: np.ndarray,
-    observed: np.ndarray | None,
-    offset: np.ndarray | None = None,
-    holed: np.ndarray | None = None,
-) -> View:
-    if observed is None:
-        rows = len(values)
-        return View(
-            likelihood, values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool), offset
-        )
-    present = np.asarray(observed.any(axis=1))
-    if holed is None:
-        holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
-    of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
-    return View(likelihood, np.ascontiguousarray(values), present, holed, of_holed, offset)
-
-
-def _remove_design(view: View, design: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Take the least-squares effects out of centred values, in place. Return the baseline and variances."""
-    values, counts = view.values, np.maximum(view.counts(), 1)
-    total = variances = np.einsum("nd,nd->d", values, values) / counts
-    baseline = np.zeros((design.shape[1], len(mean)))
-    if design.shape[1] > 1:
-        baseline = _least_squares(view, design)
-        _subtract_product(values, design, baseline)
-        if len(view.holed) or not view.present.all():
-            np.multiply(values, view.mask(), out=values)
-        variances = np.einsum("nd,nd->d", values, values) / counts
-    baseline[0] += mean
-    flat, suspect = is_flat(variances, total, counts, mean)
-    if len(suspect):
-        seen = np.where(view.mask()[:, suspect], values[:, suspect], np.nan)
-        flat[suspect] = np.nanmax(seen, axis=0) == np.nanmin(seen, axis=0)
-    return baseline, np.where(flat, 0.0, variances)
-
-
-def is_flat(
-    variances: np.ndarray, total: np.ndarray, counts: np.ndarray, mean: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each column has only rounding left of its `total` variance, and the columns that may have."""
-    # What is left of a constant column is the rounding of its mean, which grows with the sum's length.
-    rounding = (np.finfo(float).eps * (4 + np.sqrt(counts)) * mean) ** 2
-    flat = variances <= rounding + 1e-14 * total
-    return flat, np.flatnonzero(~flat & (variances <= rounding * counts))
-
-
-def _least_squares(view: View, design: np.ndarray) -> np.ndarray:
-    """Each feature on the design, over its observed rows. An effect that it cannot see is left at zero."""
-    right, seen = design.T @ view.values, design[view.present]
-    effects = common_effects(seen.T @ seen, right)
-    step = max(1, _TILE_CELLS // max(len(design), design.shape[1] ** 2))
-    for first in range(0, len(view.holed), step):
-        features, observed = view.holed[first : first + step], view.observed[:, first : first + step]
-        effects[:, features] = own_effects(normal_matrices(observed, design), right[:, features], len(design))
-    return effects
-
-
-def normal_matrices(observed: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """(features, terms, terms) X'X over each feature's observed rows."""
-    weights = observed.T.astype(float)
-    return np.stack([weights @ (design * column[:, None]) for column in design.T], axis=1)
-
-
-def common_effects(normal: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.linalg.pinv(normal, rcond=1e-10, hermitian=True) @ right
-
-
-def own_effects(normals: np.ndarray, right: np.ndarray, n_samples: int) -> np.ndarray:
-    ridge = 1e-10 * n_samples * np.eye(len(right))
-    return np.linalg.solve(normals + ridge, right.T[:, :, None])[..., 0].T
-
-
-def _link_baseline(
-    view: View, design: np.ndarray, log_depth: np.ndarray, mean: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    logs = np.zeros(len(mean))
-    if view.likelihood == "poisson":
-        logs = (log_rates(view.values, log_depth) * view.mask()).sum(axis=0) / np.maximum(view.counts(), 1)
-    baseline = np.zeros((design.shape[1], len(mean)))
-    baseline[0], variances = link_level(view.likelihood, mean, logs)
-    return baseline, variances
-
-
-def log_rates(counts: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
-    return np.log(counts + 0.5) - log_depth[:, None]
-
-
-def link_level(likelihood: str, mean: np.ndarray, mean_log_rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's pooled logit or log rate, and 1 if it varies. The intercept carries other effects."""
-    if likelihood == "poisson":
-        return mean_log_rate, 1.0 * (mean > 0)
-    varies = (mean > 0) & (mean < 1)
-    return logit(np.where(varies, mean, 0.5)), 1.0 * varies
-
-
-def _subtract_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+def subtract_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """values -= left @ right, without a temporary of that size."""
-    step = max(1, _TILE_CELLS // max(values.shape[1], 1))
+    step = max(1, TILE_CELLS // max(values.shape[1], 1))
     for first in range(0, len(values), step):
         values[first : first + step] -= left[first : first + step] @ right

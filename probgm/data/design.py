@@ -8,7 +8,8 @@ import pandas as pd
 
 from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
-from probgm.data.table import per_sample, positions_in
+from probgm.data.side import per_sample
+from probgm.data.table import positions_in
 from probgm.errors import InputError, listed
 
 MAX_TERMS = 500

@@ -15,11 +15,11 @@ def require_memory(n_bytes: float, work: str, remedy: str) -> None:
     """`work` begins the message, as in "A network of 100,000 variables"; `remedy` is its last sentence."""
     if n_bytes > _TRIVIAL_BYTES and n_bytes > (free := available_memory()):
         raise InputError(
-            f"{work} needs about {in_words(n_bytes)} of memory, and {in_words(free)} is available. {remedy}"
+            f"{work} needs about {_size(n_bytes)} of memory, and {_size(free)} is available. {remedy}"
         )
 
 
-def in_words(n_bytes: float) -> str:
+def _size(n_bytes: float) -> str:
     unit, size = ("TB", 1e12) if n_bytes >= 1e12 else ("GB", 1e9) if n_bytes >= 1e9 else ("MB", 1e6)
     return f"{n_bytes / size:,.1f} {unit}"
 

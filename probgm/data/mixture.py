@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from probgm.data.memory import require_memory
-from probgm.data.table import Table, as_table, match_columns, per_sample
+from probgm.data.side import per_sample
+from probgm.data.table import Table, as_table, match_columns
 from probgm.errors import InputError, listed
 
 if TYPE_CHECKING:

@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgm.data import coding as rules
 from probgm.data.arrays import map_tree
-from probgm.data.coding import Coding, Tally
+from probgm.data.aside import column_notes, copies_among, copy_notes, set_aside
+from probgm.data.baseline import (
+    common_effects,
+    is_flat,
+    link_level,
+    log_rates,
+    normal_matrices,
+    own_effects,
+    without_lone_values,
+)
+from probgm.data.coding import Coding, Tally, check_support
 from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
 from probgm.data.sources import RowSource, is_out_of_core, spans
-from probgm.data.study import (
-    Samples,
-    Study,
-    column_notes,
-    copies_among,
-    copy_notes,
-    set_aside,
-    side_information,
-)
+from probgm.data.study import Samples, Study, side_information
 from probgm.data.table import MAX_MAGNITUDE
 from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError
@@ -76,16 +77,16 @@ def prepare_streamed(
             total, left, sketch = spreads[name]
             baseline += effects[name]
             baseline[0] += mean
-            flat = rules.is_flat(left / counts, total / counts, counts, mean)[0]
+            flat = is_flat(left / counts, total / counts, counts, mean)[0]
             variances[name] = np.where(flat, 0.0, left / counts)
             sketches[name] = sketch, np.where(flat, 0.0, np.linalg.norm(sketch, axis=0)), survey.counts
             if standardise:
                 scale, variances[name] = np.sqrt(variances[name]), np.sign(variances[name])
         else:
-            baseline[0], variances[name] = rules.link_level(kinds[name], mean, survey.logs / counts)
+            baseline[0], variances[name] = link_level(kinds[name], mean, survey.logs / counts)
         columns = source.features
         coding = Coding(name, kinds[name], columns, survey.mean, baseline, scale, np.arange(len(mean)))
-        codings[name], variances[name] = rules.without_lone_values(coding, variances[name], survey.counts)
+        codings[name], variances[name] = without_lone_values(coding, variances[name], survey.counts)
         notes += column_notes(codings[name], variances[name], source.dtype, side.matrix.shape[1] > 1)
 
     codings, variances = set_aside(codings, variances, copies_among(sketches) if merge_duplicates else {})
@@ -122,7 +123,7 @@ def _open(data: Any, shards: Shards) -> tuple[Aligned, RawViews]:
 class _Survey(NamedTuple):
     counts: np.ndarray  # each column's observed cells
     mean: np.ndarray  # NaN for an empty column
-    logs: np.ndarray  # count views: the sum of `rules.log_rates`
+    logs: np.ndarray  # count views: the sum of `log_rates`
     n_present: int
 
 
@@ -142,7 +143,7 @@ def _survey(
             if (own > MAX_MAGNITUDE).any():
                 source.read(span, check=True)
             extremes[name] = np.fmax(extremes[name], own)
-            rules.check_support(values, kinds[name], name, source.features)
+            check_support(values, kinds[name], name, source.features)
             counts, totals = np.full(values.shape[1], len(values)), values.sum(axis=0, dtype=float)
             if np.isnan(totals).any():
                 observed = ~np.isnan(values)
@@ -150,9 +151,7 @@ def _survey(
                 present[m] = observed.any(axis=1)
             sums[name][:2] += counts, totals
             if kinds[name] == "poisson":
-                sums[name][2] += np.nansum(
-                    rules.log_rates(values.astype(float), log_depths[name][span]), axis=0
-                )
+                sums[name][2] += np.nansum(log_rates(values.astype(float), log_depths[name][span]), axis=0)
         meetings += present.sum(axis=1), present[:, present.sum(axis=0) > 1].sum(axis=1)
         n_empty += int((~present.any(axis=0)).sum())
 
@@ -201,13 +200,13 @@ def _effects(
         values, observed = _centred(raw.sources[name], span, surveys[name])
         observed = np.ones(values.shape, bool) if observed is None else observed
         rows, seen = design[span], design[span][observed.any(axis=1)]
-        return rows.T @ values, seen.T @ seen, rules.normal_matrices(observed[:, holed[name]], rows)
+        return rows.T @ values, seen.T @ seen, normal_matrices(observed[:, holed[name]], rows)
 
     sums = _total(([equations(name, span) for name in surveys] for span in raw.spans()), shards)
     effects = {}
     for name, (right, normal, own_normals) in zip(surveys, sums, strict=True):
-        effects[name] = rules.common_effects(normal, right)
-        effects[name][:, holed[name]] = rules.own_effects(own_normals, right[:, holed[name]], n_samples)
+        effects[name] = common_effects(normal, right)
+        effects[name][:, holed[name]] = own_effects(own_normals, right[:, holed[name]], n_samples)
     return effects
 
 

@@ -1,21 +1,22 @@
 """A multi-view study, checked and ready to model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probgm.data.arrays import set_at
-from probgm.data.coding import Coding, Tally, Twin, View, learn
+from probgm.data.aside import column_notes, copies_among, copy_notes, fill_from_twins, set_aside
+from probgm.data.baseline import learn
+from probgm.data.coding import Coding, Tally, View
 from probgm.data.design import Design
-from probgm.data.duplicates import find_duplicates
 from probgm.data.memory import require_memory
+from probgm.data.offsets import depths_by_view, log_depth_of
 from probgm.data.shards import Shards
 from probgm.data.sources import spans
-from probgm.data.table import match_columns, per_sample
-from probgm.data.views import Aligned, align, is_by_view, place_of
+from probgm.data.table import match_columns
+from probgm.data.views import Aligned, align, place_of
 from probgm.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 
 MIN_SAMPLES = 3
 _BYTES_A_CELL = 12  # the scaled copy, and a residual in single precision
-
-Copies = dict[tuple[str, int], tuple[str, int, float]]  # a view's column -> the one it repeats, and the sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +88,7 @@ class Study:
         _require_room(aligned, "Give fewer samples at a time.")
         aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
         design = self.design.matrix(aligned.samples, groups, covariates)
-        depths = _depths_by_view(offsets, list(self.typical_log_depths))
+        depths = depths_by_view(offsets, list(self.typical_log_depths))
         _check_known("offsets", depths, self.typical_log_depths)
         log_depths = {name: np.zeros(len(design)) for name in self.codings}
         views, aside = {}, {}
@@ -97,11 +96,11 @@ class Study:
             name: aligned.spread(name, _fitted_columns(aligned, self.codings[name]))
             for name in aligned.tables
         }
-        _fill_from_twins(raws, self.codings, design)
+        fill_from_twins(raws, self.codings, design)
         for name, coding in self.codings.items():
             raw = raws.get(name)
             if name in depths:
-                log_depths[name] = _log_depth(depths[name], aligned.samples, name, raw)
+                log_depths[name] = log_depth_of(depths[name], aligned.samples, name, raw)
                 log_depths[name] = np.nan_to_num(log_depths[name] - self.typical_log_depths[name])
             elif raw is not None and name in self.typical_log_depths:
                 raise InputError(
@@ -142,7 +141,7 @@ def prepare(
             compared[name] = view.values, np.sqrt(variances[name] * counts), counts
     codings, variances = set_aside(codings, variances, copies_among(compared))
     for name, coding in codings.items():
-        views[name] = views[name].without(set_at(np.ones(len(coding.columns), bool), coding.fitted, False))
+        views[name] = views[name].select(coding.fitted)
     notes += copy_notes(codings) + _sample_notes(names, views)
     aside = {
         name: aligned.spread(name, np.delete(table.values, codings[name].fitted, axis=1))
@@ -175,7 +174,7 @@ def side_information(
         )
     _check_known("likelihoods", likelihoods, aligned.tables)
     counted = [name for name, likelihood in likelihoods.items() if likelihood == "poisson"]
-    depths = _depths_by_view(offsets, counted)
+    depths = depths_by_view(offsets, counted)
     _check_known("offsets, which are for poisson views", depths, counted)
     aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
     design = Design.learn(names, groups, covariates, shards)
@@ -184,33 +183,16 @@ def side_information(
         values = aligned.tables[name].values
         # Rows that are not yet read are all taken to have counts.
         raw = aligned.spread(name, values) if isinstance(values, np.ndarray) else np.zeros((len(names), 1))
-        logs = _log_depth(given, names, name, raw)
+        logs = log_depth_of(given, names, name, raw)
         total, known = shards.sum((np.nansum(logs), np.isfinite(logs).sum()))
         typical[name] = float(total / known)
         log_depths[name] = np.nan_to_num(logs - typical[name])
     return SideInformation(design, design.matrix(names, groups, covariates), log_depths, typical)
 
 
-def _fill_from_twins(raws: dict[str, np.ndarray], codings: Mapping[str, Coding], design: np.ndarray) -> None:
-    """Where a fitted column is missing and its copy is not, the copy gives its value."""
-    for name in list(raws):
-        for twin in (twin for twin in codings[name].twins if twin.view in raws):
-            own, source = codings[name], codings[twin.view]
-            at = source.fitted[twin.source]
-            modelled = (raws[name][:, twin.column] - design @ own.baseline[:, twin.column]) / own.scale[
-                twin.column
-            ]
-            values = design @ source.baseline[:, at] + source.scale[at] * modelled / twin.gain
-            if (holes := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
-                raws[twin.view] = np.array(raws[twin.view], float)  # it may be the user's own array
-                raws[twin.view][holes, at] = values[holes]
-
-
 def _require_room(aligned: Aligned, remedy: str) -> None:
-    n_samples, n_features = (
-        len(aligned.samples),
-        sum(len(table.features) for table in aligned.tables.values()),
-    )
+    n_samples = len(aligned.samples)
+    n_features = sum(len(table.features) for table in aligned.tables.values())
     work = f"Working on {n_samples:,} samples of {n_features:,} features at once"
     require_memory(_BYTES_A_CELL * n_samples * n_features, work, remedy)
 
@@ -233,100 +215,6 @@ def _fitted_columns(aligned: Aligned, coding: Coding) -> np.ndarray:
     return values
 
 
-def _depths_by_view(offsets: Any, counted: list[str]) -> dict[str, Any]:
-    if offsets is None:
-        return {}
-    if is_by_view(offsets):
-        return {str(name): depths for name, depths in offsets.items()}
-    if isinstance(offsets, pd.DataFrame) and offsets.shape[1] > 1:
-        return {str(name): depths.dropna() if depths.hasnans else depths for name, depths in offsets.items()}
-    if not counted:
-        raise InputError("Offsets are for poisson views, and none takes them. Name one in `likelihoods`.")
-    return dict.fromkeys(counted, offsets)
-
-
-def _log_depth(depths: Any, samples: pd.Index, view: str, raw: np.ndarray | None) -> np.ndarray:
-    """NaN where a sample has neither a depth nor counts."""
-    place = f"the offsets of {place_of(view)}"
-    frame = per_sample(depths, samples, place, partial=True)
-    if frame.shape[1] != 1:
-        raise InputError(f"Give {place} as one depth for each sample.")
-    values = pd.to_numeric(frame.iloc[:, 0], errors="coerce").to_numpy(float, na_value=np.nan)
-    usable = np.isfinite(values) & (values > 0)
-    needed = ~np.isnan(values) if raw is None else ~np.isnan(raw).all(axis=1)
-    if (needed & ~usable).any() or not usable.any():
-        raise InputError(
-            f"Samples {listed(samples[~usable])} have no positive value in {place}. "
-            "Give each sample's depth or size factor, not its logarithm."
-        )
-    return np.log(np.where(usable, values, np.nan))
-
-
-def copies_among(views: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Copies:
-    """From each view's centred columns, their norms and their counts of values."""
-    if not views:
-        return {}
-    names, found = list(views), find_duplicates(*zip(*views.values(), strict=True))
-    return {(names[m], d): (names[first[0]], first[1], sign) for (m, d), (first, sign) in found.items()}
-
-
-def set_aside(
-    codings: dict[str, Coding], variances: dict[str, np.ndarray], copies: Copies
-) -> tuple[dict[str, Coding], dict[str, np.ndarray]]:
-    """Keep empty, constant and repeated columns from the model."""
-    aside = {name: variance == 0 for name, variance in variances.items()}
-    for name, column in copies:
-        aside[name][column] = True
-    rank = {name: np.cumsum(~flags) - 1 for name, flags in aside.items()}
-    twins: dict[str, list[Twin]] = {name: [] for name in codings}
-    for (name, column), (view, source, sign) in copies.items():
-        ratio = np.sqrt(variances[name][column] / variances[view][source])
-        twins[name].append(Twin(int(column), view, int(rank[view][source]), sign * ratio))
-    for name, flags in aside.items():
-        if flags.all():
-            raise InputError(
-                f"Every column of {place_of(name)} is empty, constant or a copy. Leave that view out."
-            )
-    codings = {
-        name: replace(coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
-        for name, coding in codings.items()
-    }
-    return codings, {name: variance[~aside[name]] for name, variance in variances.items()}
-
-
-def column_notes(coding: Coding, variances: np.ndarray, precision: np.dtype, explained: bool) -> list[str]:
-    empty = np.isnan(coding.mean)
-    spread = np.sqrt(variances) * coding.scale
-    coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
-    constant = "are constant" + (", or set by the groups and covariates" if explained else "")
-    findings = [
-        (empty, "have fewer than two values, and are left out of the results"),
-        (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
-        (
-            coarse,
-            f"vary by little more than the rounding of {precision}; subtract their mean before storing them",
-        ),
-    ]
-    return [
-        f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}."
-        for flags, finding in findings
-        if flags.any()
-    ]
-
-
-def copy_notes(codings: dict[str, Coding]) -> list[str]:
-    notes = []
-    for name, coding in codings.items():
-        if coding.twins:
-            copies = coding.columns[[twin.column for twin in coding.twins]]
-            sources = [codings[t.view].columns[codings[t.view].fitted[t.source]] for t in coding.twins]
-            notes.append(
-                f"Columns {listed(copies)} of {place_of(name)} are duplicates of {listed(sources)}, up to "
-                "units. Each is counted once, and takes the results of the column it repeats."
-            )
-    return notes
-
-
 def _sample_notes(names: pd.Index, views: dict[str, View]) -> list[str]:
     present = np.array([view.present for view in views.values()])
     lonely = [
@@ -338,8 +226,6 @@ def _sample_notes(names: pd.Index, views: dict[str, View]) -> list[str]:
             "another view. Give the views the same sample names, with samples in rows."
         )
     without = ~present.any(axis=0)
-    return (
-        [f"Samples {listed(names[without])} have no data, so their factors are zero."]
-        if without.any()
-        else []
-    )
+    if without.any():
+        return [f"Samples {listed(names[without])} have no data, so their factors are zero."]
+    return []

@@ -1,6 +1,5 @@
 """One table of samples by features, from a frame, an array or a file."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Number
 from os import PathLike
@@ -23,7 +22,6 @@ from probgm.errors import InputError, listed
 
 MAX_VALUES = 2_000_000_000  # 16 GB of float64
 MAX_MAGNITUDE = 1e100  # far larger values overflow when they are squared and summed
-_MOST_WHOLE_LEVELS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +46,7 @@ def as_table(source: Any, name: str = "the data") -> Table:
         from probgm.data.files import read_table
 
         source = read_table(source)
-    source = _unwrapped(source, name)
+    source = unwrapped(source, name)
     table = _from_frame(source, name) if isinstance(source, pd.DataFrame) else _from_array(source, name)
     if 0 in table.values.shape:
         raise InputError(
@@ -71,7 +69,7 @@ def check_unique(names: pd.Index, kind: str, name: str) -> None:
         raise InputError(f"{kind} names are repeated in {name}: {repeated}. Make them unique.")
 
 
-def _unwrapped(source: Any, name: str) -> Any:
+def unwrapped(source: Any, name: str) -> Any:
     """Other libraries' containers as a frame or an array. They are known by their methods, not imported."""
     if not isinstance(source, pd.DataFrame | pd.Series):
         shape: tuple[int, ...] = getattr(source, "shape", ())
@@ -109,14 +107,14 @@ def check_finite(table: Table, name: str) -> None:
             )
 
 
-def _flat(names: pd.Index) -> pd.Index:
+def flat_names(names: pd.Index) -> pd.Index:
     """One level of plain names: the levels of a MultiIndex are joined by slashes."""
     if isinstance(names, pd.MultiIndex):
         return pd.Index(["/".join(map(str, name)) for name in names])
     return pd.Index(np.asarray(names), name=names.name) if isinstance(names, pd.CategoricalIndex) else names
 
 
-def _is_numbered(names: pd.Index) -> bool:
+def is_numbered(names: pd.Index) -> bool:
     """Whether rows are numbered by default. Under a heading, 0, 1, 2... are names like any others."""
     return names.name is None and names.equals(pd.RangeIndex(len(names)))
 
@@ -134,7 +132,7 @@ def _candidates(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(text)
 
 
-def _with_names_as_index(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def with_names_as_index(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """Move the sample names to the index, where a frame was read or reset with them in a column."""
     if frame.shape[1] < 2 or frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return frame
@@ -149,9 +147,9 @@ def _with_names_as_index(frame: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     check_size(len(frame), frame.shape[1], name)
-    check_unique(_flat(frame.columns), "Column", name)
-    frame = _with_names_as_index(frame, name)
-    samples, features = _flat(frame.index), _flat(frame.columns)
+    check_unique(flat_names(frame.columns), "Column", name)
+    frame = with_names_as_index(frame, name)
+    samples, features = flat_names(frame.index), flat_names(frame.columns)
     check_unique(samples, "Sample", name)
     if samples.hasnans or features.hasnans:
         raise InputError(f"A sample or column of {name} has no name. Name it, or drop it.")
@@ -171,7 +169,7 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
         values = frame.to_numpy(precision)
     else:
         values = frame.to_numpy(precision, na_value=np.nan)
-    return Table(values, samples, features, named_samples=not _is_numbered(samples))
+    return Table(values, samples, features, named_samples=not is_numbered(samples))
 
 
 def _holds_numbers(values: pd.Series | np.ndarray) -> bool:
@@ -220,7 +218,7 @@ def positions_in(names: pd.Index, wanted: pd.Index) -> np.ndarray:
 def match_columns(table: Table, features: pd.Index, name: str = "the data") -> np.ndarray:
     """New samples' values in the order of the fitted `features`: by name, or by position for an array."""
     positions = positions_in(table.features, features)
-    nameless = _is_numbered(table.features) or features.equals(numbered(len(features)))
+    nameless = is_numbered(table.features) or features.equals(numbered(len(features)))
     if not table.named_features or (nameless and (positions < 0).all()):
         if len(table.features) != len(features):
             raise InputError(
@@ -235,79 +233,3 @@ def match_columns(table: Table, features: pd.Index, name: str = "the data") -> n
         )
     in_order = np.array_equal(positions, np.arange(len(table.features)))
     return table.values if in_order else table.values[:, positions]
-
-
-def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False) -> pd.DataFrame:
-    """Side information (labels, groups, covariates) as a frame with one row for each of `samples`.
-
-    A series, frame, mapping or file is matched by sample name where both sides have names, anything else
-    by position. With `partial`, samples may be absent or NaN.
-    """
-    frame = _side_frame(values, name)
-    if not isinstance(values, Mapping) and _goes_by_position(frame.index, samples, values, name):
-        if len(frame) != len(samples):
-            raise InputError(
-                f"There are {len(frame)} rows in {name} for {len(samples)} samples. Give one each."
-            )
-        frame = frame.set_axis(samples)
-    else:
-        check_unique(frame.index, "Sample", name)
-        positions = positions_in(frame.index, samples)
-        if (positions < 0).all():
-            raise InputError(
-                f"The sample names in {name} ({listed(frame.index, 3)}) do not match the data's "
-                f"({listed(samples, 3)}). Use the same names, or give an array in the data's order."
-            )
-        frame = frame.reset_index(drop=True).reindex(positions).set_axis(samples)
-    absent = frame.isna().any(axis=1).to_numpy()
-    if absent.any() and not partial:
-        raise InputError(f"There is no value in {name} for samples {listed(samples[absent])}. Fill them in.")
-    return frame
-
-
-def is_quantity(values: pd.Series) -> bool:
-    """Whether side information measures something. A few whole numbers are labels, such as batches."""
-    if values.dtype.kind not in "iuf":
-        return False
-    return values.nunique() > _MOST_WHOLE_LEVELS or bool((values.dropna() % 1 != 0).any())
-
-
-def is_positional(values: Any, samples: pd.Index, name: str) -> bool:
-    return not isinstance(values, Mapping) and _goes_by_position(
-        _side_frame(values, name).index, samples, values, name
-    )
-
-
-def _side_frame(values: Any, name: str) -> pd.DataFrame:
-    if isinstance(values, str | PathLike):
-        from probgm.data.files import read_annotations
-
-        return read_annotations(values)
-    values = _unwrapped(values, name)
-    try:
-        frame = pd.DataFrame(pd.Series(dict(values)) if isinstance(values, Mapping) else values)
-    except (TypeError, ValueError):
-        raise InputError(f"Give {name} as a series, a frame, a file or one value for each sample.") from None
-    check_unique(frame.columns, "Column", name)
-    return _with_names_as_index(frame, name).pipe(lambda named: named.set_axis(_flat(named.index)))
-
-
-def _goes_by_position(rows: pd.Index, samples: pd.Index, values: Any, name: str) -> bool:
-    """Whether side information lines up by position. Row numbers in another order could mean either."""
-    rows_numbered = _is_numbered(rows)
-    samples_numbered = _is_numbered(samples.rename(None) if samples.name == "sample" else samples)
-    if rows_numbered and not isinstance(values, pd.Series | pd.DataFrame):
-        return True
-    if rows_numbered == samples_numbered and (not rows_numbered or len(rows) == len(samples)):
-        return rows_numbered
-    if len(rows) != len(samples):
-        # Rows were filtered from the data alone, or only some samples have a value.
-        return rows_numbered and not (samples.name is None and samples.isin(rows).all())
-    if rows.is_unique and not rows.equals(samples) and samples.isin(rows).all():
-        if rows.name is not None and rows.name == samples.name:
-            return False
-        raise InputError(
-            f"The rows of {name} and of the data have the same numbers in different orders. Give an array "
-            "in the data's order, or give both the samples' names."
-        )
-    return True

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgm.data.table import Table, as_table, is_positional, positions_in
+from probgm.data.side import is_by_view, is_positional
+from probgm.data.table import Table, as_table, positions_in
 from probgm.errors import InputError, listed
 
 MAX_VIEWS = 2000
@@ -42,11 +43,6 @@ class Aligned:
                         f"The views list their samples in different orders, so {name} needs the samples' "
                         "names. Give it as a series or a frame with those as its index."
                     )
-
-
-def is_by_view(values: Any) -> bool:
-    """Whether side information maps views to their values, and not samples to theirs."""
-    return isinstance(values, Mapping) and not all(map(np.isscalar, values.values()))
 
 
 def place_of(view: str) -> str:

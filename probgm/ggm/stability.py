@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from probgm.data.mixture import MIN_CLASS, MixtureData
-from probgm.data.table import per_sample
+from probgm.data.side import per_sample
 from probgm.errors import InputError, check_count
 from probgm.ggm.candidates import Judge, Start
 from probgm.ggm.networks import partial_correlations

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgm.data.table import is_quantity, per_sample
+from probgm.data.side import is_quantity, per_sample
 from probgm.report.content import in_words
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.names import as_text
-from probgm.data.table import is_quantity
+from probgm.data.side import is_quantity
 from probgm.errors import counted
 from probgm.ggm.lambdas import TERMS
 from probgm.report.content import Block, Plotter, Report, Table, in_words

@@ -6,7 +6,8 @@ from os import PathLike
 from typing import Any
 
 from probgm.errors import InputError
-from probgm.storage.netcdf import Record, read_record, write_record
+from probgm.storage.netcdf import read_record, write_record
+from probgm.storage.record import Record
 
 _SCHEMAS = {"FactorFit": "probgm.storage.factors", "MixtureFit": "probgm.storage.mixture"}
 

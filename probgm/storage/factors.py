@@ -12,8 +12,9 @@ from probgm.errors import InputError, listed
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.result import FactorFit, Run
 from probgm.priors.noise import Tails
-from probgm.storage.netcdf import Record
-from probgm.storage.settings import describe, draws_in, draws_record, fields_of, rebuild
+from probgm.storage.draws import draws_in, draws_record
+from probgm.storage.record import Record, fields_of
+from probgm.storage.settings import describe, rebuild
 
 _CODING = ("name", "likelihood", "columns", "mean", "baseline", "scale", "fitted")
 _ESTIMATE = ("mean", "variance", "noise", "noise_shape", "residual")

@@ -16,8 +16,9 @@ from probgm.ggm.objective import BasePrior, Objective
 from probgm.ggm.result import MixtureFit, Refinement, Remembered
 from probgm.ggm.solver import State
 from probgm.ggm.state import Mixture, Moments, pack
-from probgm.storage.netcdf import Record
-from probgm.storage.settings import describe, draws_in, draws_record, fields_of, rebuild
+from probgm.storage.draws import draws_in, draws_record
+from probgm.storage.record import Record, fields_of
+from probgm.storage.settings import describe, rebuild
 
 _PARAMETERS = ("weights", "means", "precisions")
 _MOMENTS = ("counts", "means", "covariances")
@@ -27,7 +28,8 @@ _POOLED = 3  # the fewest values whose mean is a knot
 
 
 def to_record(fit: MixtureFit, include_data: bool) -> Record:
-    data, scaling, refinement = fit.data, fit.data.scaling, fit.refinement
+    data, scaling = fit.data, fit.data.scaling
+    cells = fields_of(fit.training_data("include_data=True"), ("values", "labels")) if include_data else None
     table = scaling.normal_scores if include_data or not fit.has_data else _coarse_scores(data)
     return {
         "model": describe(fit.model),
@@ -43,24 +45,13 @@ def to_record(fit: MixtureFit, include_data: bool) -> Record:
         "observed": fit.conjugate.observed,
         "unpenalised_moments": fields_of(fit.conjugate.moments, _MOMENTS),
         "search": _search_record(fit.solution),
-        "refinement": refinement
-        and {
-            "method": describe(refinement.method),
-            **fields_of(refinement, ("trace", "converged")),
-            "draws": draws_record(refinement.draws),
-        },
-        "data": fields_of(fit.training_data("include_data=True"), ("values", "labels"))
-        if include_data
-        else None,
+        "refinement": fit.refinement and _refinement_record(fit.refinement),
+        "data": cells,
     }
 
 
 def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
-    model, scaling, refined = (
-        rebuild(record["model"], own),
-        Scaling(**record["scaling"]),
-        record["refinement"],
-    )
+    model, scaling = rebuild(record["model"], own), Scaling(**record["scaling"])
     cells = record["data"] or {"values": np.empty((0, len(scaling.kept))), "labels": None}
     data = MixtureData(
         values=cells["values"],
@@ -77,18 +68,25 @@ def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
         solution=_solution(record["search"], model),
         mixture=_mixture(record["subgroups"]),
         order=record["order"],
-        refinement=refined
-        and Refinement(
-            rebuild(refined["method"], own),
-            refined["trace"],
-            refined["converged"],
-            draws_in(refined["draws"]),
-        ),
+        refinement=record["refinement"] and _refinement(record["refinement"], own),
         notes=record["notes"],
         remembered=Remembered(
             record["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
         ),
     )
+
+
+def _refinement_record(refinement: Refinement) -> Record:
+    return {
+        "method": describe(refinement.method),
+        **fields_of(refinement, ("trace", "converged")),
+        "draws": draws_record(refinement.draws),
+    }
+
+
+def _refinement(record: Record, own: Mapping[str, Any]) -> Refinement:
+    method = rebuild(record["method"], own)
+    return Refinement(method, record["trace"], record["converged"], draws_in(record["draws"]))
 
 
 def _search_record(solution: Solution) -> Record:

@@ -6,11 +6,10 @@ from typing import Any, NoReturn
 
 import probgm as pg
 from probgm.errors import InputError
-from probgm.inference.draws import Draws
 from probgm.priors.base import Prior
 from probgm.priors.noise import GammaNoise
 from probgm.priors.penalties import Penalty
-from probgm.storage.netcdf import Record
+from probgm.storage.record import Record
 
 # Only these are ever built from a file.
 _KNOWN = (
@@ -52,6 +51,9 @@ class _AbsentNoise(_Absent, GammaNoise):
         self()
 
 
+_STAND_INS = {"prior": _AbsentPrior, "penalty": _AbsentPenalty, "noise": _AbsentNoise}
+
+
 def describe(setting: Any) -> Record:
     name = type(setting).__name__
     if name in _KNOWN and type(setting) is getattr(pg, name):
@@ -78,33 +80,10 @@ def rebuild(record: Any, own: Mapping[str, Any], role: str = "") -> Any:
     if "pairs" in record:
         return dict(record["pairs"])
     if "own" in record:
-        stand_in = {"prior": _AbsentPrior, "penalty": _AbsentPenalty, "noise": _AbsentNoise}.get(
-            role, _Absent
-        )
+        stand_in = _STAND_INS.get(role, _Absent)
         return own.get(role) or stand_in(role=role, description=record["own"], **record["arguments"])
     if record["class"] not in _KNOWN:
         raise InputError(f"The file names {record['class']!r}, which this probgm lacks. Upgrade probgm.")
     return getattr(pg, record["class"])(
         **{k: rebuild(value, own, k) for k, value in record["arguments"].items()}
     )
-
-
-def fields_of(value: Any, names: tuple[str, ...]) -> Record:
-    return {name: getattr(value, name) for name in names}
-
-
-def draws_record(draws: Draws | None) -> Record | None:
-    if draws is None:
-        return None
-    return {
-        "values": list(draws.values.items()),
-        "stats": list(draws.stats.items()),
-        "approximation": draws.approximation,
-        "pareto_k": draws.pareto_k,
-    }
-
-
-def draws_in(record: Record | None) -> Draws | None:
-    if record is None:
-        return None
-    return Draws(dict(record["values"]), record["approximation"], dict(record["stats"]), record["pareto_k"])

@@ -8,7 +8,8 @@ import scipy.sparse
 import xarray as xr
 
 import probgm as pg
-from probgm.data.table import as_table, match_columns, per_sample
+from probgm.data.side import per_sample
+from probgm.data.table import as_table, match_columns
 
 VALUES = np.array([[1.0, 0.0], [np.nan, 4.0], [5.0, 6.0]])
 FRAME = pd.DataFrame(VALUES, ["s1", "s2", "s3"], ["a", "b"])

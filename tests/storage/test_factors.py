@@ -128,7 +128,8 @@ def test_a_newer_file_and_a_foreign_one_are_named(study, tmp_path):
     with h5py.File(tmp_path / "fit.nc", "r+") as file:
         file.attrs["format_version"] = 99
     xr.Dataset({"x": ("n", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
-    for name, message in [("fit.nc", "Upgrade"), ("other.nc", "not a fit"), ("absent.nc", "no file")]:
+    messages = {"fit.nc": "Upgrade", "other.nc": "not a fit", "absent.nc": "no file", ".": "is a folder"}
+    for name, message in messages.items():
         with pytest.raises(pg.InputError, match=message):
             pg.load(tmp_path / name)
 
