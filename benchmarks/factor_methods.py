@@ -2,7 +2,6 @@
 
 import argparse
 import runpy
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -16,15 +15,16 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_feasible
 from numpyro.optim import Adam
 
 import probgm as pg
+from probgm.inference.compiling import shared_build
 
 StudentLoadings = runpy.run_path(str(Path(__file__).parents[1] / "models" / "new_prior.py"))[
     "StudentLoadings"
 ]
 
 
-def autonormal(model: pg.GFA, views: Views, block: int = 500) -> tuple[float, int, float]:
-    """Seconds, steps and ELBO, from NumPyro's own start until a block gains under 1e-5 nats a cell."""
-    start, cells = time.perf_counter(), sum(view.size for view in views.values())
+def autonormal(model: pg.GFA, views: Views, block: int = 500) -> tuple[int, float]:
+    """Steps and the ELBO, from NumPyro's own start until a block gains under 1e-5 nats a cell."""
+    cells = sum(view.size for view in views.values())
     with jax.enable_x64(True):
         program = partial(model.declare, views)
         svi = SVI(
@@ -35,19 +35,24 @@ def autonormal(model: pg.GFA, views: Views, block: int = 500) -> tuple[float, in
         while len(elbos) < 2 or elbos[-1] - elbos[-2] > 1e-5 * cells:
             state, losses = run(state)
             elbos.append(-float(losses.mean()))
-    return time.perf_counter() - start, block * (len(elbos) - 1), elbos[-1]
+    return block * (len(elbos) - 1), elbos[-1]
 
 
-def variational(name: str, views: Views, bound: int) -> None:
-    """Times that involve JAX include its compilation, which every fit pays."""
+def variational(name: str, views: Views, bound: int) -> list[dict]:
+    """Times that involve JAX are those of a first fit, with its compilation."""
     rows = []
     for prior in (pg.ARD(), StudentLoadings()):
         model = pg.GFA(bound, prior)
-        fit, seconds = timed(partial(fit_whole, model, views))
-        theirs, steps, elbo = autonormal(model, views)
+        fit, seconds = timed(partial(first_fit, model, views), cpu=True)
+        (steps, elbo), theirs = timed(partial(autonormal, model, views), 0, cpu=True)
         row = {"problem": name, "prior": type(prior).__name__, "ours_s": seconds, "autonormal_s": theirs}
         rows.append(row | {"steps": steps, "x": theirs / seconds, "elbo_gain": fit.elbo - elbo})
-    show(rows)
+    return rows
+
+
+def first_fit(model: pg.GFA, views: Views) -> pg.FactorFit:
+    shared_build.cache_clear()
+    return fit_whole(model, views)
 
 
 def median_ess(loadings: np.ndarray) -> float:
@@ -56,7 +61,7 @@ def median_ess(loadings: np.ndarray) -> float:
     return float(np.median(effective_sample_size(covariances[None][..., covariances.std(axis=0) > 0])))
 
 
-def sampling(name: str, views: Views, bound: int, draws: int = 1000, warmup: int = 500) -> None:
+def sampling(name: str, views: Views, bound: int, draws: int = 1000, warmup: int = 500) -> list[dict]:
     method = pg.Gibbs(draws, warmup, chains=1)
     fit, seconds = timed(partial(pg.GFA(bound).fit, views, method=method, progress=False), 0)
     ours = median_ess(np.concatenate([fit.draws.pooled(f"{view}.w") for view in views], axis=1)) / seconds
@@ -64,21 +69,24 @@ def sampling(name: str, views: Views, bound: int, draws: int = 1000, warmup: int
     if peer := gibbs_in_r(views, bound, warmup, draws, seed=0):
         row["r_ess_per_s"] = median_ess(peer[1]) / peer[0]
         row["x"] = ours / row["r_ess_per_s"]
-    show([row])
+    return [row]
 
+
+PROBLEMS = {
+    "thesis": pg.simulate_factors,
+    "500x1000": partial(
+        pg.simulate_factors, 500, (600, 400), shared=4, private=3, loading_sd=0.5, noise_variance=1
+    ),
+}
 
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--seed", type=int, default=100)
-    seed = arguments.parse_args().seed
+    arguments.add_argument("--seeds", type=int, nargs="+", default=[100])
+    arguments.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=PROBLEMS)
+    given = arguments.parse_args()
     warnings.simplefilter("ignore", pg.FitWarning)
-    problems = {
-        "thesis": pg.simulate_factors(seed=seed),
-        "500 x 1000": pg.simulate_factors(
-            500, (600, 400), shared=4, private=3, loading_sd=0.5, noise_variance=1, seed=seed
-        ),
-    }
-    for name, truth in problems.items():
-        arrays = {view: values.to_numpy() for view, values in truth.views.items()}
-        variational(name, arrays, 15)
-        sampling(name, arrays, 15)
+    for name in given.problems:
+        sets = [PROBLEMS[name](seed=seed).views for seed in given.seeds]
+        arrays = [{view: values.to_numpy() for view, values in views.items()} for views in sets]
+        for compare in (variational, sampling):
+            show([row for views in arrays for row in compare(name, views, 15)])

@@ -12,20 +12,32 @@ def same_views(active: np.ndarray) -> list[np.ndarray]:
 
 
 def alignment(loadings: np.ndarray, reference: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
-    """The orthogonal R that brings `loadings @ R` nearest to `reference`, rotating only within `groups`."""
+    """For each of (..., features, K) loadings, the orthogonal R that brings `loadings @ R` nearest to
+    `reference`, rotating only within `groups`."""
+    overlap = loadings.mT @ reference
+    sizes = np.einsum("...dk,...dk->...k", loadings, loadings)[..., None] * (reference**2).sum(axis=0)
+    squared_cosines = overlap**2 / sizes
+    fits = 1e-3 * squared_cosines
+    for group in groups:
+        fits[..., group] += squared_cosines[..., group].sum(axis=-1, keepdims=True)
+    sources, rotation = best_sources(fits), np.zeros_like(overlap)
+    for group in groups:
+        rows, columns = sources[..., group, None], rotation[..., group]
+        np.put_along_axis(
+            columns, rows, _nearest_orthogonal(np.take_along_axis(overlap[..., group], rows, -2)), -2
+        )
+        rotation[..., group] = columns
+    return rotation
+
+
+def best_sources(fits: np.ndarray) -> np.ndarray:
+    """(..., K): for each column of each (K, K) matrix a row of its own, so that their fits sum highest."""
     from scipy.optimize import linear_sum_assignment
 
-    overlap = loadings.T @ reference
-    cosines = overlap / np.outer(np.linalg.norm(loadings, axis=0), np.linalg.norm(reference, axis=0))
-    fits = np.empty_like(cosines)
-    for group in groups:
-        fits[:, group] = (cosines[:, group] ** 2).sum(axis=1, keepdims=True)
-    sources = linear_sum_assignment((fits + 1e-3 * cosines**2).T, maximize=True)[1]
-    rotation = np.zeros_like(overlap)
-    for group in groups:
-        block = np.ix_(sources[group], group)
-        rotation[block] = _nearest_orthogonal(overlap[block])
-    return rotation
+    sources = np.empty(fits.shape[:-1], int)
+    for index in np.ndindex(fits.shape[:-2]):
+        sources[index] = linear_sum_assignment(fits[index].T, maximize=True)[1]
+    return sources
 
 
 def varimax(loadings: np.ndarray, groups: Sequence[np.ndarray], steps: int = 100) -> np.ndarray:

@@ -32,12 +32,14 @@ if TYPE_CHECKING:
 _FIRST_STEPS = 60
 _STEPS = 4
 _FAINT = 30  # squared standard errors, below which a loading starts out shrunk
-_LOOSE = 10  # times the model's tolerance, as local scales creep on long after the loadings have settled
+_MOMENTUM = 0.75
+_LOOSE = 80  # times the model's tolerance, as local scales creep on long after the loadings have settled
 
 
 class _Point(NamedTuple):
     state: State
     scales: Scales
+    last: Scales | None = None
 
 
 def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
@@ -72,7 +74,7 @@ def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progres
             return _settled(study, replace(found, state=state, entrywise=True), updates.sites(scales))
 
         def step(point: _Point) -> tuple[_Point, float]:
-            point = _sweep(problem, updates, point)
+            point = _step(problem, updates, point)
             return point, point.state.elbo
 
         start = _Point(start_from(problem, [part.mean for part in rotated], found.state.noise), scales)
@@ -108,8 +110,18 @@ class _Fixed(NamedTuple):
         return -float(squares.trace()) / 2, np.eye(len(squares))
 
 
-def _sweep(problem: Problem, updates: ScaleUpdates, point: _Point) -> _Point:
-    (state, scales), blocks, terms = point, problem.blocks, problem.n_terms
+def _step(problem: Problem, updates: ScaleUpdates, point: _Point) -> _Point:
+    """Scales and loadings shrink each other a little at a time, so the scales go on the way they went."""
+    if point.last is not None:
+        ahead = point.scales.beyond(point.last, _MOMENTUM)
+        state, scales = _sweep(problem, updates, point.state, ahead)
+        if state.elbo >= point.state.elbo:
+            return _Point(state, scales, point.scales)
+    return _Point(*_sweep(problem, updates, point.state, point.scales), point.scales)
+
+
+def _sweep(problem: Problem, updates: ScaleUpdates, state: State, scales: Scales) -> tuple[State, Scales]:
+    blocks, terms = problem.blocks, problem.n_terms
     loadings, noise = [], []
     for m, block in enumerate(blocks):
         each = np.hstack([np.tile(problem.term_precisions[m], (block.size, 1)), scales.precisions[m]])
@@ -135,4 +147,4 @@ def _sweep(problem: Problem, updates: ScaleUpdates, point: _Point) -> _Point:
     elbo += entropy_and_effects(problem, loadings, np.array([square.sum(axis=0) for square in squares]))
     elbo += sum(noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
     precisions = _precisions([square[:, terms:] for square in squares])
-    return _Point(State(loadings, precisions, noise, state.dormant, statistics, float(elbo)), scales)
+    return State(loadings, precisions, noise, state.dormant, statistics, float(elbo)), scales

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probgm.data.coding import Coding
-from probgm.gfa.align import alignment, same_views
+from probgm.gfa.align import alignment, best_sources, same_views
 from probgm.gfa.estimate import Estimate, ViewEstimate, residual
 from probgm.inference.draws import Draws
 from probgm.priors.ard import ARD
@@ -23,22 +23,17 @@ def aligned(draws: Draws, reference: Estimate, rotate: bool) -> Draws:
     size = reference.n_factors
     groups = same_views(reference.active) if rotate else list(np.arange(size)[:, None])
     units = np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
-    target, rotations = reference.standardised(), np.empty((*draws.shape, size, size))
-    for index in np.ndindex(draws.shape):
-        loadings = np.vstack([draws.values[f"{view}.w"][index] for view in reference.views])
-        rotations[index] = alignment(loadings / units, target, groups)
+    loadings = np.concatenate([draws.values[f"{view}.w"] for view in reference.views], axis=2)
+    loadings /= units
+    rotations = alignment(loadings, reference.standardised(), groups)
+    del loadings
     return turned(draws, rotations, reference)
 
 
 def turned(draws: Draws, rotations: np.ndarray, reference: Estimate) -> Draws:
     """The draws in another basis. A prior's variable follows its factor, if its last axis is by factor."""
-    from scipy.optimize import linear_sum_assignment
-
     size = reference.n_factors
-    rotations = np.broadcast_to(rotations, (*draws.shape, size, size))
-    order = np.empty((*draws.shape, size), int)
-    for index in np.ndindex(draws.shape):
-        order[index] = linear_sum_assignment(np.abs(rotations[index].T), maximize=True)[1]
+    order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, size))
     values = dict(draws.values)
     for name, x in draws.values.items():
         view, _, site = name.rpartition(".")

@@ -44,6 +44,13 @@ class Scales(NamedTuple):
     bound: float  # E log p(W, variables) - E log q(variables)
     precisions: Sequence[np.ndarray]  # each view's (features, factors) expected precision
 
+    def beyond(self, last: "Scales", momentum: float) -> "Scales":
+        """Further along the way from `last`. Its bound is not known until it is updated."""
+        precisions = [
+            now * (now / was) ** momentum for now, was in zip(self.precisions, last.precisions, strict=True)
+        ]
+        return Scales(self.loc + momentum * (self.loc - last.loc), self.log_sd, -np.inf, precisions)
+
 
 class ScaleUpdates:
     """A prior's side of the closed-form loop. Use it inside `jax.enable_x64`."""

@@ -14,6 +14,7 @@ import numpy as np
 from probgm.data.arrays import namespace
 
 _TILE_CELLS = 150_000  # an unpacked tile stays in the processor's cache
+_FEW_CELLS = 256  # below it, a loop costs more than the copies that it saves
 
 
 @cache
@@ -66,7 +67,7 @@ def multiplicity(packed: np.ndarray) -> np.ndarray:
 def outer(vectors: np.ndarray) -> np.ndarray:
     """The packed outer products of the columns of `vectors`."""
     size, count = vectors.shape
-    if not isinstance(vectors, np.ndarray):
+    if not isinstance(vectors, np.ndarray) or size * count < _FEW_CELLS:
         rows, columns, _ = _triangle_for(vectors, size)
         return vectors[rows] * vectors[columns]
     vectors = np.ascontiguousarray(vectors)

@@ -27,7 +27,7 @@ class _Program:
         )
 
 
-_shared_build = functools.lru_cache(_KEPT_PROGRAMS)(_Program.build)
+shared_build = functools.lru_cache(_KEPT_PROGRAMS)(_Program.build)
 
 
 def compiled(function: Callable[..., Any], optimise: bool = False) -> Callable[..., Any]:
@@ -60,5 +60,5 @@ def _prepare(function: Callable[..., Any], example: tuple[Any, ...], optimise: b
     # The text leaves out which Python function a callback calls, and arrays that JAX passes in by itself.
     signature = text.partition("@main(")[2].partition("\n")[0]
     whole = "callback" not in text and signature.count("%arg") == sum(map(len, inputs))
-    run = _shared_build(program) if whole else program.build()
+    run = shared_build(program) if whole else program.build()
     return lambda *arguments: jax.tree.unflatten(structure, run(data, jax.tree.leaves(arguments)))

@@ -8,13 +8,13 @@ from probgm.inference.compiling import compiled
 
 def test_other_data_reuse_the_machine_code_and_give_their_own_answer():
     rng, answers = np.random.default_rng(0), []
-    before = compiling._shared_build.cache_info().misses
+    before = compiling.shared_build.cache_info().misses
     with jax.enable_x64(True):
         for data in rng.standard_normal((3, 7, 5)):
             found = compiled(lambda x, data=data: {"y": jnp.tanh(data @ x)})(np.ones(5))
             answers.append(np.abs(found["y"] - np.tanh(data.sum(axis=1))).max())
     assert max(answers) < 1e-14
-    assert compiling._shared_build.cache_info().misses == before + 1
+    assert compiling.shared_build.cache_info().misses == before + 1
 
 
 def test_values_inside_a_program_are_never_mistaken_for_another_programs():
