@@ -12,14 +12,13 @@ import click
 from probgm.errors import InputError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_WITH_VALUE = "ids|drop|separator|decimal|encoding|transform"
+_WITH_VALUE = "ids|drop|separator|decimal|encoding|transform|method"
 _OPTIONS = {
     "transpose=True": "--transpose",
     "header=True": "--header",
     "header=False": "--no-header",
     "ids=False": "--no-ids",
     "sheet='NAME'": "FILE#SHEET",
-    "scale=False": "--no-scale",
     "restarts=": "--restarts ",
     "max_factors": "--max-factors",
     "max_groups": "--max-groups",
@@ -37,7 +36,11 @@ _OPTIONS = {
     "Give pg.SVI more steps.": "Try another --method.",
     "Give pg.MAP more steps.": "Try another --method.",
     "give the sampler more warmup and draws": "run them longer, from Python",
-    " in pg.NUTS": ", from Python",
+    "target_accept in pg.NUTS": "target_accept, from Python",
+    "see `recurrence`": "see the saved fit's `recurrence`, from Python",
+    "Use intercept=True with them": "Leave --published out",
+    "Pass stream=True": "From Python, pass stream=True",
+    ", or use include_data=True": "",
     "pass `blocks=` to cross-validate or resample": "cross-validate or resample by blocks, from Python",
     "Take logs": "Use --log",
 }

@@ -3,6 +3,7 @@
 from io import BytesIO
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from probgm.plotting import off_screen
 from probgm.report.content import Plot
@@ -14,9 +15,13 @@ def draw_images(plot: Plot, *formats: str) -> dict[str, bytes]:
     """The plot, drawn once, as a PNG and in any other formats."""
     with off_screen():
         figure = np.ravel(plot.draw())[0].figure
+    figure.set_dpi(_DOTS_PER_INCH)
     images = {}
     for kind in dict.fromkeys(("png", *formats)):
         file = BytesIO()
-        figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH)
+        if kind == "png":
+            FigureCanvasAgg(figure).print_png(file)  # `savefig` would go over the figure twice
+        else:
+            figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH)
         images[kind] = file.getvalue()
     return images

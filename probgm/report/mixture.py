@@ -49,7 +49,7 @@ def _findings(fit: "MixtureFit") -> list[str]:
             f", {(own['n_groups'] == 1).sum():,} of them in no other subgroup. Best connected: {centres}."
         )
         findings.append(
-            f"Subgroup {group}{'' if label is None else f' ({label})'} has "
+            f"Subgroup {group}{'' if label is None else f' (labelled {label})'} has "
             f"{counted(int((fit.labels == group).sum()), 'sample')} and {counted(len(own), 'edge')}"
             + (detail if len(own) else ".")
         )
