@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from probgm.gfa import stacks
 from probgm.gfa.compress import root_of
+from probgm.gfa.directions import POWER_STEPS, TILE_CELLS, Candidates, Finder
 from probgm.gfa.factors import ChunkPseudo, Reader, start_pseudo
 from probgm.gfa.links import Filled, binary_residual
 from probgm.gfa.loadings import point_loadings
@@ -16,22 +16,9 @@ from probgm.gfa.rows import statistics_of
 from probgm.gfa.stream import Stream, row_squares
 from probgm.gfa.sweep import Dormant, State
 
-_EXACT_SIDE = 700  # up to here a Gram matrix's eigenvectors cost less than iterating
-_POWER_STEPS = 2
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
 _SKETCH_SIDE = 64
 _CHEAP_CELLS = 5e5
-_FIRST_MARGIN = 2  # times the longer side: the first factors must be plain, as their noise level is a guess
-_TILE_CELLS = 1 << 18
-
-# A factor pays for itself in variational PCA once its signal is 2.5 times what noise alone reaches
-# (Nakajima, Tomioka, Sugiyama and Babacan 2015). Those a little short of that are worth a trial.
-_PROMISING = 1.6
-
-
-class Candidates(NamedTuple):
-    loadings: np.ndarray  # (features of all views, candidates), for the whitened residual
-    gains: np.ndarray  # the nats that each is expected to add
 
 
 def start_from(
@@ -81,25 +68,15 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     ]
     # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
     estimate_noise = state.n_factors == 0 and (problem.stream is None or edges[-1] <= _WHOLE_SIDE)
-    search = _Search(
-        room,
-        estimate_noise,
-        len(residual) < problem.n_samples,
-        rng,
-        problem.n_terms,
-        state.n_factors,
-        state.n_factors,
-    )
-    found = [search.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
+    exact, used = len(residual) < problem.n_samples, state.n_factors
+    finder = Finder(room, estimate_noise, exact, rng, problem.n_terms, used, leverage=used)
+    found = [finder.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
     if len(views) > 1:
         for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
             # Where a trial is cheap, it pays to understate the noise's reach.
-            share = (
-                search
-                if problem.n_cells < _CHEAP_CELLS
-                else search._replace(leverage=_leverage(problem, state, m))
-            )
-            own = share.run(
+            if problem.n_cells >= _CHEAP_CELLS:
+                finder = finder._replace(leverage=_leverage(problem, state, m))
+            own = finder.run(
                 residual[:, view], cells[m], squares[1 + m], column_counts[m], block.n_present, alone=True
             )
             loadings = np.zeros((edges[-1], len(own.gains)))
@@ -157,7 +134,7 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                 variances += variance
             else:
                 values = view.values[chunk.rows] if cells is None else cells.response
-                for tile in stacks.tiles(len(out), max(16, _TILE_CELLS // out.shape[1])):
+                for tile in stacks.tiles(len(out), max(16, TILE_CELLS // out.shape[1])):
                     fitted = factors[tile] @ loadings.mean.T
                     np.multiply(
                         np.subtract(values[tile], fitted, out=fitted),
@@ -206,7 +183,7 @@ def _condensed_residual(
     weight = np.concatenate(weights)[:, None]
     if basis is None:
         return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
-    for _ in range(_POWER_STEPS):
+    for _ in range(POWER_STEPS):
         basis = np.linalg.qr(weight * found.product)[0]
         found = stream.unexplained(readers, weight * basis)
     product = weight * found.product
@@ -214,110 +191,3 @@ def _condensed_residual(
     kept = strengths > 1e-6 * strengths[-1]
     sketch = (axes[:, kept] / np.sqrt(strengths[kept])).T @ product.T
     return sketch.astype(np.float32), units, found.row_squares
-
-
-class _Search(NamedTuple):
-    room: int
-    estimate_noise: bool
-    exact: bool
-    rng: np.random.Generator
-    terms: int
-    used: int  # factors, each of which has taken a dimension from the samples
-    leverage: float  # the dimensions that they have taken from these features
-
-    def run(
-        self,
-        residual: np.ndarray,
-        cells: float,
-        row_squares: float,
-        column_counts: np.ndarray,
-        n_samples: int,
-        alone: bool = False,
-    ) -> Candidates:
-        """The directions that stand above the noise. Unless `alone`, they are taken out of `residual`."""
-        # The sides of a complete matrix whose noise would reach as far.
-        height, width = column_counts @ column_counts / column_counts.sum(), row_squares / cells
-        free = max(height - max(self.terms, 1), 1)  # the data are centred, with or without an intercept
-        estimate = self.estimate_noise and not alone
-        # An estimate of the noise needs half of the directions left over.
-        most = min(self.room, int(min(free, width) / 2 if estimate else min(free, width) - 1))
-        reach = _reach(max(height - self.used, height / 2), max(width - self.leverage, width / 2))
-        if estimate:
-            reach = max(reach, _FIRST_MARGIN * max(height, width))
-        if most < 1:
-            return Candidates(np.zeros((residual.shape[1], 0)), np.zeros(0))
-        # With very few samples, the fitted noise is below what is left in each direction.
-        total = np.einsum("nd,nd->n", residual, residual).sum(dtype=float)
-        level = max(total / cells * height / max(free - self.used, 1), 1.0)
-        exact = self.exact or min(residual.shape) <= _EXACT_SIDE
-        tried = most if exact else min(most, 64 if estimate else 10)
-        while True:
-            if exact:
-                strengths, left = _exact_directions(residual, tried, 0.0 if estimate else reach)
-            else:
-                strengths, left = _iterated_directions(residual, tried, self.rng)
-            noise = np.full(len(strengths), level)
-            if estimate:
-                taken = np.arange(1, len(strengths) + 1)
-                remaining = total - np.cumsum(strengths)
-                noise = np.maximum(remaining / cells, 1e-6) / ((free - taken) / height * (1 - taken / width))
-            passing = np.flatnonzero(strengths > noise * reach)
-            count = passing[-1] + 1 if len(passing) else 0
-            if count < tried or tried == most:
-                break
-            tried = min(most, 3 * tried)
-        left = left[:, :count]
-        right = left.T @ residual
-        if count and not alone:
-            for tile in stacks.tiles(len(left), max(16, _TILE_CELLS // residual.shape[1])):
-                residual[tile] -= left[tile] @ right
-        gains = _gain(strengths[:count] / noise[count - 1 : count], height, width)
-        return Candidates(right.T * (np.sqrt(n_samples) / column_counts[:, None]), gains)
-
-
-def _reach(height: float, width: float) -> float:
-    """The squared singular value of a promising direction, in unit noise."""
-    return height + width + np.sqrt(height * width) * (_PROMISING + 1 / _PROMISING)
-
-
-def _gain(strengths: np.ndarray, height: float, width: float) -> np.ndarray:
-    """The free energy that variational PCA gains from directions with these squared singular values."""
-    excess = strengths - height - width
-    signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * height * width, 0))) / 2
-    signal = np.maximum(signal, 0)
-    return (signal - height * np.log1p(signal / height) - width * np.log1p(signal / width)) / 2
-
-
-def _exact_directions(matrix: np.ndarray, most: int, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """Squared singular values, falling, and their left vectors. None, quickly, if all are below `least`."""
-    wide = matrix.shape[0] <= matrix.shape[1]
-    gram = (matrix @ matrix.T if wide else matrix.T @ matrix).astype(float)
-    if least and _is_positive_definite(least * np.eye(len(gram)) - gram):
-        return np.zeros(0), matrix[:, :0]
-    strengths, vectors = np.linalg.eigh(gram)
-    count = min(most, int((strengths > max(least, 1e-6 * strengths[-1])).sum()))
-    strengths, vectors = strengths[::-1][:count], vectors[:, ::-1][:, :count]
-    return strengths, vectors.astype(np.float32) if wide else matrix @ (vectors / np.sqrt(strengths)).astype(
-        np.float32
-    )
-
-
-def _is_positive_definite(matrix: np.ndarray) -> bool:
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
-def _iterated_directions(
-    matrix: np.ndarray, most: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same by randomised subspace iteration."""
-    left = np.empty((len(matrix), most + 6), np.float32)
-    # Dealt out by the rows' norms, the random start does not depend on the order of the rows.
-    left[np.argsort(np.einsum("nd,nd->n", matrix, matrix))] = rng.standard_normal(left.shape)
-    for _ in range(_POWER_STEPS):
-        left = np.linalg.qr(matrix @ (left.T @ matrix).T)[0]
-    strengths, vectors = _exact_directions(left.T @ matrix, most, 0.0)
-    return strengths, left @ vectors

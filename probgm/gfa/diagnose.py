@@ -38,7 +38,7 @@ def warnings_on(fit: FactorFit) -> tuple[str, ...]:
 
 
 def diagnose(fit: FactorFit) -> Diagnosis:
-    findings = [convergence(fit.converged, fit.run.method), _room(fit), _restarts(fit)]
+    findings = [convergence(fit.converged, fit.run.method), _room(fit), _restarts(fit), *_equal_noise(fit)]
     if fit.draws is not None:
         findings += draw_findings(fit.draws, identified(fit.draws, fit.estimate))
     elif (ratios := _log_ratios(fit)) is not None:
@@ -75,6 +75,16 @@ def _room(fit: FactorFit) -> Finding:
     return Finding(
         "factors", "ok", f"{fit.n_factors} of the {bound} factors allowed are in use.", fit.n_factors
     )
+
+
+def _equal_noise(fit: FactorFit) -> list[Finding]:
+    if fit.model.noise.per != "view" or not fit.model.scale:
+        return []
+    message = (
+        "Standardising makes the features' noise unequal, and with one noise level a view, spare factors "
+        "absorb the difference. Use scale=False, or the default noise."
+    )
+    return [Finding("noise", "caution", message)]
 
 
 def _restarts(fit: FactorFit) -> Finding:

@@ -97,14 +97,10 @@ def find_solution(
     solutions, interrupted = [], False
     try:
         if start is not None:
-            views = start.views.values()
-            noise = [
-                b.by_group(v.noise) / (b.size if b.pooled else 1)
-                for b, v in zip(problem.blocks, views, strict=True)
-            ]
-            solutions.append(
-                search.from_loadings(small, narrow(problem, small, [v.mean for v in views]), noise)
-            )
+            pairs = list(zip(problem.blocks, start.views.values(), strict=True))
+            means = narrow(problem, small, [view.mean for _, view in pairs])
+            noise = [view.noise.mean(keepdims=True) if block.pooled else view.noise for block, view in pairs]
+            solutions.append(search.from_loadings(small, means, noise))
         elif (pilot := _pilot(small, model)) is not None:
             rough = replace(search, tolerance=tolerance_of(model, pilot), _reached=[])
             state = rough.from_nothing(pilot).ascent.state
@@ -116,7 +112,7 @@ def find_solution(
         for _ in range(restarts - 1):
             solutions.append(search.from_random(small, solutions[0].ascent.state.n_factors + 3))
     except KeyboardInterrupt:
-        solutions, interrupted = solutions + search.so_far(), True
+        solutions, interrupted = solutions + search.so_far(small), True
         if not solutions:
             raise
     bound = max(solution.problem.max_factors for solution in solutions)
@@ -134,13 +130,11 @@ def _pilot(problem: Problem, model: "GFA") -> Problem | None:
     for view in views:
         tally = view.tally()
         variances = np.einsum("nd,nd->d", view.values, view.values) / np.maximum(tally.counts, 1)
-        if (view.likelihood == "gaussian" and not variances.all()) or not tally.counts.all():
+        if view.likelihood != "gaussian":
+            variances[:] = 1
+        if not variances.all() or not tally.counts.all():
             return None
-        blocks.append(
-            block_of(
-                tally, variances if view.likelihood == "gaussian" else np.ones(len(variances)), model.noise
-            )
-        )
+        blocks.append(block_of(tally, variances, model.noise))
     chunks = split_rows(views, design, problem.n_terms + problem.max_factors)
     return replace(problem, chunks=chunks, blocks=blocks, n_samples=count, stream=None)
 

@@ -42,13 +42,8 @@ class Guide:
         family: Literal["mean_field", "coupled", "point"] = "mean_field",
         batch_size: int | None = None,
     ) -> None:
-        self.model, self.study, self.start, self.family, self.batch_size = (
-            model,
-            study,
-            start,
-            family,
-            batch_size,
-        )
+        self.model, self.study, self.start = model, study, start
+        self.family, self.batch_size = family, batch_size
         self.summed_out = family == "coupled" or (family == "point" and model.is_gaussian)
         problem, state = start.problem, start.state
         self.roots = {}
@@ -165,7 +160,9 @@ class Guide:
 
 
 def _normal_rows(mean: Any, root: Any) -> dist.Distribution:
-    return dist.MultivariateNormal(mean, scale_tril=root) if mean.shape[1] else dist.Normal(mean).to_event(1)
+    if not mean.shape[1]:
+        return dist.Normal(mean).to_event(1)
+    return dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)  # checking takes a second
 
 
 def _offset_normal(name: str, mean: np.ndarray, root: np.ndarray, rows: Any) -> tuple[Any, Any]:
@@ -174,9 +171,8 @@ def _offset_normal(name: str, mean: np.ndarray, root: np.ndarray, rows: Any) -> 
     widening = numpyro.param(f"{name}_log_sd", jnp.zeros(mean.shape))[rows]
     shear = jnp.eye(mean.shape[1]) + jnp.tril(numpyro.param(f"{name}_shear", jnp.zeros(root.shape[1:])), -1)
     centre, lower = jnp.asarray(np.array(mean))[rows], jnp.asarray(np.array(root))[rows]
-    return centre + _REACH * (lower @ shift[..., None])[..., 0], lower @ shear * jnp.exp(
-        _REACH / 3 * widening
-    )[:, None]
+    centre += _REACH * (lower @ shift[..., None])[..., 0]
+    return centre, lower @ shear * jnp.exp(_REACH / 3 * widening)[:, None]
 
 
 def _offset_independent(name: str, mean: np.ndarray, sd: np.ndarray, rows: Any) -> dist.Normal:

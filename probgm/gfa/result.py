@@ -1,5 +1,6 @@
 """`FactorFit`: a fitted group factor analysis, in the data's own names and units."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -381,19 +382,17 @@ class FactorFit:
         if self.scores is not None:
             return self.scores
         mean, sd = training_moments(self._members, self.study)
-        return mean, sd if self.draws else np.sqrt(
-            factor_variances(self.estimate, mean, sd**2, self.study.n_samples)
-        )
+        if self.draws is None:
+            sd = np.sqrt(factor_variances(self.estimate, mean, sd**2, self.study.n_samples))
+        return mean, sd
 
     @cached_property
     def _members(self) -> list[Estimate]:
         """What predictions average over: some of the draws, or else the estimate alone."""
         if self.draws is None or self.estimate.tails is not None:
             return [self.estimate]
-        return [
-            as_estimate(draw, self.study.codings)
-            for draw in self.draws.thinned(-(-_MEMBERS // self.draws.shape[0]))
-        ]
+        some = self.draws.thinned(math.ceil(_MEMBERS / self.draws.shape[0]))
+        return [as_estimate(draw, self.study.codings) for draw in some]
 
     def _predictors(self, new: bool) -> list[Hedged]:
         if new and self.draws is None:

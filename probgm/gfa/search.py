@@ -52,17 +52,16 @@ class Search:
     rng: np.random.Generator
     on_sweep: Callable[[], object]
     _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
-    _exact: Problem | None = None  # the problem that one with filled holes stands for
 
-    def so_far(self) -> list[Solution]:
-        """After an interrupt, the best that the unfinished start had reached, if it had reached any."""
+    def so_far(self, exact: Problem) -> list[Solution]:
+        """After an interrupt, the best that the unfinished start on `exact` had reached, if anything."""
         if not self._reached:
             return []
         bound = max(solution.problem.max_factors for solution in self._reached)
         problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
         state, trace = ascent.state, ascent.trace
-        if self._exact is not None and any(block.likelihood == "filled" for block in problem.blocks):
-            problem, state = _unfilled(self._exact, Solution(problem, ascent))
+        if any(block.likelihood == "filled" for block in problem.blocks):
+            problem, state = _unfilled(exact, Solution(problem, ascent))
             trace = (state.elbo,)
         if state.is_lean:
             state = sweep(problem, state, Effort())
@@ -71,7 +70,6 @@ class Search:
 
     def from_nothing(self, problem: Problem) -> Solution:
         if (rough := filled(problem)) is not None:
-            self._exact = problem
             self._reached = [found := self.from_nothing(rough)]
             problem, first = _unfilled(problem, found)
             self._reached = []

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from numpyro import handlers, infer, optim
 from numpyro.infer.autoguide import AutoGuide
 from numpyro.infer.util import log_density
@@ -74,33 +74,24 @@ def run_svi(
     """Maximise the ELBO with Adam, in float64, until blocks of steps no longer differ beyond their noise."""
     loss = infer.Trace_ELBO(num_particles=method.particles if isinstance(method, SVI) else 1)
     block = min(_BLOCK, method.steps)
-
-    engine = infer.SVI(model, guide, optim.Adam(method.learning_rate), loss)
     with jax.enable_x64(True), progress_bar(method.name.upper(), progress, method.steps) as bar:
-        # An autoguide keeps arrays from its first run, so that run cannot be traced.
-        first = (engine.init if isinstance(guide, AutoGuide) else compiled(engine.init))(jax.random.key(seed))
-        # One flat vector makes Adam a few operations to compile, not a few for each parameter.
-        flat, unravel = ravel_pytree(engine.optim.get_params(first.optim_state))
-        state = engine.optim.init(flat)
+        flat, key, as_params = _start(infer.SVI(model, guide, optim.Adam(method.learning_rate), loss), seed)
 
-        def objective(flat: Any, key: Any) -> Any:
-            return loss.loss(key, engine.constrain_fn(unravel(flat)), model, guide)
-
-        def run_block(state: Any, rate: Any, keys: Any) -> tuple[Any, Any]:
+        def run_block(state: Any, rate: Any, index: Any) -> tuple[Any, Any]:
             def step(state: Any, key: Any) -> tuple[Any, Any]:
                 (value, _), state = optim.Adam(rate).eval_and_stable_update(
-                    lambda x: (objective(x, key), None), state
+                    lambda x: (loss.loss(key, as_params(x), model, guide), None), state
                 )
                 return state, value
 
-            return jax.lax.scan(step, state, keys)
+            return jax.lax.scan(step, state, jax.random.split(jax.random.fold_in(key, index), block))
 
         run = compiled(run_block, optimise=flat.size >= _FEW_PARAMETERS)
+        adam = optim.Adam(method.learning_rate)
+        state, plateaus = adam.init(flat), 0
         blocks: list[np.ndarray] = []
-        plateaus = 0
         while len(blocks) * block < method.steps and plateaus <= _RATE_CUTS:
-            keys = jax.random.split(jax.random.fold_in(first.rng_key, len(blocks)), block)
-            state, losses = run(state, method.learning_rate * _RATE_CUT**plateaus, keys)
+            state, losses = run(state, method.learning_rate * _RATE_CUT**plateaus, len(blocks))
             bounds = -np.asarray(losses)
             if not np.isfinite(bounds).any():
                 raise InputError(
@@ -109,8 +100,30 @@ def run_svi(
             blocks.append(bounds[np.isfinite(bounds)])
             plateaus += len(blocks) > 1 and _no_gain(blocks[-2], blocks[-1])
             bar.update(block)
-        params = jax.tree.map(np.asarray, engine.constrain_fn(unravel(engine.optim.get_params(state))))
+        params = jax.tree.map(np.asarray, compiled(as_params)(adam.get_params(state)))
     return Approximation(guide, params, np.concatenate(blocks), converged=plateaus > _RATE_CUTS)
+
+
+def _start(engine: infer.SVI, seed: int) -> tuple[Any, Any, Callable[[Any], Any]]:
+    """The parameters as one flat vector, a key, and the map back to the parameters.
+
+    One vector makes Adam a few operations to compile, not a few for each parameter.
+    """
+    # An autoguide keeps arrays from its first run, so that run cannot be traced.
+    init = engine.init if isinstance(engine.guide, AutoGuide) else compiled(engine.init)
+    first = init(jax.random.key(seed))
+    leaves, structure = jax.tree.flatten(engine.optim.get_params(first.optim_state))
+    shapes, ends = (
+        [np.shape(leaf) for leaf in leaves],
+        np.cumsum([np.size(leaf) for leaf in leaves], dtype=int),
+    )
+
+    def as_params(flat: Any) -> Any:
+        parts = map(jnp.reshape, jnp.split(flat, ends[:-1]), shapes)
+        return engine.constrain_fn(jax.tree.unflatten(structure, parts))
+
+    flat = np.concatenate([np.zeros(0), *(np.asarray(leaf).ravel() for leaf in leaves)])
+    return jnp.asarray(flat), first.rng_key, as_params
 
 
 def _no_gain(earlier: np.ndarray, later: np.ndarray) -> bool:

@@ -180,3 +180,9 @@ def test_too_many_draws_are_refused_before_any_work():
     fit = pg.GFA().fit(pd.DataFrame(np.random.default_rng(0).normal(size=(10, 2000))))
     with pytest.raises(pg.InputError, match="at most"):
         fit.to_arviz(draws=10**6)
+
+
+@pytest.mark.parametrize(("scale", "cautioned"), [(True, True), (False, False)])
+def test_diagnose_notices_one_noise_level_on_standardised_features(truth, scale, cautioned):
+    fit = pg.GFA(noise=pg.GammaNoise(per="view"), scale=scale).fit(truth.views)
+    assert ("noise" in fit.diagnose().table().index) == cautioned
