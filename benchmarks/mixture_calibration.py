@@ -87,13 +87,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", pg.FitWarning)
     for design in given.designs:
         for method in given.methods:
-            scored = []
-            for seed in range(given.first_seed, given.first_seed + given.sets):
-                scored.append(coverage(DESIGNS[design], method, seed))
-                if method != "closed_form":
-                    import jax
-
-                    jax.clear_caches()  # each set compiles anew, and the old programs would fill the memory
+            seeds = range(given.first_seed, given.first_seed + given.sets)
+            scored = [coverage(DESIGNS[design], method, seed) for seed in seeds]
             runs = pd.DataFrame([each for each in scored if each])
             cells = [f"{what} {percentage(list(runs[what]))}" for what in runs]
             print(f"{design}, {method}, {len(runs)} of {given.sets} sets: {', '.join(cells)}", flush=True)
