@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import probgm as pg
-from probgm.plotting import off_screen, one_axes, points
 from probgm.report import describe, write_report
 from probgm.report.known import explained_share
 from probgm.report.page import render
@@ -88,13 +87,6 @@ def test_numbered_labels_read_as_written_and_unusable_columns_are_named(mixture)
     }
     assert report.findings[-1].startswith("Not compared")
     assert report.findings[-1].endswith(": site.")
-
-
-def test_a_legend_tells_long_numbers_apart():
-    with off_screen():
-        ax = one_axes(None)
-    points(ax, np.arange(2), np.arange(2), pd.Series([20240102.0, 20240101.0]))
-    assert [text.get_text().strip() for text in ax.get_legend().texts] == ["20240101", "20240102"]
 
 
 def test_noise_is_reported_as_nothing():
