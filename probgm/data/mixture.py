@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from probgm.data.memory import require_memory
 from probgm.data.side import per_sample
-from probgm.data.table import Table, as_table, match_columns
+from probgm.data.table import MAX_MAGNITUDE, Table, as_table, match_columns
 from probgm.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ MIN_CLASS = 3  # samples, where every label is known
 MOST_OUTLIERS = 10
 REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
 
-_LARGEST = 1e100  # beyond it, or below its inverse, a precision in the data's units would overflow
 _COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
 _ROUNDED = 0.1  # the spread of a total, over what it would be for independent columns
 _COPIES = 4  # of the data, at the peak of a fit in memory
@@ -50,14 +49,16 @@ class Scaling:
 
     def new_samples(self, source: Any) -> tuple[np.ndarray, pd.Index]:
         """Scaled values and sample names. Columns that were set aside may be present or not."""
+        if isinstance(source, pd.Series):  # one sample, since a fit has at least two variables
+            source = source.to_frame().T.infer_objects()
+        elif isinstance(source, np.ndarray) and source.ndim == 1 and not source.dtype.names:
+            source = source[None]
         table = as_table(source, "the new data")
         if table.named_features or len(table.features) == len(self.kept):
             values = match_columns(table, self.variables, "the new data")
         else:
             values = match_columns(table, self.columns, "the new data")[:, self.kept]
-        values = values.astype(float, copy=False)
-        _check_magnitude(values, self.variables)
-        return self.apply(values), table.samples
+        return self.apply(values.astype(float, copy=False)), table.samples
 
     def log_jacobian(self, values: np.ndarray) -> np.ndarray:
         """(n,): what turns a log density of scaled rows into one in the data's units."""
@@ -84,7 +85,6 @@ def prepare(source: Any, labels: Any = None, scale: bool = True, transform: str 
     require_room(*table.values.shape)
     check_usable(*table.values.shape)
     values = table.values.astype(float, copy=False)
-    _check_magnitude(values, table.features)
     codes, classes = known_labels(labels, table.samples)
     notes: list[str] = []
 
@@ -137,7 +137,7 @@ def scaling_of(
     scale: bool,
     scores: tuple[tuple[np.ndarray, np.ndarray], ...] | None = None,
 ) -> Scaling:
-    if spread.min() < 1 / _LARGEST:
+    if spread.min() < 1 / MAX_MAGNITUDE:  # a precision in the data's units would overflow
         raise InputError(f"Column {listed([columns[kept[spread.argmin()]]])} is too small. Rescale it.")
     if not scale:
         centre, spread = np.zeros_like(centre), np.ones_like(spread)
@@ -185,15 +185,6 @@ def check_usable(n: int, p: int) -> None:
         raise InputError(
             f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube. "
             "Keep the most variable ones, or transpose the table if its samples are in columns."
-        )
-
-
-def _check_magnitude(values: np.ndarray, names: pd.Index) -> None:
-    huge = np.fmax.reduce(np.abs(values), axis=0) > _LARGEST
-    if huge.any():
-        raise InputError(
-            f"There are values beyond {_LARGEST:g} in columns {listed(names[huge])}. Rescale them, or write "
-            "NaN where they stand for a missing value."
         )
 
 

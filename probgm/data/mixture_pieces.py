@@ -29,7 +29,7 @@ class Pieces:
     n_fitted: int
     means: np.ndarray  # of the scaled columns
     variances: np.ndarray
-    observed: np.ndarray  # the share of each column's values that are present
+    complete: bool
     all_known: bool
     pilot: Table  # a sample of the fitted rows as they were given, the same in every process
     pilot_labels: np.ndarray | None
@@ -104,7 +104,7 @@ def prepare_pieces(data: Any, labels: Any, scale: bool, shards: Shards) -> Mixtu
         n_fitted,
         scaling.apply(centre),
         (spread / scaling.spread) ** 2,
-        counts / n_fitted,
+        bool(counts.min() == n_fitted),
         all_known,
         replace(table, values=pilot[order], samples=_names(table.samples[wanted], shards)[order]),
         None if codes is None else _stack(codes[wanted], shards).astype(int)[order],

@@ -9,11 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from probgm.ggm.fitting import Solution
-from probgm.ggm.rows import AnyRows, Rows
-from probgm.ggm.state import Mixture, Moments, pack, symmetric
+from probgm.data.mixture import MixtureData
+from probgm.ggm.fitting import Solution, fitted_rows
+from probgm.ggm.state import Mixture, Moments, diagonal, outer, pack, symmetric
+from probgm.ggm.stream import Stream
+from probgm.inference.passes import Placement
 
 _LEAST_BORROWED = 1e-6
+_LEAST_PRESENT = 0.5  # of a sample, so that nothing divides by zero
 _REFILLS = 10
 
 
@@ -26,7 +29,7 @@ class Conjugate:
 
     sparse: Mixture
     moments: Moments
-    observed: np.ndarray  # (p,): the share of each variable's values that are present
+    observed: np.ndarray  # (K, p, p) as `together`, or (p,) where values are missing independently
 
     @classmethod
     def of(cls, solution: Solution, observed: np.ndarray) -> "Conjugate":
@@ -34,19 +37,35 @@ class Conjugate:
         return cls(state.mixture, solution.objective.floored(state.moments), observed)
 
     @classmethod
-    def on(cls, solution: Solution, rows: Rows) -> "Conjugate":
-        return cls.of(solution, 1 - np.isnan(rows.values).mean(axis=0)).refilled(solution, rows)
-
-    def refilled(self, solution: Solution, rows: AnyRows) -> "Conjugate":
+    def on(cls, solution: Solution, data: MixtureData) -> "Conjugate":
         """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
-        found = self
-        for _ in range(0 if rows.complete else _REFILLS):
+        rows = fitted_rows(data) if data.pieces is None else Stream.of(data, Placement())
+        found = cls.of(solution, np.ones(rows.shape[1]))
+        if rows.complete:
+            return found
+        found = replace(found, observed=rows.at_hand.observed_together(found.sparse))
+        if data.pieces is not None and len(data.samples) < data.pieces.n_samples:
+            return found  # the other processes' rows are gone
+        for _ in range(_REFILLS):
             found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
         return found
 
+    @cached_property
+    def together(self) -> np.ndarray:
+        """(K, p, p): the share of a subgroup's samples that have both variables, or the one."""
+        shares = self.observed
+        if shares.ndim == 1:
+            shares = outer(shares) + np.diag(shares - shares**2)
+        return np.maximum(shares, _LEAST_PRESENT / self.moments.counts[:, None, None])
+
+    @property
+    def present(self) -> np.ndarray:
+        """(K, p): how many values of each variable a subgroup has."""
+        return self.moments.counts[:, None] * diagonal(self.together)
+
     @property
     def borrowed(self) -> np.ndarray:
-        return np.maximum(2 * len(self.observed) - self.moments.counts, _LEAST_BORROWED)
+        return np.maximum(2 * self.moments.means.shape[1] - self.moments.counts, _LEAST_BORROWED)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -65,11 +84,12 @@ class Conjugate:
         centre, counts = self.centre, self.moments.counts
         k, p = centre.means.shape
         precisions = np.empty((count, k, p, p))
-        for group, size in enumerate(np.maximum(self.sizes * self.observed.mean() ** 2, p + 2)):
+        sizes = self.sizes * diagonal(self.together).mean(axis=1) ** 2
+        for group, size in enumerate(np.maximum(sizes, p + 2)):
             precisions[:, group] = wishart.rvs(size - 1, centre.precisions[group] / size, count, rng)
         noise = np.linalg.solve(np.linalg.cholesky(precisions).mT, rng.standard_normal((count, k, p, 1)))
         return {
             "weights": rng.dirichlet(counts + 1, count),
-            "means": centre.means + noise[..., 0] / np.sqrt(np.outer(counts, self.observed)),
+            "means": centre.means + noise[..., 0] / np.sqrt(self.present),
             "precisions": symmetric(precisions),
         }

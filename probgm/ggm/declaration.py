@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from probgm.errors import InputError
 from probgm.ggm.conjugate import Conjugate
 from probgm.ggm.objective import BasePrior, Objective
 from probgm.ggm.rows import Rows
@@ -19,7 +20,14 @@ def declare(rows: Rows, k: int, objective: Objective) -> dict[str, Any]:
     """k Gaussian components with the labels summed out, and the penalty as one log-factor of -n P."""
     sites = _mixture(rows, k, objective.prior)
     values = jnp.asarray(pack(sites["means"], sites["precisions"]))
-    numpyro.factor("penalty", -len(rows) * objective.total_penalty(values))
+    try:
+        penalty = objective.total_penalty(values)
+    except jax.errors.TracerArrayConversionError as error:
+        raise InputError(
+            f"{type(objective.penalty).__name__} calls NumPy, and here it gets JAX arrays. Take its "
+            "functions from t.__array_namespace__(), or use operators and array methods."
+        ) from error
+    numpyro.factor("penalty", -len(rows) * penalty)
     return sites
 
 

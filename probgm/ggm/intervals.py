@@ -68,9 +68,10 @@ def _means(fit: MixtureFit, prob: float) -> pd.DataFrame:
             draws = _stretched(draws, (sizes - len(names)) / (sizes - 1))
         return draw_intervals(index, scaling.centre + scaling.spread * draws, prob)
     moments = fit.conjugate.moments.take(fit.order)
-    freedom = np.maximum(np.outer(moments.counts, fit.conjugate.observed) - 1, 1)
+    present = fit.conjugate.present[fit.order]
+    freedom = np.maximum(present - 1, 1)
     mean = scaling.centre + scaling.spread * moments.means
-    sd = scaling.spread * np.sqrt(diagonal(moments.covariances) / freedom)
+    sd = np.where(present < 1, np.inf, scaling.spread * np.sqrt(diagonal(moments.covariances) / freedom))
     return interval_table(index, mean, sd, mean + sd * stdtrit(freedom, tails(prob)[:, None, None]))
 
 
@@ -109,10 +110,10 @@ def _informative_rows(fit: MixtureFit) -> np.ndarray:
     It needs both its variables, and to first order a neighbour m of either, if missing, takes a share
     rho_im^2 of the rest.
     """
-    conjugate, observed = fit.conjugate, fit.conjugate.observed
-    squares = partial_correlations(conjugate.centre.precisions[fit.order]) ** 2 - np.eye(len(observed))
-    shares = observed / (1 + squares @ (1 / observed - 1))
-    return conjugate.moments.counts[fit.order, None] * _pairs(outer(shares))
+    conjugate = fit.conjugate
+    squares = partial_correlations(conjugate.centre.precisions) ** 2 - np.eye(len(fit.variables))
+    losses = 1 + np.vecdot(squares, 1 / diagonal(conjugate.together)[:, None] - 1)
+    return (conjugate.moments.counts[:, None] * _pairs(conjugate.together / outer(losses)))[fit.order]
 
 
 def _pairs(matrices: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
-from probgm.priors.penalties import MCP, Penalty
+from probgm.priors.penalties import MCP, Penalty, check_penalty
 
 if TYPE_CHECKING:
     from probgm.simulate.mixture import SimulatedMixture
@@ -237,6 +237,7 @@ class MixtureGGM:
 
     def _prepare(self, data: Any, labels: Any, shards: Shards | None = None) -> MixtureData:
         """Given `shards`, be it one process, the rows are left where they are."""
+        check_penalty(self.penalty)
         if shards is None:
             prepared = prepare(data, labels, self.scale, self.transform)
         else:

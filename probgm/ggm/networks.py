@@ -1,7 +1,8 @@
 """The subgroups' networks as tables and graphs."""
 
 from abc import ABC, abstractmethod
-from numbers import Integral
+from collections.abc import Hashable
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,36 @@ if TYPE_CHECKING:
 
 def partial_correlations(precisions: np.ndarray) -> np.ndarray:
     """-theta_ij / sqrt(theta_ii theta_jj), with ones on the diagonal."""
-    values = 0.0 - precisions / outer(np.sqrt(diagonal(precisions)))
-    return np.where(np.eye(values.shape[-1], dtype=bool), 1.0, values)
+    values, places = outer(np.sqrt(diagonal(precisions))), np.arange(precisions.shape[-1])
+    np.divide(precisions, values, out=values)
+    np.subtract(0.0, values, out=values)  # negation would give -0.0
+    values[..., places, places] = 1
+    return values
+
+
+def group_position(classes: pd.Series, group: Any) -> int:
+    """A number always means a subgroup's number, even where the known labels are numbers too."""
+    names = {k: label for k, label in enumerate(classes) if label is not None and not _is_number(label)}
+    if _is_number(group):
+        if group in range(len(classes)):
+            return int(group)
+    elif isinstance(group, Hashable) and group in names.values():
+        return next(k for k, label in names.items() if label == group)
+    advice = f", or one of {listed(names.values())}." if names else "."
+    if len(names) < classes.count():
+        advice += " `classes` shows each one's known label."
+    raise InputError(f"There is no subgroup {group!r}. Give a number from 0 to {len(classes) - 1}{advice}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def variable_position(names: pd.Index, variable: Any) -> int:
+    position = names.get_loc(variable) if isinstance(variable, Hashable) and variable in names else None
+    if not isinstance(position, int | np.integer):
+        raise InputError(f"There is no variable {variable!r} in the fit. It has {listed(names)}.")
+    return int(position)
 
 
 class Networks(ABC):
@@ -92,23 +121,20 @@ class Networks(ABC):
                 "kind": np.select([other == 0, one == 0, one * other < 0], kinds, "both"),
             }
         )
-        return table.sort_values("difference", key=abs, ascending=False, ignore_index=True).rename_axis(
-            "edge"
-        )
+        table = table.sort_values("difference", key=abs, ascending=False, ignore_index=True)
+        return table.rename_axis("edge")
 
     def neighbors(self, variable: Any, group: Any = 0) -> pd.DataFrame:
         """The variables that share an edge with this one, the strongest first."""
         names = self.means.columns
-        if variable not in names:
-            raise InputError(f"There is no variable {variable!r} in the fit. It has {listed(names)}.")
-        precision, position = self._precisions[self._group(group)], names.get_loc(variable)
+        precision, position = self._precisions[self._group(group)], variable_position(names, variable)
         table = pd.DataFrame(
             {
                 "partial_correlation": partial_correlations(precision)[position],
                 "precision": precision[position],
             },
             names,
-        ).drop(index=[variable])
+        ).drop(index=names[[position]])
         return table[table["precision"] != 0].sort_values("partial_correlation", key=abs, ascending=False)
 
     def hubs(self, group: Any = None, top: int = 5) -> pd.DataFrame:
@@ -164,10 +190,4 @@ class Networks(ABC):
         return graph
 
     def _group(self, group: Any) -> int:
-        n_groups, classes = len(self._precisions), self.classes
-        if isinstance(group, Integral) and 0 <= int(group) < n_groups:
-            return int(group)
-        if isinstance(group, str) and (classes == group).any():
-            return int(classes.index[classes == group][0])
-        named = f", or one of {listed(classes.dropna())}" if classes.notna().any() else ""
-        raise InputError(f"There is no subgroup {group!r}. Give a number from 0 to {n_groups - 1}{named}.")
+        return group_position(self.classes, group)

@@ -7,15 +7,18 @@ from scipy.special import chdtri
 from probgm.data.mixture import tie_rates
 from probgm.data.mixture_pieces import pilot_of
 from probgm.errors import listed
+from probgm.ggm.fitting import fitted_rows
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.rows import Rows
-from probgm.ggm.state import diagonal
+from probgm.ggm.state import diagonal, outer
 from probgm.inference.diagnostics import convergence
 
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3  # a variable's variance over its variance given the others
 _FEW = 12
+_FEW_VALUES = 3.5
 _SKEWED = 2.0
+_STEEP = 100  # a penalty's slope at zero, over its lambda
 _STRAY_CHANCE = 1e-3  # that Gaussian data has a sample so far out
 
 
@@ -28,6 +31,10 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
         warnings.append(convergence(False, fit.method).message)
     if room := room_warning(fit):
         warnings.append(room)
+    if model.penalty.slope(np.zeros(1), 1.0)[0] > _STEEP:
+        warnings.append(
+            "The penalty is so steep at zero that no edge can enter. Give it a slope of about lambda there."
+        )
     if data.labels is not None and model.lambdas is not None and model.fusion and any(model.grid.fusion):
         remarks.append("Known subgroups are never fused, so the fusion lambda was not used.")
 
@@ -51,6 +58,7 @@ def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
             f"Subgroup {group} has too few samples for its network to mean much: "
             f"{listed(data.samples[labels == group], _FEW)}. Check them for outliers."
         )
+    warnings += _unobserved(fit)
     strays = _strays(fit)
     if len(strays):
         warnings.append(
@@ -83,6 +91,25 @@ def room_warning(fit: MixtureFit) -> str | None:
             "Skewed or heavy-tailed data also takes many Gaussians to cover."
         )
     return None
+
+
+def _unobserved(fit: MixtureFit) -> list[str]:
+    """Variables, and pairs of them, about which a subgroup's samples say next to nothing."""
+    rows, names, found = fitted_rows(fit.data), fit.variables, []
+    if rows.complete:
+        return []
+    sparse = fit.solution.state.distinct(fit.solution.objective).mixture
+    for group, shares in enumerate(rows.observed_together(sparse)[fit.order]):
+        scarce = (shares * fit.mixture.weights[group] * len(rows) < _FEW_VALUES) & (shares < 0.5)
+        alone = scarce.diagonal()
+        pairs = np.argwhere(np.triu(scarce & outer(~alone)))
+        if scarce.any():
+            what = [*names[alone], *(f"{names[i]} with {names[j]}" for i, j in pairs)]
+            found.append(
+                f"Subgroup {group} has almost no values of {listed(what)}, so it cannot estimate them or "
+                "their edges. Drop those columns, or ignore those results."
+            )
+    return found
 
 
 def _strays(fit: MixtureFit) -> pd.Index:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from probgm import plotting as draw
-from probgm.errors import InputError, check_count, listed
+from probgm.errors import InputError, check_count, counted
 from probgm.ggm.drawing import MOST_LABELS, Layout, draw_network, lay_out, ring, sign_key
+from probgm.ggm.networks import group_position, variable_position
+from probgm.ggm.state import diagonal
 
 if TYPE_CHECKING:
     from probgm.ggm.result import MixtureFit
@@ -37,7 +40,7 @@ class MixturePlots:
         axes = draw.panels(axes, len(shown), layout.panel_inches, layout.panel_inches)
         for ax, k in zip(axes, shown, strict=True):
             edges = draw_network(ax, layout, self._partial[k], np.abs(self._partial).max())
-            ax.set_title(f"{self._title(k)}\n{_edges(edges)}", fontsize=10)
+            ax.set_title(f"{self._title(k)}\n{counted(edges, 'edge')}", fontsize=10)
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
@@ -45,9 +48,7 @@ class MixturePlots:
         self, variable: Any, groups: Iterable[Any] | None = None, axes: Any = None
     ) -> np.ndarray:
         """A variable's edges in each subgroup, with its neighbours in the same places throughout."""
-        if variable not in list(self._variables):
-            raise InputError(f"There is no variable {variable!r}. The fit has {listed(self._variables)}.")
-        shown, centre = self._positions(groups), self._variables.get_loc(variable)
+        shown, centre = self._positions(groups), variable_position(self._variables, variable)
         strength = np.abs(self._partial[shown, centre]).max(axis=0)
         others = np.sort(np.argsort(-strength)[: min(np.count_nonzero(strength), _MOST_NEIGHBORS)])
         nodes = np.r_[centre, others]
@@ -57,12 +58,10 @@ class MixturePlots:
         for ax, k in zip(axes, shown, strict=True):
             star = np.zeros((len(nodes), len(nodes)))
             star[0] = self._partial[k, centre, nodes]
-            drawn, degree = (
-                draw_network(ax, layout, star, strength.max()),
-                int(np.count_nonzero(self._partial[k, centre])),
-            )
+            drawn = draw_network(ax, layout, star, strength.max())
+            degree = int(np.count_nonzero(self._partial[k, centre]))
             rest = "" if drawn == degree else f" ({drawn} shown)"
-            ax.set_title(f"{self._title(k)}\n{_edges(degree)}{rest}", fontsize=10)
+            ax.set_title(f"{self._title(k)}\n{counted(degree, 'edge')}{rest}", fontsize=10)
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
@@ -70,6 +69,8 @@ class MixturePlots:
         self, group_a: Any = None, group_b: Any = None, least: float = 0.1, ax: Axes | None = None
     ) -> Axes:
         """Edges whose partial correlations differ by `least` or more; by default, in subgroups 0 and 1."""
+        if not isinstance(least, Real) or not least >= 0:
+            raise InputError(f"least must be a number of at least 0, not {least!r}.")
         if len(self._groups) == 1 and group_b is None:
             return draw.say(draw.one_axes(ax), "There is only one subgroup")
         a = 0 if group_a is None else self._positions([group_a])[0]
@@ -83,18 +84,17 @@ class MixturePlots:
         layout = lay_out(difference != 0, list(self._variables)) if is_large else self._layout
         ax = draw.one_axes(ax, layout.panel_inches + 1.8, layout.panel_inches + 0.5)
         edges = draw_network(ax, layout, difference, np.abs(difference).max())
-        ax.set_title(f"{_edges(edges)} with a difference of {least:g} or more", fontsize=10)
+        ax.set_title(f"{counted(edges, 'edge')} with a difference of {least:g} or more", fontsize=10)
         sign_key(ax, f"in subgroup {self._groups[a]}", f"in subgroup {self._groups[b]}", "Higher")
         return ax
 
     def overlap(self, ax: Axes | None = None) -> Axes:
         """How many edges each pair of subgroups shares. The diagonal counts a subgroup's own."""
-        present = (self._partial != 0).reshape(len(self._groups), -1).astype(float)
-        shared = present @ present.T / 2
+        shared = self._fit.overlap
         side = draw.inches(len(shared), 0.5, 1.8, least=3.4)
         ax = draw.one_axes(ax, side + 1, side)
-        image = draw.heat_map(ax, pd.DataFrame(shared, self._groups, self._groups))
-        draw.write_cells(ax, image, shared, ",.0f")
+        image = draw.heat_map(ax, shared)
+        draw.write_cells(ax, image, shared.to_numpy(), ",.0f")
         draw.color_bar(image, ax, "Edges")
         ax.set(xlabel="Subgroup", ylabel="Subgroup", title="Shared edges")
         return ax
@@ -113,9 +113,8 @@ class MixturePlots:
             kept = np.argsort(-strength.sum(axis=0), kind="stable")[:top]
             kept = kept[reverse_cuthill_mckee(csr_array(strength[np.ix_(kept, kept)]))]
         names = self._variables[kept]
-        matrices = (self._partial if scaled else np.asarray(self._fit.precisions))[shown][
-            :, kept[:, None], kept
-        ]
+        values = self._partial if scaled else np.asarray(self._fit.precisions)
+        matrices = values[shown][:, kept[:, None], kept]
         side = float(np.clip(len(names) / 7 + 1, 3.6, 8.5))
         axes = draw.panels(axes, len(shown), side, side)
         for ax, k, matrix in zip(axes, shown, matrices, strict=True):
@@ -131,7 +130,7 @@ class MixturePlots:
         if len(self._groups) == 1:
             return draw.say(draw.one_axes(ax), "There is only one subgroup")
         means, weights = self._fit.means.to_numpy(), np.asarray(self._fit.weights)
-        variances = np.linalg.inv(np.asarray(self._fit.precisions)).diagonal(axis1=1, axis2=2)
+        variances = diagonal(self._fit.mixture.covariances) * self._fit.data.scaling.spread**2
         shifts = (means - weights @ means) / np.sqrt(weights @ variances)
         spans = np.ptp(shifts, axis=0)
         if not spans.any():
@@ -227,13 +226,7 @@ class MixturePlots:
     def _positions(self, groups: Iterable[Any] | None) -> list[int]:
         if groups is None:
             return list(range(len(self._groups)))
-        names = [groups] if np.isscalar(groups) else list(groups)
-        known = {label: k for k, label in enumerate(self._fit.classes) if isinstance(label, str)}
-        positions = {group: k for k, group in enumerate(self._groups)} | known
-        if not names or any(name not in positions for name in names):
-            raise InputError(f"Choose subgroups among {listed(positions, 10)}, not {groups!r}.")
-        return [positions[name] for name in names]
-
-
-def _edges(count: int) -> str:
-    return f"{count:,} edge{'' if count == 1 else 's'}"
+        names = list(groups) if np.iterable(groups) and not isinstance(groups, str) else [groups]
+        if not names:
+            raise InputError("groups is empty. Name a subgroup, or leave it out for all.")
+        return [group_position(self._fit.classes, name) for name in names]

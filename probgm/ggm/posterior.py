@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from probgm.ggm.networks import partial_correlations
 from probgm.ggm.result import MixtureFit
@@ -35,21 +36,23 @@ def export(fit: MixtureFit, count: int, seed: int) -> Any:
 
     rng, data, scaling = np.random.default_rng(seed), fit.data, fit.data.scaling
     draws, names = _parameter_draws(fit, count, rng), fit.variables.to_numpy()
-    weights, means, precisions = (draws.values[name][:, :, fit.order] for name in fit.parameters)
+    weights, means, precisions = (draws.values[name].take(fit.order, axis=2) for name in fit.parameters)
+    precisions /= outer(scaling.spread)
     posterior = {
         "weights": weights,
         "means": scaling.centre + scaling.spread * means,
-        "precisions": precisions / outer(scaling.spread),
+        "precisions": precisions,
         "partial_correlations": partial_correlations(precisions),
     }
-    coords = {"group": np.arange(fit.n_groups), "variable": names, "row": names, "column": names}
+    # ArviZ 1.x cannot summarise a dimension called "variable".
+    coords = {"group": np.arange(fit.n_groups), "feature": names, "row": names, "column": names}
     matrix = ("group", "row", "column")
     dims = {
         "weights": ("group",),
-        "means": ("group", "variable"),
+        "means": ("group", "feature"),
         "precisions": matrix,
         "partial_correlations": matrix,
-        "x": ("observation", "variable"),
+        "x": ("observation", "feature"),
     }
     likelihood, observed, predictive = {}, {}, {}
     if fit.has_data:
@@ -63,8 +66,9 @@ def export(fit: MixtureFit, count: int, seed: int) -> Any:
         # Replicates are as large as the data, so a large fit gets them for its first draws only.
         room = max(MOST_VALUES // (10 * chains * rows.values.size), 1)
         few = Draws({name: x[:, :room] for name, x in draws.values.items()}, "")
-        replicates = np.array([_replicate(_as_mixture(draw), len(rows), rng) for draw in few])
-        predictive["x"] = scaling.centre + scaling.spread * replicates.reshape(*few.shape, len(rows), -1)
+        predictive["x"] = np.empty((*few.shape, *rows.shape))
+        for replicate, draw in zip(predictive["x"].reshape(-1, *rows.shape), few, strict=True):
+            replicate[:] = scaling.centre + scaling.spread * _replicate(_as_mixture(draw), len(rows), rng)
     return draws_to_arviz(replace(draws, values=posterior), likelihood, predictive, observed, coords, dims)
 
 
@@ -84,5 +88,6 @@ def _replicate(mixture: Mixture, n: int, rng: np.random.Generator) -> np.ndarray
     groups = rng.choice(len(mixture), n, p=mixture.weights)
     values = rng.standard_normal((n, mixture.means.shape[1]))
     for group, (mean, root) in enumerate(zip(mixture.means, mixture.roots, strict=True)):
-        values[groups == group] = mean + values[groups == group] @ np.linalg.inv(root)
+        members = np.flatnonzero(groups == group)
+        values[members] = mean + values[members] @ lapack.dtrtri(root, lower=True)[0]
     return values

@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy.optimize import linear_sum_assignment
 
+from probgm.errors import InputError
 from probgm.ggm.coordinates import Coordinates
 from probgm.ggm.criteria import refit_on_support
 from probgm.ggm.declaration import declare_unpenalised
@@ -76,6 +77,8 @@ def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> Refineme
     found = run_svi(model, program, method, seed, progress)
     count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * centre.values.size)))
     values, ratios = found.weighed(fit.numpyro_model(penalised=False), count, seed, list(start))
+    if not np.ptp(values["precisions"], axis=0).any():
+        raise InputError("This guide is a point, so it has no intervals. For a mode, use method='map'.")
     draws = Draws(
         aligned({name: x[None] for name, x in values.items()}, centre, rows.n_classes),
         f"A variational posterior {_TARGET}, fitted by SVI.",

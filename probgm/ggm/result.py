@@ -17,11 +17,10 @@ from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.networks import Networks, partial_correlations
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, Moments, outer
-from probgm.ggm.stream import Stream, each_piece
+from probgm.ggm.stream import each_piece
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import ClosedForm, Method
-from probgm.inference.passes import Placement
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,8 +43,8 @@ class Remembered(NamedTuple):
     """What the results need of the rows, for a fit that does not hold them."""
 
     responsibilities: np.ndarray  # (n, K)
-    observed: np.ndarray  # (p,): the share of each variable's values that are present
-    moments: Moments  # those of the unpenalised posterior
+    observed: np.ndarray  # this and the moments are those of `Conjugate`
+    moments: Moments
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,12 +194,7 @@ class MixtureFit(Networks):
         if self.remembered is not None:
             observed, moments = self.remembered.observed, self.remembered.moments
             return replace(Conjugate.of(self.solution, observed), moments=moments)
-        if self.data.pieces is not None:
-            found = Conjugate.of(self.solution, self.data.pieces.observed)
-            if len(self.data.samples) < self.data.pieces.n_samples:  # the other processes' rows are gone
-                return found
-            return found.refilled(self.solution, Stream.of(self.data, Placement()))
-        return Conjugate.on(self.solution, fitted_rows(self.data))
+        return Conjugate.on(self.solution, self.data)
 
     @property
     def interrupted(self) -> bool:

@@ -155,6 +155,11 @@ class Rows(AnyRows):
         """(K, n)."""
         return np.hstack([each.responsibilities for each in self._posteriors(mixture)])
 
+    def observed_together(self, mixture: Mixture) -> np.ndarray:
+        """(K, p, p): the share of each component's rows that have both of two variables."""
+        present = Moments.of(1.0 * ~np.isnan(self.values.T), self.responsibilities(mixture))
+        return present.covariances + outer(present.means)
+
     def filled(self, mixture: Mixture) -> np.ndarray:
         """(n, p): the values, with each missing one at its conditional mean."""
         if self.complete:

@@ -12,6 +12,7 @@ from probgm.data.mixture import MIN_CLASS, MixtureData
 from probgm.data.side import per_sample
 from probgm.errors import InputError, check_count
 from probgm.ggm.candidates import Judge, Start
+from probgm.ggm.fitting import fitted_rows
 from probgm.ggm.networks import partial_correlations
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.rows import Rows
@@ -32,12 +33,12 @@ def stability(fit: MixtureFit, resamples: int, blocks: Any, seed: int, progress:
     check_count("resamples", resamples, least=2)
     check_count("seed", seed, least=0)
     data, rng = fit.training_data("resampling"), np.random.default_rng(seed)
-    everyone, units, labels = Rows(data.values, data.labels), _blocks(data, blocks), fit.labels.to_numpy()
-    k = fit.n_groups
+    everyone, fitted, blocks = Rows(data.values, data.labels), fitted_rows(data), _blocks(data, blocks)
+    k, labels = fit.n_groups, fit.labels.to_numpy()
     joined, kept, jaccard = np.zeros(fit.mixture.precisions.shape), np.zeros(len(labels)), np.zeros(k)
     with progress_bar("Resamples", progress, resamples, "resample") as bar:
         for _ in range(resamples):
-            mixture = _refit(fit, _resample(everyone, units, rng))
+            mixture = _refit(fit, _resample(fitted, blocks, rng))
             found = everyone.responsibilities(mixture).argmax(axis=0)
             table = np.bincount(labels * k + found, minlength=k * k).reshape(k, k)
             match = linear_sum_assignment(table, maximize=True)[1]
@@ -54,34 +55,31 @@ def stability(fit: MixtureFit, resamples: int, blocks: Any, seed: int, progress:
     )
 
 
-def _blocks(data: MixtureData, blocks: Any) -> list[np.ndarray]:
-    """The fitted rows of each block."""
+def _blocks(data: MixtureData, blocks: Any) -> np.ndarray:
+    """Each fitted row's block, numbered from zero."""
     if blocks is None or isinstance(blocks, Integral):
         check_count("blocks", 1 if blocks is None else blocks)
         codes: np.ndarray = np.arange(len(data.samples)) // int(blocks or 1)
     else:
         codes = pd.factorize(per_sample(blocks, data.samples, "blocks").iloc[:, 0])[0]
-    rows = data.fitted[np.argsort(codes[data.fitted], kind="stable")]
-    units = np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1)
-    if len(units) < 2:
+    found, numbers = np.unique(codes[data.fitted], return_inverse=True)
+    if len(found) < 2:
         raise InputError("Resampling needs at least two blocks. Make `blocks` shorter, or leave it out.")
-    return units
+    return numbers
 
 
-def _resample(rows: Rows, units: list[np.ndarray], rng: np.random.Generator) -> Rows:
-    def class_sizes(some: Rows) -> np.ndarray:
-        return (
-            np.zeros(0)
-            if some.labels is None
-            else np.bincount(some.labels + 1, minlength=rows.n_classes + 1)[1:]
-        )
-
-    needed = np.minimum(class_sizes(rows), MIN_CLASS)
+def _resample(rows: Rows, blocks: np.ndarray, rng: np.random.Generator) -> Rows:
+    count, needed = blocks.max() + 1, np.minimum(_class_sizes(rows, rows.n_classes), MIN_CLASS)
     for _ in range(_MOST_TRIES):
-        drawn = rows.take(np.concatenate([units[i] for i in rng.integers(len(units), size=len(units))]))
-        if (class_sizes(drawn) >= needed).all():
+        copies = np.bincount(rng.integers(count, size=count), minlength=count)
+        drawn = rows.take(np.arange(len(rows)).repeat(copies[blocks]))
+        if (_class_sizes(drawn, rows.n_classes) >= needed).all():
             return drawn
     raise InputError("Resamples keep losing a known label. Make `blocks` shorter, or drop the rare labels.")
+
+
+def _class_sizes(rows: Rows, n_classes: int) -> np.ndarray:
+    return np.zeros(0) if rows.labels is None else np.bincount(rows.labels + 1, minlength=n_classes + 1)[1:]
 
 
 def _refit(fit: MixtureFit, rows: Rows) -> Mixture:

@@ -37,7 +37,7 @@ class Stream(AnyRows):
 
         pooled, n = independent_gaussian(pieces.means, pieces.variances), pieces.n_fitted
         sample = Rows(pilot.values, pilot.labels)
-        return cls(read, placement, sample, n, pooled, pieces.all_known, bool(pieces.observed.min() == 1))
+        return cls(read, placement, sample, n, pooled, pieces.all_known, pieces.complete)
 
     @property
     def shape(self) -> tuple[int, int]:

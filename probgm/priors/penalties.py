@@ -9,6 +9,8 @@ import numpy as np
 
 from probgm.errors import InputError
 
+_ROUNDING = 1e-6
+
 
 class Penalty(ABC):
     """pen(t, lambda) for sizes t >= 0: zero at zero, never falling, and concave.
@@ -71,6 +73,24 @@ class SCAD(Penalty):
 
     def slope(self, t: np.ndarray, strength: float) -> np.ndarray:
         return ((self.a * strength - t) / (self.a - 1)).clip(0, strength)
+
+
+def check_penalty(penalty: Penalty) -> None:
+    """The solver's bound holds only for the shape that `Penalty` promises, and fails silently otherwise."""
+    sizes = np.linspace(0, 4, 81)
+    with np.errstate(all="ignore"):
+        values = np.asarray(penalty(sizes, 0.5), float)
+    if values.shape != sizes.shape:
+        fault = "return one value for each size in t"
+    elif not np.isfinite(values).all() or abs(values[0]) > _ROUNDING:
+        fault = "be finite, and zero at zero"
+    elif np.diff(values).min() < -_ROUNDING or values[-1] <= 0:
+        fault = "rise with t, and never fall"
+    elif np.diff(values, 2).max() > _ROUNDING:
+        fault = "be concave in t"
+    else:
+        return
+    raise InputError(f"A penalty must {fault}, and {type(penalty).__name__} does not.")
 
 
 def _check_above(name: str, value: object, bound: float) -> None:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.autoguide import AutoDelta, AutoNormal
 from scipy import stats
 
 import probgm as pg
@@ -80,6 +80,20 @@ def test_minibatches_with_holes_and_labels_reach_the_whole_datas_posterior():
 def test_an_autoguide_starts_at_the_fit():
     fit = pg.MixtureGGM(3).fit(X, method=pg.SVI(AutoNormal, steps=100, particles=1))
     assert fit.labels.equals(SIMULATED.labels)
+
+
+def test_a_point_is_not_passed_off_as_a_posterior():
+    with pytest.raises(pg.InputError, match="is a point"):
+        pg.MixtureGGM(1).fit(X, method=pg.SVI(AutoDelta, steps=2, particles=1))
+
+
+def test_a_penalty_that_calls_numpy_is_told_what_to_call():
+    class Logarithmic(pg.Penalty):
+        def __call__(self, t, strength):
+            return strength * np.log1p(t)
+
+    with pytest.raises(pg.InputError, match="Logarithmic calls NumPy"):
+        pg.MixtureGGM(1, Logarithmic()).fit(X, method="map")
 
 
 @pytest.mark.filterwarnings("ignore:The fit did not converge")

@@ -126,7 +126,7 @@ def test_labels_do_not_cover_each_other(size):
 def test_bad_arguments_are_explained(fit):
     with pytest.raises(pg.InputError, match="no variable 'y'"):
         fit.plot.neighborhood("y")
-    with pytest.raises(pg.InputError, match="Choose subgroups among"):
+    with pytest.raises(pg.InputError, match="no subgroup 7"):
         fit.plot.networks([7])
     with pytest.raises(pg.InputError, match="1 axes were given"):
         fit.plot.networks(axes=Figure().add_subplot())

@@ -67,6 +67,30 @@ def test_edges_are_covered_nine_times_in_ten(missing):
     assert 0.875 < np.mean(covered) < 0.925
 
 
+def test_each_subgroup_counts_its_own_missing_values(fit, tmp_path):
+    holed = X.assign(x1=X["x1"].mask((SIMULATED.labels == 1) & (np.arange(400) % 4 > 0)))
+    found = pg.MixtureGGM().fit(holed, labels=SIMULATED.labels)
+    errors = holed.groupby(SIMULATED.labels)["x1"].sem()
+    np.testing.assert_allclose(found.intervals("means")["sd"].unstack()["x1"], errors, rtol=0.1)
+    pd.testing.assert_frame_equal(found.intervals().loc[0], fit.intervals().loc[0], atol=1e-3)
+    found.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(pg.load(tmp_path / "fit.nc").intervals(), found.intervals())
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_what_a_subgroup_never_shows_is_named_and_left_open():
+    first, even = SIMULATED.labels == 0, np.arange(400) % 2 == 0
+    holed = X.assign(x1=X["x1"].where(first), x3=X["x3"].mask(first & even), x4=X["x4"].mask(first & ~even))
+    with pytest.warns(pg.FitWarning, match="almost no values"):
+        found = pg.MixtureGGM().fit(holed, labels=SIMULATED.labels)
+    assert [note.partition(",")[0] for note in found.notes[-2:]] == [
+        "Subgroup 0 has almost no values of 'x3 with x4'",
+        "Subgroup 1 has almost no values of 'x1'",
+    ]
+    assert found.intervals("means").loc[(1, "x1"), "upper"] == np.inf
+    assert found.intervals().eval("upper - lower").loc[0, "x3", "x4"] > 1.5
+
+
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 def test_fewer_samples_than_variables_give_wide_intervals_and_a_caution():
     small = pg.MixtureGGM(1).fit(np.random.default_rng(0).standard_normal((15, 20)))
@@ -77,7 +101,7 @@ def test_fewer_samples_than_variables_give_wide_intervals_and_a_caution():
 
 
 def test_draws_are_in_the_data_units_with_the_right_spread(fit):
-    means = fit.to_arviz(draws=400).posterior["means"].sel(variable="x2", group=0).to_numpy()
+    means = fit.to_arviz(draws=400).posterior["means"].sel(feature="x2", group=0).to_numpy()
     members = X["x2"][fit.labels == 0]
     assert means.mean() == pytest.approx(members.mean(), abs=members.sem())
     assert means.std() == pytest.approx(members.sem(), rel=0.15)
@@ -98,8 +122,9 @@ def test_arviz_summarises_the_draws(fit):
     import arviz as az
 
     exported = fit.to_arviz()
-    table = az.summary(exported, var_names=["weights"], kind="stats")
-    np.testing.assert_allclose(table["mean"].astype(float), [0.6, 0.4], atol=0.02)
+    means = az.summary(exported, kind="stats")["mean"].astype(float)
+    np.testing.assert_allclose(means[["weights[0]", "weights[1]"]], [0.6, 0.4], atol=0.02)
+    assert means["means[1, x2]"] == pytest.approx(X["x2"][fit.labels == 1].mean(), abs=0.5)
     loo = az.loo(exported)
     assert (loo.p_loo if hasattr(loo, "p_loo") else loo.p) == pytest.approx(1 + 2 * (4 + 10), rel=0.2)
 

@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import multivariate_normal
 
@@ -36,6 +37,14 @@ def test_new_samples_are_scored_in_their_own_units(clear, clear_fit, hidden):
     np.testing.assert_allclose(clear_fit.predict_proba(new), joint / joint.sum(axis=1)[:, None], atol=1e-9)
     np.testing.assert_array_equal(clear_fit.predict(new), joint.argmax(axis=1))
     assert clear_fit.score(new) == pytest.approx(np.log(joint.sum(axis=1)).mean())
+
+
+def test_one_new_sample_may_be_a_series_or_a_vector(clear, clear_fit):
+    expected = clear_fit.score_samples(clear[1].iloc[[5]])
+    pd.testing.assert_series_equal(
+        clear_fit.score_samples(clear[1].iloc[5][::-1]), expected, check_names=False
+    )
+    assert clear_fit.score(clear[1].to_numpy()[5]) == pytest.approx(expected.item())
 
 
 def test_edge_tables_follow_the_precisions(clear_fit, edge_sets):
@@ -76,9 +85,16 @@ def test_the_shifted_variables_have_nonzero_means(clear_fit):
     assert "3 subgroups in 420 samples" in clear_fit.summary()
 
 
+def test_a_true_or_false_label_names_its_own_subgroup(clear):
+    fit = pg.MixtureGGM().fit(clear[1], labels=clear[0].labels != 2)
+    assert fit.classes.tolist() == [True, False]
+    assert (fit.graph(True).graph["group"], fit.graph(1).graph["group"]) == (0, 1)
+
+
 def test_unknown_names_are_refused(clear_fit):
-    with pytest.raises(pg.InputError, match="no variable 'x99'"):
-        clear_fit.neighbors("x99")
+    for variable in ("x99", ["x1"]):
+        with pytest.raises(pg.InputError, match="no variable"):
+            clear_fit.neighbors(variable)
     with pytest.raises(pg.InputError, match="from 0 to 2"):
         clear_fit.graph(3)
 

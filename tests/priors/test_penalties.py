@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -44,3 +45,26 @@ def test_a_subclass_gets_its_slope_from_its_value():
 def test_a_shape_out_of_range_is_refused(kind, value):
     with pytest.raises(pg.InputError, match="must be a number above"):
         kind(value)
+
+
+@dataclass(frozen=True)
+class Shaped(pg.Penalty):
+    shape: Callable
+
+    def __call__(self, t, strength):
+        return strength * self.shape(t)
+
+
+@pytest.mark.parametrize(
+    ("shape", "fault"),
+    [(np.sum, "one value"), (np.log, "zero at zero"), (np.negative, "never fall"), (np.square, "concave")],
+)
+def test_a_penalty_of_the_wrong_shape_is_refused_before_the_data_are_read(shape, fault):
+    with pytest.raises(pg.InputError, match=fault):
+        pg.MixtureGGM(penalty=Shaped(shape)).fit("no such file.csv")
+
+
+def test_a_penalty_that_lets_no_edge_in_says_so():
+    with pytest.warns(pg.FitWarning, match="steep at zero"):
+        fit = pg.MixtureGGM(1, Shaped(np.sqrt)).fit(pg.simulate_mixture([200], 5).data)
+    assert fit.edges.empty
