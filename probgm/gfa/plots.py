@@ -124,9 +124,9 @@ class FactorPlots:
         ax = draw.one_axes(ax, 6.0, draw.inches(len(table), 0.2, 1.2))
         reach = NormalDist().inv_cdf(0.5 + prob / 2) * table["sd"].to_numpy()
         keys = []
-        for k, code in enumerate(np.unique(table["view"])):
+        for code in np.unique(table["view"]):
             rows = np.flatnonzero(table["view"] == code)
-            style = draw.category_style(k)
+            style = draw.category_style(self._fit.view_names.get_loc(views[code]))
             ax.errorbar(table["mean"].iloc[rows], rows, xerr=reach[rows], linestyle="none", ms=4, **style)
             keys.append((views[code], style))
         ax.axvline(0, color="0.5", linewidth=0.8)

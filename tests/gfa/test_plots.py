@@ -97,6 +97,11 @@ def test_top_loadings_have_their_intervals(fit):
     np.testing.assert_allclose(ends.T, [(mean - 1.96 * sd)[top], (mean + 1.96 * sd)[top]], atol=1e-4)
 
 
+def test_a_view_keeps_its_colour_whichever_others_are_shown(fit):
+    alone, together = (fit.plot.loadings(view=view, top=18).get_legend() for view in ("b", None))
+    assert alone.legend_handles[0].get_color() == together.legend_handles[1].get_color()
+
+
 def test_colours_are_matched_by_sample_name(fit):
     side = (fit.factors["factor1"] > 0).map({True: "right", False: "left"})
     ax = fit.plot.scatter(color=side.iloc[:4:-1])
