@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgm.data import mixture as rules
+from probgm.data import mixture
+from probgm.data import mixture_screening as screening
 from probgm.data.mixture import MixtureData, Scaling, select_columns
 from probgm.data.shards import Shards
 from probgm.data.sources import RowSource, is_out_of_core, spans
@@ -55,17 +56,17 @@ def prepare_pieces(data: Any, labels: Any, scale: bool, shards: Shards) -> Mixtu
     source, table = _open(data, shards)
     sizes, notes = shards.gather(len(table.samples)).astype(int), list[str]()
     n, p = int(sizes.sum()), len(table.features)
-    rules.require_room(min(n, _pilot_size(p)), p)
-    rules.check_usable(n, p)
+    mixture.require_room(min(n, _pilot_size(p)), p)
+    mixture.check_usable(n, p)
     codes, classes = _known_labels(labels, table.samples, shards)
 
     lowest, highest = _ends(source, shards)
-    kept = rules.varying_columns(np.array([lowest[0], highest[0]]), np.arange(p), table, notes)
-    rules.check_usable(n, len(kept))
+    kept = screening.varying_columns(np.array([lowest[0], highest[0]]), np.arange(p), table, notes)
+    mixture.check_usable(n, len(kept))
     lowest, highest = lowest[:, kept], highest[:, kept]
-    left_out = _unusable_rows(source, table, kept, lowest, highest, rules.few_among(n), shards, notes)
+    left_out = _unusable_rows(source, table, kept, lowest, highest, screening.few_among(n), shards, notes)
     n_fitted = n - int(shards.sum(len(left_out)))
-    rules.check_usable(n_fitted, len(kept))
+    mixture.check_usable(n_fitted, len(kept))
     if len(left_out) == len(table.samples):
         raise InputError(f"Process {shards.index} has no usable rows. Give each process some.")
 
@@ -74,7 +75,7 @@ def prepare_pieces(data: Any, labels: Any, scale: bool, shards: Shards) -> Mixtu
         codes_fitted = codes.copy()
         codes_fitted[left_out] = len(classes)
         tallies = shards.gather(np.bincount(codes_fitted + 1, minlength=len(classes) + 2)[:-1]).astype(int)
-        rules.check_classes(tallies.sum(axis=0), classes)
+        mixture.check_classes(tallies.sum(axis=0), classes)
         all_known, earlier = not tallies[:, 0].any(), tallies[: shards.index, 1:].sum(axis=0)
         for label, seen in enumerate(np.minimum(earlier, _PILOT_PER_LABEL)):
             wanted = np.union1d(wanted, np.flatnonzero(codes_fitted == label)[: _PILOT_PER_LABEL - seen])
@@ -85,18 +86,18 @@ def prepare_pieces(data: Any, labels: Any, scale: bool, shards: Shards) -> Mixtu
     columns, own = _describe(source, kept, origin, left_out, wanted, shards)
     pilot = _stack(own, shards)
 
-    usable = rules.varying_columns(columns.extremes, kept, table, notes)
-    rules.check_usable(n_fitted, len(usable))
-    usable = rules.independent_columns(select_columns(pilot, usable), usable, table, notes)
-    rules.check_usable(n_fitted, len(usable))
+    usable = screening.varying_columns(columns.extremes, kept, table, notes)
+    mixture.check_usable(n_fitted, len(usable))
+    usable = screening.independent_columns(select_columns(pilot, usable), usable, table, notes)
+    mixture.check_usable(n_fitted, len(usable))
     counts, centre, spread = (each[np.searchsorted(kept, usable)] for each in columns[:3])
-    scaling = rules.scaling_of(table.features, usable, centre, spread, scale)
-    if rules.copies(np.ascontiguousarray(pilot[:, usable])).any():
+    scaling = mixture.scaling_of(table.features, usable, centre, spread, scale)
+    if screening.copies(np.ascontiguousarray(pilot[:, usable])).any():
         notes.append(
             "Some samples are duplicates, and every copy counts when rows are read in pieces. Drop the "
             "copies, or fit with stream=False."
         )
-    order = rules.central_first(np.nan_to_num((pilot[:, usable] - centre) / spread))
+    order = mixture.central_first(np.nan_to_num((pilot[:, usable] - centre) / spread))
     pieces = Pieces(
         source,
         left_out,
@@ -158,7 +159,7 @@ def _without(
 
 def _known_labels(labels: Any, samples: pd.Index, shards: Shards) -> tuple[np.ndarray | None, pd.Index]:
     """Numbered alike in every process, whichever labels it has itself."""
-    codes, own = rules.known_labels(labels, samples)
+    codes, own = mixture.known_labels(labels, samples)
     if shards.count == 1:
         return codes, own
     names = [name if isinstance(name, str | int | float) else str(name) for name in own.tolist()]
@@ -171,7 +172,7 @@ def _known_labels(labels: Any, samples: pd.Index, shards: Shards) -> tuple[np.nd
 
 def _ends(source: RowSource, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
     """The first pass, which checks every value: each column's few lowest and highest, the outermost first."""
-    count, p = rules.MOST_OUTLIERS + 1, source.shape[1]
+    count, p = screening.MOST_OUTLIERS + 1, source.shape[1]
 
     def least(*parts: np.ndarray) -> np.ndarray:
         return np.sort(np.vstack(parts), axis=0)[:count]
@@ -201,17 +202,17 @@ def _unusable_rows(
     for span, values in _read(source, kept):
         rows = np.arange(span.start, span.stop)
         empty.append(rows[np.isnan(values).all(axis=1)])
-        outside, own = rules.remoteness(values.T, lowest[few, :, None], highest[few, :, None])
+        outside, own = screening.remoteness(values.T, lowest[few, :, None], highest[few, :, None])
         beyond = np.concatenate([beyond, rows[outside]])[: 2 * few + 1]
         distances, farthest = np.concatenate([distances, own]), np.concatenate([farthest, rows])
         top = np.argpartition(-distances, few)[: few + 1]
         distances, farthest = distances[top], farthest[top]
     left_out = np.concatenate(empty)
     if len(left_out):
-        notes.append(rules.empty_note(table.samples[left_out]))
+        notes.append(screening.empty_note(table.samples[left_out]))
     usual = np.sort(shards.gather(distances), axis=None)[-few - 1]
-    outliers = np.union1d(beyond, farthest[distances > rules.REMOTE * usual])
-    if few and rules.are_trimmed(table.samples[outliers], int(shards.sum(len(outliers))), few, notes):
+    outliers = np.union1d(beyond, farthest[distances > screening.REMOTE * usual])
+    if few and screening.are_trimmed(table.samples[outliers], int(shards.sum(len(outliers))), few, notes):
         return np.union1d(left_out, outliers)
     return left_out
 

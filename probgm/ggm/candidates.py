@@ -1,7 +1,7 @@
 """Candidates: fits at one setting from one start, each scored by the criterion and kept in a path."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,12 +158,12 @@ class Judge:
         score = score or self._score(mixture, moments, self.revise)
         candidate = Candidate(origin, lambdas, mixture, moments, score, len(self.path), fused)
         k, p = mixture.means.shape
-        strengths = asdict(lambdas)
         self.path.append(
-            {"origin": origin}
-            | {f"lambda_{term}": strengths[term] for term in TERMS}
-            | {"groups": k, "edges": (np.count_nonzero(mixture.precisions) - k * p) // 2}
-            | {
+            {
+                "origin": origin,
+                **{f"lambda_{term}": getattr(lambdas, term) for term in TERMS},
+                "groups": k,
+                "edges": (np.count_nonzero(mixture.precisions) - k * p) // 2,
                 "samples": len(self.rows),
                 "criterion": score.criterion,
                 "partition_criterion": score.partition,

@@ -11,7 +11,7 @@ from probgm.ggm.state import Mixture, Moments, diagonal
 from probgm.ggm.structure import Price, Structure, as_fitted, revised, with_ties
 from probgm.ggm.support import Support
 
-_CORRELATED = 1.5  # a variable's variance over its variance given the others
+_CORRELATED = 1.5  # the mean variance inflation
 _NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
 _REFIT_STEPS = 10
 _REFIT_HALVINGS = 5
@@ -71,8 +71,7 @@ def extended_bic(
 
     model, plain, tied = Quadratic(mixture, floored), as_fitted(mixture), with_ties(mixture, counts)
     best = option(model, tied)
-    inflation = diagonal(mixture.precisions) * diagonal(mixture.covariances)
-    if tied.common.any() and (best.bound == np.inf or inflation.mean() > _CORRELATED):
+    if tied.common.any() and (best.bound == np.inf or mixture.inflation.mean() > _CORRELATED):
         # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
         best = min(best, option(model, plain), key=lambda each: each.bound)
     partition = exact(best)

@@ -114,9 +114,8 @@ class ObservedMixture(dist.Distribution):
             holes = self.in_batch(np.argsort(~absent, axis=1, kind="stable")[:, : counts.max()])
             real = self.in_batch(np.arange(counts.max()) < counts[:, None])
             blocks = self.precisions[:, holes[:, :, None], holes[:, None, :]]
-            blocks = jnp.where(real[:, :, None] & real[:, None, :], blocks, np.eye(holes.shape[1])).swapaxes(
-                0, 1
-            )
+            both = real[:, :, None] & real[:, None, :]
+            blocks = jnp.where(both, blocks, np.eye(holes.shape[1])).swapaxes(0, 1)
             pulls = jnp.take_along_axis(pulls, holes[:, None], axis=2) * real[:, None]
             explained = (pulls * jnp.linalg.solve(blocks, pulls[..., None])[..., 0]).sum(axis=2)
             deviance += jnp.linalg.slogdet(blocks)[1] - explained

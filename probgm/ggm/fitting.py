@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probgm.data.mixture import MixtureData, tie_rates
+from probgm.data.mixture import MixtureData
+from probgm.data.mixture_screening import tie_rates
 from probgm.ggm.candidates import SMALLEST_SUBGROUP, Candidate, Judge, Start
 from probgm.ggm.grid import GridSearch
 from probgm.ggm.lambdas import Lambdas

@@ -69,10 +69,8 @@ class GridSearch:
                 break
             inner = values[1] if chosen == values[0] else values[-2]
             # A tie is no reason to go on: past some value, a lambda changes nothing.
-            if (
-                self._fit(start, at.with_term(term, inner)).score.partition
-                <= self._fit(start, best).score.partition
-            ):
+            nearer = self._fit(start, at.with_term(term, inner))
+            if nearer.score.partition <= self._fit(start, best).score.partition:
                 break
             values = sorted([*values, chosen * (chosen / inner if inner else 2)])
         return best

@@ -28,9 +28,8 @@ def point_guide(start: Mixture, n: int) -> None:
     spread = np.sqrt(diagonal(start.precisions))
 
     def moved(name: str, centre: np.ndarray, scale: np.ndarray) -> Any:
-        return np.array(centre) + scale * (centre != 0) * numpyro.param(
-            f"{name}_shift", jnp.zeros(centre.shape)
-        )
+        shift = numpyro.param(f"{name}_shift", jnp.zeros(centre.shape))
+        return np.array(centre) + scale * (centre != 0) * shift
 
     odds = start.weights * jnp.exp(errors * numpyro.param("weights_shift", jnp.zeros(len(start))))
     means = moved("means", start.means, errors[:, None] / spread)

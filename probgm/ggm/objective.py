@@ -108,6 +108,5 @@ def adaptive_units(mixture: Mixture, moments: Moments) -> np.ndarray:
     zero when its z-score passes l1 sqrt(n) or l2 sqrt(2 n), whatever its subgroup's size.
     """
     variances = diagonal(moments.covariances)
-    inflation = diagonal(mixture.precisions) * diagonal(mixture.covariances)
     edges = outer(np.sqrt(variances)) * np.sqrt(0.5) * (1 - np.eye(variances.shape[1]))
-    return pack(np.sqrt(inflation / variances), edges) * np.sqrt(moments.weights)[:, None, None]
+    return pack(np.sqrt(mixture.inflation / variances), edges) * np.sqrt(moments.weights)[:, None, None]

@@ -85,16 +85,16 @@ class MixturePlots:
         ax = draw.one_axes(ax, layout.panel_inches + 1.8, layout.panel_inches + 0.5)
         edges = draw_network(ax, layout, difference, np.abs(difference).max())
         ax.set_title(f"{counted(edges, 'edge')} with a difference of {least:g} or more", fontsize=10)
-        sign_key(ax, f"in subgroup {self._groups[a]}", f"in subgroup {self._groups[b]}", "Higher")
+        sign_key(ax, self._groups[a], self._groups[b], "Higher in subgroup")
         return ax
 
     def overlap(self, ax: Axes | None = None) -> Axes:
         """How many edges each pair of subgroups shares. The diagonal counts a subgroup's own."""
-        shared = self._fit.overlap
+        shared = self._fit.overlap.to_numpy()
         side = draw.inches(len(shared), 0.5, 1.8, least=3.4)
         ax = draw.one_axes(ax, side + 1, side)
-        image = draw.heat_map(ax, shared)
-        draw.write_cells(ax, image, shared.to_numpy(), ",.0f")
+        image = draw.heat_map(ax, pd.DataFrame(shared, self._groups, self._groups))
+        draw.write_cells(ax, image, shared, ",.0f")
         draw.color_bar(image, ax, "Edges")
         ax.set(xlabel="Subgroup", ylabel="Subgroup", title="Shared edges")
         return ax
@@ -198,12 +198,13 @@ class MixturePlots:
         return path[(path["samples"] == path["samples"].max()) & np.isfinite(path["criterion"])]
 
     @property
-    def _groups(self) -> pd.Index:
-        return self._fit.means.index
+    def _groups(self) -> list[str]:
+        """Each subgroup's number, and its known label if it has one."""
+        return [str(k) if known is None else f"{k}: {known}" for k, known in self._fit.classes.items()]
 
     @property
     def _variables(self) -> pd.Index:
-        return self._fit.means.columns
+        return self._fit.variables
 
     @cached_property
     def _partial(self) -> np.ndarray:
@@ -219,9 +220,7 @@ class MixturePlots:
         return "" if len(kept) == total else f", {len(kept)} of {total:,} variables"
 
     def _title(self, k: int) -> str:
-        known = self._fit.classes.iloc[k]
-        name = "" if known is None else f": {draw.label(known)}"
-        return f"Subgroup {self._groups[k]}{name} ({np.asarray(self._fit.weights)[k]:.0%})"
+        return f"Subgroup {draw.label(self._groups[k])} ({self._fit.weights.iloc[k]:.0%})"
 
     def _positions(self, groups: Iterable[Any] | None) -> list[int]:
         if groups is None:

@@ -33,16 +33,12 @@ _TARGET = "of the selected subgroups without the penalty"
 def refine(fit: MixtureFit, method: Method, seed: int, progress: bool) -> MixtureFit:
     if isinstance(method, MAP):
         mixture, refinement = _by_map(fit, method, seed, progress)
+    elif isinstance(method, SVI):
+        mixture, refinement = _by_svi(fit, method, seed, progress)
     else:
-        assert isinstance(method, SVI | NUTS)
-        refinement = (
-            _by_svi(fit, method, seed, progress)
-            if isinstance(method, SVI)
-            else _by_nuts(fit, method, seed, progress)
-        )
-        assert refinement.draws is not None
-        mixture = _sparse_summary(fit, refinement.draws)
-    order = np.argsort(-mixture.weights.round(12), kind="stable")
+        assert isinstance(method, NUTS)
+        mixture, refinement = _by_nuts(fit, method, seed, progress)
+    order = mixture.heaviest_first
     return replace(fit, mixture=mixture.take(order), order=order, refinement=refinement)
 
 
@@ -66,7 +62,7 @@ def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mi
     return mixture, Refinement(method, found.trace, found.converged)
 
 
-def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> Refinement:
+def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
     rows, centre = fitted_rows(fit.data), fit.conjugate.centre
     batch_size = method.batch_size if (method.batch_size or np.inf) < len(rows) else None
     model = partial(declare_unpenalised, rows, fit.conjugate, fit.solution.objective.prior, batch_size)
@@ -84,10 +80,10 @@ def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> Refineme
         f"A variational posterior {_TARGET}, fitted by SVI.",
         pareto_k=pareto_k(ratios),
     )
-    return Refinement(method, found.trace, found.converged, draws)
+    return _sparse_summary(fit, draws), Refinement(method, found.trace, found.converged, draws)
 
 
-def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> Refinement:
+def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
     coordinates, rng = Coordinates(fit.conjugate), np.random.default_rng(seed)
     check_memory(method.chains * method.draws, 3 * fit.mixture.values.size)
     starts = [{"point": rng.standard_normal(coordinates.size)} for _ in range(method.chains)]
@@ -100,7 +96,8 @@ def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> Refine
     }
     values = aligned(values, fit.conjugate.centre, len(fit.data.classes))
     draws = Draws(values, f"{method.chains} chains of NUTS on the posterior {_TARGET}.", sampled.stats)
-    return Refinement(method, sampled.stats["lp"].ravel(), mixing(values)[0] < MOST_R_HAT, draws)
+    mixed = mixing(values)[0] < MOST_R_HAT
+    return _sparse_summary(fit, draws), Refinement(method, sampled.stats["lp"].ravel(), mixed, draws)
 
 
 def _in_coordinates(model: Program, coordinates: Coordinates) -> None:

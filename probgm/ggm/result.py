@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.mixture import MixtureData
-from probgm.errors import InputError, check_count, listed
+from probgm.errors import InputError, check_count, counted
 from probgm.ggm.conjugate import Conjugate
 from probgm.ggm.fitting import Solution, fitted_rows
-from probgm.ggm.lambdas import TERMS, Lambdas
+from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.networks import Networks, partial_correlations
 from probgm.ggm.rows import Rows
 from probgm.ggm.state import Mixture, Moments, outer
@@ -66,7 +66,7 @@ class MixtureFit(Networks):
     @classmethod
     def of(cls, model: "MixtureGGM", data: MixtureData, solution: Solution) -> "MixtureFit":
         mixture = solution.state.distinct(solution.objective).mixture
-        order = np.argsort(-mixture.weights.round(12), kind="stable")
+        order = mixture.heaviest_first
         return cls(model, data, solution, mixture.take(order), order)
 
     @property
@@ -76,11 +76,8 @@ class MixtureFit(Networks):
     @property
     def variables(self) -> pd.Index:
         """The columns that were modelled."""
-        return (
-            self.data.scaling.variables.rename("variable")
-            if self.data.scaling.columns.nlevels == 1
-            else self.data.scaling.variables
-        )
+        names = self.data.scaling.variables
+        return names.rename("variable") if names.nlevels == 1 else names
 
     @property
     def weights(self) -> pd.Series:
@@ -305,42 +302,19 @@ class MixtureFit(Networks):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""
-        labels = self.labels.to_frame().assign(probability=self._responsibilities.max(axis=1))
-        if len(self.data.classes):
-            labels["label"] = self.classes.to_numpy()[labels["group"]]
-        return {
-            "labels": labels,
-            "responsibilities": self.responsibilities,
-            "subgroups": self._subgroups(),
-            "means": self.means,
-            "edges": self.edges,
-            "overlap": self.overlap,
-            "hubs": self.hubs(),
-            "path": self.path,
-        }
+        from probgm.ggm.summary import tables
+
+        return tables(self)
 
     def summary(self) -> str:
-        subgroups, hubs = self._subgroups(), self.hubs(top=3).reset_index()
-        names = hubs["variable"].astype(str).groupby(hubs["group"]).agg(", ".join)
-        subgroups["hubs"] = names.reindex(self._groups, fill_value="")
-        strengths = ", ".join(f"{term} {getattr(self.lambdas, term):.3g}" for term in TERMS)
-        lines = [
-            repr(self),
-            "",
-            subgroups.reset_index().to_string(index=False, float_format="{:.3f}".format),
-            "",
-        ]
-        if self.n_groups > 1:
-            lines.append(f"Edges in every subgroup: {len(self.common_edges)}")
-            lines.append(f"Variables with non-zero means: {listed(self.nonzero_means.columns, 10) or 'none'}")
-        lines.append(f"Penalty: {self.model.penalty!r}, with lambdas {strengths}")
-        lines.append(f"Selected by {self.model.criterion} from {len(self.solution.path)} candidates")
-        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+        from probgm.ggm.summary import summary
+
+        return summary(self)
 
     def __repr__(self) -> str:
         pieces, p = self.data.pieces, len(self.variables)
         n = len(self.data.samples) if pieces is None else pieces.n_samples
-        groups = f"{self.n_groups} subgroup{'s' * (self.n_groups > 1)}"
+        groups = counted(self.n_groups, "subgroup")
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
 
     @property
@@ -369,14 +343,6 @@ class MixtureFit(Networks):
         names = self.variables.to_numpy()
         coords = {"group": np.arange(self.n_groups), "row": names, "column": names}
         return xr.DataArray(values.copy(), coords, ("group", "row", "column"), name)
-
-    def _subgroups(self) -> pd.DataFrame:
-        table = self.weights.to_frame().assign(
-            samples=np.bincount(self.labels, minlength=self.n_groups),
-            edges=np.diag(self.overlap),
-            own_edges=np.bincount(self.specific_edges()["group"], minlength=self.n_groups),
-        )
-        return pd.concat([self.classes, table], axis=1) if len(self.data.classes) else table
 
 
 def _memberships(rows: Rows, mixture: Mixture) -> np.ndarray:

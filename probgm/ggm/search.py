@@ -121,10 +121,8 @@ class Search:
             distances = judge.objective.distances(state.mixture.values)
             nearest = distances[state.groups[:, None] != state.groups].min()
             strength = max(strength * _FUSION_RATIO, _reaching(judge, nearest))
-            before, state = (
-                state.n_groups,
-                judge.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS),
-            )
+            before = state.n_groups
+            state = judge.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS)
             if 1 < state.n_groups < before:
                 fused = joined("fusion path", state.mixture, state.moments, state.groups)
                 unfused_lambdas = self.thresholds.lambdas(len(judge.rows), state.n_groups)
@@ -137,32 +135,36 @@ class Search:
             parent = judge.best
             for start in self._moves(parent, starts):
                 self._fit(start)
-                if judge.best.score.partition < parent.score.partition - _GAIN or len(judge.best) != len(
-                    parent
-                ):
+                improved = judge.best.score.partition < parent.score.partition - _GAIN
+                if improved or len(judge.best) != len(parent):
                     break
             else:
                 return judge.best
 
     def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
+        """Without `starts` a sample has been searched already, and only clear splits are worth a pass."""
         judge = self.judge
-        if len(parent) > 2 and starts is not None:
+        if starts is None:
+            yield from (start for promise, start in self._splits(parent) if promise > 2 * _PROMISING)
+            return
+        if len(parent) > 2:
             yield from merges(parent, judge.rows.n_classes)
-        if starts is not None and len(parent) > 1:
+        if len(parent) > 1:
             yield starts.regroup(parent.mixture)
-        if len(parent) < self.max_groups:
-            cuts = splits(parent, judge.rows.at_hand, self.rng, judge.objective.fuse_precisions)
-            for rank, (promise, start) in enumerate(cuts[:_MOST_SPLITS]):
-                if promise > _PROMISING * (1 + (starts is None)) or (
-                    rank < _LONG_SHOTS and starts is not None
-                ):
-                    yield start
+        for rank, (promise, start) in enumerate(self._splits(parent)):
+            if promise > _PROMISING or rank < _LONG_SHOTS:
+                yield start
         # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
         coarser = judge.leaders.get(len(parent) - 1)
-        if starts is not None and coarser is not None and self._doubt(parent) > _OVERLAPPING:
-            cuts = splits(coarser, judge.rows.at_hand, self.rng, judge.objective.fuse_precisions)
-            yield from (start for _, start in cuts[:_LONG_SHOTS])
+        if coarser is not None and self._doubt(parent) > _OVERLAPPING:
+            yield from (start for _, start in self._splits(coarser)[:_LONG_SHOTS])
             yield starts.common_network(len(parent))[0]
+
+    def _splits(self, parent: Candidate) -> list[tuple[float, Start]]:
+        if len(parent) >= self.max_groups:
+            return []
+        judge = self.judge
+        return splits(parent, judge.rows.at_hand, self.rng, judge.objective.fuse_precisions)[:_MOST_SPLITS]
 
     def _doubt(self, candidate: Candidate) -> float:
         """The expected share of samples in the wrong subgroup."""

@@ -62,6 +62,16 @@ class Mixture:
         inverse_roots = (lapack.dtrtri(root.T)[0] for root in self.roots)
         return np.array([inverse @ inverse.T for inverse in inverse_roots])
 
+    @property
+    def heaviest_first(self) -> np.ndarray:
+        """The components by falling weight. Rounding keeps equal weights in their order."""
+        return np.argsort(-self.weights.round(12), kind="stable")
+
+    @property
+    def inflation(self) -> np.ndarray:
+        """(K, p): each variable's variance, over its variance given the others."""
+        return diagonal(self.precisions) * diagonal(self.covariances)
+
     def take(self, components: np.ndarray | list[int]) -> "Mixture":
         """Some components, in the order given and with their weights rescaled."""
         weights = self.weights[components]

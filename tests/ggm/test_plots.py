@@ -101,6 +101,7 @@ def test_the_fusion_path_falls_to_one_subgroup(truth):
 def test_known_labels_name_the_subgroups(truth):
     fit = pg.MixtureGGM().fit(truth.data, labels=truth.labels.map({0: "well", 1: "ill"}))
     assert fit.plot.networks("ill")[0].get_title().startswith("Subgroup 1: ill (40%)")
+    assert [label.get_text() for label in fit.plot.overlap().get_yticklabels()] == ["0: well", "1: ill"]
 
 
 def test_one_subgroup_without_edges_can_be_drawn():

@@ -169,3 +169,10 @@ def test_a_fit_says_when_it_ran_out_of_subgroups_or_sweeps(clear):
         pg.MixtureGGM(2).fit(clear[1])
     with pytest.warns(pg.FitWarning, match="did not converge"):
         assert not pg.MixtureGGM(max_sweeps=2, tolerance=1e-14).fit(clear[1]).converged
+
+
+@pytest.mark.parametrize(("edges", "said"), [([0.3, 0.6], True), ([0.001, 0.02, 0.6], False)])
+def test_a_fit_says_when_its_grid_is_too_strong_for_the_edges(clear, edges, said):
+    model = pg.MixtureGGM(3, lambdas=pg.Grid([0.01], edges, extend=False), share_edges=False, scale=False)
+    fit = model.fit(clear[0].data, labels=clear[0].labels)
+    assert any("smallest of its grid" in note for note in fit.notes) == said
