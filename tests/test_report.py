@@ -117,3 +117,13 @@ def test_a_data_file_is_not_overwritten_by_mistake(study, tmp_path):
     with pytest.raises(pg.InputError, match=r"\.html"):
         write_report(pg.GFA().fit(study.views), path)
     assert path.read_text() == "mine"
+
+
+def test_a_notebook_shows_a_table_in_which_names_stay_text():
+    factors = pg.GFA().fit({"<b>": pg.simulate_factors().views["view1"]})
+    truth = pg.simulate_mixture((90, 60), 4, shift=2.5, shared=0)
+    mixture = pg.MixtureGGM(2).fit(truth.data, labels=truth.labels.map({0: "<b>", 1: "c"}))
+    for fit in (factors, mixture):
+        page = fit._repr_html_()
+        assert all(part in page for part in (repr(fit), "<table", "&lt;b&gt;"))
+        assert "<b>" not in page

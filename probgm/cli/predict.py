@@ -71,8 +71,7 @@ def _factor_tables(
     fit: FactorFit, views: dict[str, pd.DataFrame], design: dict[str, Any]
 ) -> dict[str, pd.DataFrame]:
     tables = {"factors": fit.transform(views, **design)}
-    if fit.model.noise.is_gaussian:
-        tables["scores"] = fit.score_samples(views, **design).to_frame()
+    tables["scores"] = fit.score_samples(views, **design).to_frame()
     filled = fit.impute(views, **design)
     if lacking := [view for view, sd in filled.sd.items() if sd.to_numpy().any()]:
         for name, by_view in (("predicted", filled.mean), ("predicted_sd", filled.sd)):

@@ -12,14 +12,13 @@ from probgm.gfa.predict import factor_moments
 from probgm.gfa.result import FactorFit, Run
 from probgm.gfa.sampled import aligned, as_estimate, as_sites, identified, summarise, turned
 from probgm.gfa.uncertainty import CORRECTED, widened
-from probgm.inference.diagnostics import MOST_R_HAT, mixing, pareto_k
-from probgm.inference.draws import MOST_VALUES, Draws, check_memory
+from probgm.inference.diagnostics import MOST_R_HAT, mixing
+from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import MAP, NUTS, SVI, ClosedForm, Gibbs
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
 from probgm.priors.base import ScaleMixture
 
-_GUIDE_DRAWS = 1000
 _CLEAR = 3.0  # standard errors from zero, beyond which the data and not the prior set a loading's scale
 
 
@@ -62,23 +61,18 @@ def _by_svi(fit: FactorFit, start: MeanField, method: SVI, seed: int, progress: 
     else:
         guide = started_at(method.guide, model, _sites_at(fit, start, method.summed_out))
         found = run_svi(model, guide, method, seed, progress)
-    count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * _size(fit.estimate))))
-    whole = fit.numpyro_model(method.summed_out)
-    values, ratios = found.weighed(whole, count, seed, list(_sites_at(fit, start)))
+    whole, words = fit.numpyro_model(method.summed_out), "A variational posterior, fitted by SVI"
+    draws, elbo = found.posterior(whole, f"{words}.", seed, list(_sites_at(fit, start)), _size(fit.estimate))
     if not method.summed_out:
-        values |= {f"{view}.w": values[f"{view}.w"] * start.stretch for view in fit.view_names}
-    words = "A variational posterior, fitted by SVI"
-    chain = {name: x[None] for name, x in values.items()}
-    draws = _aligned(Draws(chain, f"{words}.", pareto_k=pareto_k(ratios)), start)
+        loadings = {f"{view}.w": draws.values[f"{view}.w"] * start.stretch for view in fit.view_names}
+        draws = replace(draws, values={**draws.values, **loadings})
+    draws = _aligned(draws, start)
     if method.guide is None and not method.summed_out:
         narrow, rng = summarise(draws, fit.study.codings), np.random.default_rng(seed)
         values = widened(draws.values, narrow, start.problem.n_samples, rng)
         draws = replace(draws, values=values, approximation=f"{words}, and {CORRECTED}")
     run = replace(
-        fit.run,
-        elbo=float(ratios.mean()) + start.unused,
-        trace=found.trace + start.unused,
-        converged=found.converged,
+        fit.run, elbo=elbo + start.unused, trace=found.trace + start.unused, converged=found.converged
     )
     return replace(fit, estimate=summarise(draws, fit.study.codings), run=run, draws=draws)
 
@@ -90,8 +84,7 @@ def _by_map(fit: FactorFit, start: MeanField, method: MAP, seed: int, progress: 
 
     guide = Guide(fit.model, fit.study, start, "point")
     found = run_svi(fit.numpyro_model(guide.summed_out), guide, method, seed, progress)
-    point = found.sample(1, seed, list(_sites_at(fit, start)))
-    mode = as_estimate({name: x[0] for name, x in point.items()}, fit.study.codings)
+    mode = as_estimate(found.mode(list(_sites_at(fit, start))), fit.study.codings)
     # The prior's pull leaves the mode's loadings sqrt(N / (N + D)) of their size, and the factors too large.
     mean, sd = factor_moments([mode], fit.study.samples)
     sizes = np.sqrt((mean**2 + sd**2).mean(axis=0))

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.study import Samples, Study
-from probgm.errors import InputError, check_choice, check_count
+from probgm.display import notebook_html
+from probgm.errors import InputError, check_choice, check_count, counted
 from probgm.gfa.canonical import Canonical
 from probgm.gfa.density import log_density
 from probgm.gfa.estimate import Estimate
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from probgm.gfa.plots import FactorPlots
 
 _MEMBERS = 200
+_PERCENT = "Variance explained, in percent (a dot where a factor is not active)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -340,20 +342,24 @@ class FactorFit:
     def summary(self) -> str:
         lines = [repr(self), ""]
         if self.n_factors:
-            percent = (100 * self.variance_explained).T.map("{:.1f}".format).where(self.active.T, ".")
-            percent.loc["all"] = (100 * self.variance_explained_by_view).map("{:.1f}".format)
-            lines += ["Variance explained, in percent (a dot where a factor is not active):"]
-            lines += [percent.rename_axis(index=None, columns=None).to_string(max_rows=40, max_cols=12), ""]
+            lines += [f"{_PERCENT}:", self._percent_explained().to_string(max_rows=40, max_cols=12), ""]
         lines.append(f"ELBO {self.elbo:,.1f} at max_factors={self.max_factors}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:
-        k, m = self.n_factors, len(self.view_names)
+        factors, views = counted(self.n_factors, "factor"), counted(len(self.view_names), "view")
         return (
-            f"Group factor analysis: {k} factor{'s' * (k != 1)} in {m} view{'s' * (m != 1)} of "
-            f"{self.study.n_samples} samples, explaining "
+            f"Group factor analysis: {factors} in {views} of {self.study.n_samples} samples, explaining "
             f"{self.total_variance_explained:.0%} of the variance"
         )
+
+    def _repr_html_(self) -> str:
+        return notebook_html([repr(self), *self.notes, f"{_PERCENT}:"], self._percent_explained())
+
+    def _percent_explained(self) -> pd.DataFrame:
+        percent = (100 * self.variance_explained).T.map("{:.1f}".format).where(self.active.T, ".")
+        percent.loc["all"] = (100 * self.variance_explained_by_view).map("{:.1f}".format)
+        return percent.rename_axis(index=None, columns=None)
 
     def training_views(self) -> dict[str, pd.DataFrame]:
         """The data that were fitted, aligned, with NaN for missing."""

@@ -12,7 +12,6 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy.optimize import linear_sum_assignment
 
-from probgm.errors import InputError
 from probgm.ggm.coordinates import Coordinates
 from probgm.ggm.criteria import refit_on_support
 from probgm.ggm.declaration import declare_unpenalised
@@ -20,13 +19,12 @@ from probgm.ggm.fitting import fitted_rows
 from probgm.ggm.guide import guide, point_guide
 from probgm.ggm.result import MixtureFit, Refinement
 from probgm.ggm.state import Mixture, Moments, outer, pack, symmetric
-from probgm.inference.diagnostics import MOST_R_HAT, mixing, pareto_k
-from probgm.inference.draws import MOST_VALUES, Draws, check_memory
+from probgm.inference.diagnostics import MOST_R_HAT, mixing
+from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import MAP, NUTS, SVI, Method
 from probgm.inference.nuts import run_nuts
 from probgm.inference.svi import Program, run_svi, started_at
 
-_GUIDE_DRAWS = 1000
 _TARGET = "of the selected subgroups without the penalty"
 
 
@@ -57,7 +55,7 @@ def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> 
 def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
     point = partial(point_guide, fit.solution.state.mixture, len(fit.data.fitted))
     found = run_svi(fit.numpyro_model(), point, method, seed, progress)
-    mode = {name: x[0] for name, x in found.sample(1, seed).items()}
+    mode = found.mode()
     mixture = Mixture.of(mode["weights"], pack(mode["means"], mode["precisions"]))
     return mixture, Refinement(method, found.trace, found.converged)
 
@@ -71,15 +69,9 @@ def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mi
     if method.guide is not None:
         program = started_at(method.guide, model, start)
     found = run_svi(model, program, method, seed, progress)
-    count = max(20, min(_GUIDE_DRAWS, MOST_VALUES // (10 * centre.values.size)))
-    values, ratios = found.weighed(fit.numpyro_model(penalised=False), count, seed, list(start))
-    if not np.ptp(values["precisions"], axis=0).any():
-        raise InputError("This guide is a point, so it has no intervals. For a mode, use method='map'.")
-    draws = Draws(
-        aligned({name: x[None] for name, x in values.items()}, centre, rows.n_classes),
-        f"A variational posterior {_TARGET}, fitted by SVI.",
-        pareto_k=pareto_k(ratios),
-    )
+    whole, words = fit.numpyro_model(penalised=False), f"A variational posterior {_TARGET}, fitted by SVI."
+    draws = found.posterior(whole, words, seed, list(start), centre.values.size)[0]
+    draws = replace(draws, values=aligned(draws.values, centre, rows.n_classes))
     return _sparse_summary(fit, draws), Refinement(method, found.trace, found.converged, draws)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.mixture import MixtureData
+from probgm.display import notebook_html
 from probgm.errors import InputError, check_count, counted
 from probgm.ggm.conjugate import Conjugate
 from probgm.ggm.fitting import Solution, fitted_rows
@@ -316,6 +317,11 @@ class MixtureFit(Networks):
         n = len(self.data.samples) if pieces is None else pieces.n_samples
         groups = counted(self.n_groups, "subgroup")
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
+
+    def _repr_html_(self) -> str:
+        from probgm.ggm.summary import subgroup_table
+
+        return notebook_html([repr(self), *self.notes], subgroup_table(self))
 
     @property
     def _groups(self) -> pd.Index:

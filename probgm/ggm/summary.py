@@ -16,7 +16,7 @@ def tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
     return {
         "labels": labels,
         "responsibilities": responsibilities,
-        "subgroups": _subgroups(fit),
+        "subgroups": subgroup_table(fit),
         "means": fit.means,
         "edges": fit.edges,
         "overlap": fit.overlap,
@@ -26,7 +26,7 @@ def tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
 
 
 def summary(fit: MixtureFit) -> str:
-    subgroups, hubs = _subgroups(fit), fit.hubs(top=3).reset_index()
+    subgroups, hubs = subgroup_table(fit), fit.hubs(top=3).reset_index()
     names = hubs["variable"].astype(str).groupby(hubs["group"]).agg(", ".join)
     subgroups["hubs"] = names.reindex(subgroups.index, fill_value="")
     strengths = ", ".join(f"{term} {getattr(fit.lambdas, term):.3g}" for term in TERMS)
@@ -39,7 +39,7 @@ def summary(fit: MixtureFit) -> str:
     return "\n".join([*lines, *(f"Note: {note}" for note in fit.notes)])
 
 
-def _subgroups(fit: MixtureFit) -> pd.DataFrame:
+def subgroup_table(fit: MixtureFit) -> pd.DataFrame:
     table = fit.weights.to_frame().assign(
         samples=np.bincount(fit.labels, minlength=fit.n_groups),
         edges=np.diag(fit.overlap),

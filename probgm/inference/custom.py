@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.infer import Predictive, autoguide, log_likelihood
+from numpyro.infer import Predictive, log_likelihood
+from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoNormal
 
 from probgm.errors import InputError, check_choice, check_count, warn
-from probgm.inference.diagnostics import MOST_R_HAT, Diagnosis, convergence, draw_findings, mixing, pareto_k
+from probgm.inference.diagnostics import MOST_R_HAT, Diagnosis, convergence, draw_findings, mixing
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.intervals import draw_intervals
 from probgm.inference.methods import MAP, NUTS, SVI, Method, resolve_method
 from probgm.inference.nuts import run_nuts
-from probgm.inference.svi import Program, run_svi, started_at
+from probgm.inference.svi import DRAWS, Program, run_svi, started_at
 
-_DRAWS = 1000
 _LEARNING_RATE = 0.03  # the methods' default suits a start that is already close, which is not given here
 _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
 
@@ -121,33 +121,24 @@ def _by_gradient(
         raise InputError(
             "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
         )
-    kind = (
-        autoguide.AutoLaplaceApproximation
-        if isinstance(method, MAP)
-        else method.guide or autoguide.AutoNormal
-    )
+    kind = AutoLaplaceApproximation if isinstance(method, MAP) else method.guide or AutoNormal
     guide: Any = started_at(kind, model, init)
-    approximation = run_svi(model, guide, method, seed, progress)
-    k = None
+    found, key = run_svi(model, guide, method, seed, progress), jax.random.key(seed)
     with jax.enable_x64(True):
         if isinstance(method, MAP):
             if guide.latent_dim > _MOST_LAPLACE:
                 raise InputError(
                     f"A Laplace approximation takes {_MOST_LAPLACE} parameters at most. Use 'svi'."
                 )
-            values = guide.sample_posterior(
-                jax.random.key(seed), approximation.params, sample_shape=(_DRAWS,)
-            )
-            words = "a Laplace approximation at the mode."
+            values = guide.sample_posterior(key, found.params, sample_shape=(1, DRAWS))
+            draws = Draws(values, "a Laplace approximation at the mode.")
         else:
-            values, ratios = approximation.weighed(model, _DRAWS, seed)
-            values |= Predictive(model, values)(jax.random.key(seed))  # adds the deterministic sites
-            k, words = pareto_k(ratios), "a variational posterior."
-        sites = _sites(model, {name: x[0] for name, x in values.items()})
-    latent = {name: np.asarray(values[name])[None] for name, site in sites.items() if not site["is_observed"]}
-    return CustomFit(
-        model, method, Draws(latent, words, pareto_k=k), approximation.trace, approximation.converged
-    )
+            draws = found.posterior(model, "a variational posterior.", seed)[0]
+            deterministic = Predictive(model, dict(draws.values), batch_ndims=2)(key)
+            values = {**deterministic, **draws.values}
+        sites = _sites(model, {name: x[0, 0] for name, x in values.items()})
+    latent = {name: np.asarray(values[name]) for name, site in sites.items() if not site["is_observed"]}
+    return CustomFit(model, method, replace(draws, values=latent), found.trace, found.converged)
 
 
 def _sites(model: Callable[[], Any], values: Mapping[str, Any]) -> dict[str, Any]:

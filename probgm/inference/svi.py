@@ -13,11 +13,16 @@ from numpyro.infer.util import log_density
 
 from probgm.errors import InputError
 from probgm.inference.compiling import compiled
+from probgm.inference.diagnostics import pareto_k
+from probgm.inference.draws import MOST_VALUES, Draws
 from probgm.inference.methods import MAP, SVI
 from probgm.inference.progress import progress_bar
 
 Program = Callable[[], Any]  # a NumPyro model or guide, bound to its data
 
+DRAWS = 1000  # of an approximation
+
+_LEAST_DRAWS = 20
 _BLOCK = 100  # steps between tests of convergence
 _RATE_CUTS = 2  # a plateau may be the step size's noise floor, so the rate is cut before it is believed
 _RATE_CUT = 0.3
@@ -34,18 +39,25 @@ class Approximation:
     trace: np.ndarray  # an estimate of the ELBO at each step
     converged: bool
 
-    @property
-    def elbo(self) -> float:
-        return float(self.trace[-_BLOCK:].mean())
+    def mode(self, sites: list[str] | None = None) -> dict[str, np.ndarray]:
+        """Where a guide that is a point has come to."""
+        return {name: x[0] for name, x in self.weighed(None, 1, 0, sites)[0].items()}
 
-    def sample(self, draws: int, seed: int, sites: list[str] | None = None) -> dict[str, np.ndarray]:
-        """Draws of some or all of the guide's sites, the draw first."""
-        return self.weighed(None, draws, seed, sites)[0]
+    def posterior(
+        self, model: Program, words: str, seed: int, sites: list[str] | None = None, size: int = 1
+    ) -> tuple[Draws, float]:
+        """One chain of draws, and the ELBO at them. Draws of `size` numbers are fewer if that is large."""
+        count = max(_LEAST_DRAWS, min(DRAWS, MOST_VALUES // (10 * size)))
+        values, ratios = self.weighed(model, count, seed, sites)
+        if not any(np.ptp(x, axis=0).any() for x in values.values()):
+            raise InputError("This guide is a point, so it has no intervals. For a mode, use method='map'.")
+        draws = Draws({name: x[None] for name, x in values.items()}, words, pareto_k=pareto_k(ratios))
+        return draws, float(ratios.mean())
 
     def weighed(
-        self, model: Program | None, draws: int, seed: int, sites: list[str] | None = None
+        self, model: Program | None, draws: int, seed: int, sites: list[str] | None
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The same, and log p - log q at each draw. Their mean is the ELBO."""
+        """Draws of some or all of the guide's sites, the draw first, and log p - log q at each."""
 
         def one(key: Any, params: Any) -> tuple[dict[str, Any], Any]:
             log_q, trace = log_density(handlers.seed(self.guide, key), (), {}, params)

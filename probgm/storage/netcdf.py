@@ -12,7 +12,7 @@ from probgm.errors import InputError
 from probgm.storage.files import replacing
 from probgm.storage.record import Record, from_variables, to_variables
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_record(record: Record, path: str | PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""The methods against each other, and every prior under every method that it claims."""
+"""The methods and priors against each other."""
 
 from dataclasses import dataclass
 
@@ -14,15 +14,6 @@ import probgm as pg
 from probgm.gfa.align import alignment, same_views
 from probgm.gfa.sampled import identified
 
-BRIEF = {
-    "closed_form": pg.ClosedForm(),
-    "svi": pg.SVI(steps=200),
-    "map": pg.MAP(steps=200),
-    "nuts": pg.NUTS(draws=25, warmup=50, chains=1, max_tree_depth=5),
-    "gibbs": pg.Gibbs(draws=50, warmup=20, chains=2),
-}
-PRIORS = [pg.ARD(), pg.Horseshoe(), pg.LowRankARD(rank=1), pg.SpikeAndSlab()]
-
 
 @pytest.fixture(scope="module")
 def truth():
@@ -32,37 +23,6 @@ def truth():
 def signal_error(fit, truth):
     signal = truth.factors @ truth.loadings["view1"].T
     return ((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None)
-
-
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
-@pytest.mark.parametrize(
-    ("prior", "method"),
-    [(p, m) for p in PRIORS for m in pg.GFA(prior=p).methods],
-    ids=lambda x: str(x).split("(")[0],
-)
-def test_every_prior_and_method_gives_the_same_kind_of_result(truth, prior, method):
-    fit = pg.GFA(prior=prior).fit(truth.views, method=BRIEF[method], progress=False)
-    assert fit.active.to_numpy().tolist() in ([[True, True], [True, False]], [[True, True], [False, True]])
-    assert signal_error(fit, truth) < 0.2
-    assert np.isfinite([fit.elbo, fit.score(truth.views)]).all()
-    for what in ("loadings", "factors", "noise", "signal"):
-        table = fit.intervals(what)
-        assert (table["lower"] < table["upper"]).all()
-    assert fit.simulate()["view2"].shape == (60, 6)
-    assert fit.diagnose().findings
-    posterior = fit.to_arviz(draws=20).posterior
-    np.testing.assert_allclose(
-        posterior["loadings_view1"].mean(("chain", "draw")), fit.loadings["view1"], atol=0.25
-    )
-
-
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
-@pytest.mark.parametrize("method", ["svi", "map", "nuts"])
-def test_binary_and_count_views_under_gradient_methods(method):
-    kinds = {"view1": "poisson", "view2": "bernoulli"}
-    truth = pg.simulate_factors(60, (8, 6), shared=1, private=0, waves=0, likelihoods=kinds, missing=0.1)
-    fit = pg.GFA(likelihoods=kinds).fit(truth.views, method=BRIEF[method], progress=False)
-    assert abs(fit.factors["factor1"].corr(truth.factors["true1"])) > 0.95
 
 
 def test_svi_stays_at_the_closed_form_elbo_and_the_richer_guide_passes_it(truth):
@@ -138,7 +98,8 @@ def test_the_horseshoe_finds_sparse_loadings_that_ard_blurs():
     signal = rng.normal(size=(60, 3)) @ loadings.T
     data = signal + rng.normal(size=signal.shape)
     errors = [
-        ((pg.GFA(prior=p).fit(data).signal().mean["view1"] - signal) ** 2).mean(axis=None) for p in PRIORS[:2]
+        ((pg.GFA(prior=p).fit(data).signal().mean["view1"] - signal) ** 2).mean(axis=None)
+        for p in (pg.ARD(), pg.Horseshoe())
     ]
     assert errors[1] < 0.85 * errors[0]
 

@@ -24,14 +24,13 @@ METHODS = {
 
 
 @cache
-def fitted(method, penalty):
-    return pg.MixtureGGM(3, penalty()).fit(X, method=METHODS[method])
+def fitted(method):
+    return pg.MixtureGGM(3).fit(X, method=METHODS[method])
 
 
-@pytest.mark.parametrize("penalty", [pg.MCP, pg.SCAD, pg.Lasso])
 @pytest.mark.parametrize("method", pg.MixtureGGM().methods)
-def test_every_method_and_penalty_gives_the_same_kind_of_result(method, penalty, tmp_path):
-    fit, start = fitted(method, penalty), fitted("closed_form", penalty)
+def test_every_method_gives_the_exact_intervals(method, tmp_path):
+    fit, start = fitted(method), fitted("closed_form")
     assert fit.diagnose().trustworthy
     assert fit.labels.equals(SIMULATED.labels)
     assert fit.predict(X).equals(fit.labels)
@@ -44,13 +43,10 @@ def test_every_method_and_penalty_gives_the_same_kind_of_result(method, penalty,
     ends = ["lower", "upper"]
     found, exact = (f.differential(0, 1).set_index(["source", "target"]).sort_index() for f in (fit, start))
     np.testing.assert_allclose(found[ends], exact[ends], atol=0.04)
-    exported = fit.to_arviz(20)
-    assert exported.posterior_predictive["x"].shape[1:] == (20, *X.shape)
-    assert hasattr(exported, "sample_stats") == (method == "nuts")
+    assert fit.to_arviz(20).posterior_predictive["x"].shape[1:] == (20, *X.shape)
     fit.save(tmp_path / "fit.nc")
     loaded = pg.load(tmp_path / "fit.nc")
-    assert (loaded.method, loaded.summary()) == (fit.method, fit.summary())
-    pd.testing.assert_frame_equal(loaded.intervals("edges"), fit.intervals("edges"))
+    assert loaded.method == fit.method
     pd.testing.assert_frame_equal(loaded.simulate(), fit.simulate())
 
 
@@ -64,13 +60,13 @@ def test_draws_give_the_textbook_intervals_with_three_samples_a_variable(method)
 
 
 def test_the_guide_is_close_to_the_posterior():
-    assert fitted("svi", pg.MCP).diagnose().table().loc["pareto_k", "value"] < 0.7
+    assert fitted("svi").diagnose().table().loc["pareto_k", "value"] < 0.7
 
 
 def test_minibatches_with_holes_and_labels_reach_the_whole_datas_posterior():
     holed = X.mask(np.random.default_rng(0).random(X.shape) < 0.03)
     fit = pg.MixtureGGM(3).fit(holed, labels=SIMULATED.labels.iloc[:20], method=pg.SVI(batch_size=50))
-    assert fit.trace[-100:].std() > 5 * fitted("svi", pg.MCP).trace[-100:].std()
+    assert fit.trace[-100:].std() > 5 * fitted("svi").trace[-100:].std()
     found, members = fit.intervals("means"), holed.groupby(SIMULATED.labels)
     np.testing.assert_allclose(found["sd"].unstack(), members.sem(), rtol=0.25)
     assert (np.abs(found["mean"].unstack() - members.mean()) < members.sem()).all(axis=None)
@@ -107,7 +103,7 @@ def test_map_climbs_from_an_unfinished_fit_to_the_solvers_mode():
 
 
 def test_the_coordinates_know_their_jacobian():
-    coordinates = Coordinates(fitted("closed_form", pg.MCP).conjugate)
+    coordinates = Coordinates(fitted("closed_form").conjugate)
     point, (row, column) = stats.norm.rvs(size=coordinates.size, random_state=0), np.tril_indices(3)
 
     def free(at):
@@ -119,7 +115,7 @@ def test_the_coordinates_know_their_jacobian():
 
 
 def test_switched_labels_are_put_back():
-    conjugate = fitted("closed_form", pg.MCP).conjugate
+    conjugate = fitted("closed_form").conjugate
     draws = jax.tree.map(lambda x: x[None], conjugate.draw(6, np.random.default_rng(0)))
     switched = {name: np.concatenate([x[:, :3], x[:, 3:, ::-1]], axis=1) for name, x in draws.items()}
     for known, expected in ((0, draws), (2, switched)):

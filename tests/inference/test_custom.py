@@ -5,6 +5,7 @@ import numpy as np
 import numpyro
 import pytest
 from numpyro import distributions as dist
+from numpyro.infer.autoguide import AutoDelta
 from scipy import stats
 
 import probgm as pg
@@ -31,6 +32,11 @@ def test_a_conjugate_model_gets_its_exact_posterior(method):
     exported = fit.to_arviz(draws=200)
     assert "mean" in az.summary(exported, kind="stats").index
     assert exported.log_likelihood["x"].shape[2:] == exported.posterior_predictive["x"].shape[2:] == (24,)
+
+
+def test_a_point_is_not_passed_off_as_a_posterior():
+    with pytest.raises(pg.InputError, match="is a point"):
+        pg.infer(normal_mean, pg.SVI(AutoDelta, steps=2, particles=1))
 
 
 def test_methods_that_need_a_known_model_are_refused():

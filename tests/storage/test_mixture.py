@@ -111,3 +111,12 @@ def test_a_file_of_format_version_1_opens():
     assert fit.predict(2.5 * np.array([[1, 1, 1, 1], [1, -1, 1, -1]])).tolist() == [0, 1]
     assert fit.diagnose().trustworthy
     assert len(fit.intervals("edges")) == 12
+
+
+@pytest.mark.parametrize(("version", "sd"), [(1, 0.099207), (2, 0.100625)])
+def test_a_file_with_missing_values_opens_in_each_format(version, sd):
+    """The figures are those of the fits when they were saved."""
+    fit = pg.load(Path(__file__).parent / "files" / f"mixture-{version}-holes.nc")
+    assert fit.labels.value_counts().tolist() == [91, 59]
+    assert fit.intervals("means").iloc[0]["sd"] == pytest.approx(sd, abs=1e-6)
+    assert fit.means.iloc[0, 0] == pytest.approx(2.482529, abs=1e-6)
