@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from scipy.linalg import orthogonal_procrustes
+from scipy.special import expit
 
 import probgm as pg
 
@@ -20,27 +21,32 @@ METHODS = {
     "svi_summed_out": pg.SVI(summed_out=True),
     "map": pg.MAP(),
 }
+INVERSE_LINKS = {"gaussian": np.asarray, "bernoulli": expit, "poisson": lambda eta: 10 * np.exp(eta)}
 
 
 def covered(table: pd.DataFrame, truth: np.ndarray) -> float:
     return float(((table["lower"] <= np.ravel(truth)) & (np.ravel(truth) <= table["upper"])).mean())
 
 
-def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
-    truth = pg.simulate_factors(n + 50, shared=2, private=1, waves=0, noise_variance=1.0, seed=seed)
-    fit = pg.GFA().fit(
+def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150) -> dict[str, float]:
+    """`likelihood` is the first view's. Unless it is Gaussian, only that view's loadings count."""
+    model = pg.GFA(likelihoods={"view1": likelihood})
+    truth = model.simulate(n + 50, shared=2, private=1, waves=0, noise_variance=1.0, seed=seed)
+    fit = model.fit(
         {name: view[:n] for name, view in truth.views.items()},
         method=METHODS[method],
         seed=seed,
         progress=False,
     )
     loadings, factors = pd.concat(truth.loadings).to_numpy(), truth.factors.to_numpy()[:n]
+    signal = INVERSE_LINKS[likelihood](factors @ loadings[:20].T)
+    noise = fit.intervals("noise")
     result = {
         "prediction": covered(
             fit.predict({"view1": truth.views["view1"][n:]}).intervals(), truth.views["view2"][n:]
         ),
-        "signal": covered(fit.intervals("signal").loc["view1"], factors @ loadings[:20].T),
-        "noise": covered(fit.intervals("noise"), np.ones(35)),
+        "signal": covered(fit.intervals("signal").loc["view1"], signal),
+        "noise": covered(noise, np.ones(len(noise))),
     }
     views = fit.active.to_numpy()
     if sorted(map(tuple, views.T)) == sorted(map(tuple, truth.active.to_numpy().T)):
@@ -49,7 +55,7 @@ def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
         for columns in ([0, 1], [2], [3]):
             own = np.flatnonzero((truth.active.iloc[:, columns[0]].to_numpy() == views.T).all(axis=1))
             turn[np.ix_(columns, own)] = orthogonal_procrustes(loadings[:, columns], found[:, own])[0]
-        active = views.repeat([20, 15], axis=0).ravel()
+        active = (views & [[True], [likelihood == "gaussian"]]).repeat([20, 15], axis=0).ravel()
         result["active_loadings"] = covered(
             fit.intervals("loadings")[active], (loadings @ turn).ravel()[active]
         )
@@ -62,9 +68,11 @@ if __name__ == "__main__":
     arguments.add_argument("--sets", type=int, default=200)
     arguments.add_argument("--first-seed", type=int, default=1000)
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
+    arguments.add_argument("--likelihood", default="gaussian", choices=INVERSE_LINKS)
     given = arguments.parse_args()
     warnings.simplefilter("ignore", pg.FitWarning)
     for name in given.methods:
-        runs = 100 * pd.DataFrame([coverage(name, given.first_seed + seed) for seed in range(given.sets)])
+        seeds = range(given.first_seed, given.first_seed + given.sets)
+        runs = 100 * pd.DataFrame([coverage(name, seed, given.likelihood) for seed in seeds])
         cells = [f"{what} {runs[what].mean():.1f} ± {runs[what].sem():.1f}" for what in runs]
         print(f"{name}, {given.sets} sets: {', '.join(cells)}", flush=True)

@@ -70,6 +70,7 @@ def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progres
         ]
         scales = updates.update(updates.start, shrunk, _FIRST_STEPS)
         if not isinstance(model.prior, ScaleMixture):
+            updates.check_symmetry(scales, [part.mean[:, terms:].copy() for part in rotated])
             state = replace(found.state, loadings=rotated, precisions=_precisions(squares))
             return _settled(study, replace(found, state=state, entrywise=True), updates.sites(scales))
 

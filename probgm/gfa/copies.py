@@ -21,16 +21,26 @@ class Pair(NamedTuple):
 
 
 def near_copies(fit: FactorFit) -> list[Pair]:
-    views, suspects = fit.study.samples.views, {}
+    samples, deviations, values = fit.study.samples, {}, {}
     for name, leverage in leverages(fit.estimate)[0].items():
-        if name in views and views[name].likelihood == "gaussian" and fit.model.noise.per == "feature":
+        view, coding = samples.views.get(name), fit.study.codings[name]
+        if view is not None and view.likelihood == "gaussian" and fit.model.noise.per == "feature":
             for d in np.flatnonzero(leverage > _FIXES_A_FACTOR).tolist():
-                values = views[name].values[:, d]  # exactly zero where missing
-                suspects[name, d] = np.where(values, values, np.nan)
-    if len(suspects) < 2:
+                column = coding.fitted[d]
+                deviations[name, d] = np.where(
+                    view.values[:, d], view.values[:, d], np.nan
+                )  # 0 where missing
+                values[name, d] = (
+                    deviations[name, d] * coding.scale[column] + samples.design @ coding.baseline[:, column]
+                )
+    if len(values) < 2:
         return []
-    features, alike = list(suspects), pd.DataFrame(suspects).corr(min_periods=10).abs().to_numpy()
-    return [Pair(features[i], features[j]) for i, j in np.argwhere(np.triu(alike > _NEAR, 1))]
+    # Copies with different holes have different group means taken off, so their values are compared too.
+    near, exact = (pd.DataFrame(x).corr(min_periods=10).abs().to_numpy() for x in (deviations, values))
+    features = list(values)
+    return [
+        Pair(features[i], features[j]) for i, j in np.argwhere(np.triu((near > _NEAR) | (exact > _EXACT), 1))
+    ]
 
 
 def column_name(fit: FactorFit, feature: Feature) -> object:

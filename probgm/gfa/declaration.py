@@ -17,7 +17,7 @@ from numpyro.distributions import constraints
 from probgm.data.study import Study
 from probgm.errors import InputError
 from probgm.gfa.problem import INTERCEPT_SD
-from probgm.priors.base import Prior, ViewInfo
+from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
@@ -72,12 +72,19 @@ def scope(view: str) -> Any:
 
 
 def view_infos(study: Study, n_factors: int) -> list[ViewInfo]:
-    return [ViewInfo(name, len(v), n_factors, float(v.mean())) for name, v in study.variances.items()]
+    return [
+        ViewInfo(
+            name, len(c.fitted), n_factors, float(study.variances[name].mean()), features=c.columns[c.fitted]
+        )
+        for name, c in study.codings.items()
+    ]
 
 
 def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
     """The prior's answer, as a distribution of each entry of (features, factors)."""
-    entries, shape = prior.loadings(view), (view.n_features, view.n_factors)
+    shape = view.n_features, view.n_factors
+    # NumPyro's mixtures cannot be empty.
+    entries = prior.loadings(view) if view.n_factors or isinstance(prior, ScaleMixture) else dist.Normal()
     while isinstance(entries, dist.Independent):
         entries = entries.base_dist
     try:
@@ -88,7 +95,8 @@ def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
     if not fits:
         raise InputError(
             f"{type(prior).__name__} must give a distribution of single loadings that broadcasts to "
-            f"(features, factors), which is {shape} in view {view.name!r}."
+            f"(features, factors), which is {shape} in view {view.name!r}. Its rows are `view.features`, "
+            "which leaves out constant, empty and repeated columns."
         )
     return entries.expand(shape)
 
@@ -102,9 +110,9 @@ def _observe(model: "GFA", study: Study, name: str, signal: Any, precision: Any,
     elif view.likelihood == "bernoulli":
         cells = dist.Bernoulli(logits=signal + _rows(view.offset, rows))
     else:
-        log_rate = numpyro.sample(
-            f"{name}.h", dist.Normal(signal, sd).mask(_rows(view.mask(), rows)).to_event(1)
-        )
+        # A missing count's log rate is a standard normal that touches nothing. Masked, it would be improper.
+        seen = _rows(view.mask(), rows)
+        log_rate = numpyro.sample(f"{name}.h", dist.Normal(signal * seen, jnp.where(seen, sd, 1)).to_event(1))
         cells = dist.Poisson(jnp.exp(log_rate + _rows(view.offset, rows)))
     mask = view.mask()
     numpyro.sample(

@@ -10,6 +10,7 @@ from probgm.gfa.fitting import AUTOMATIC_LIMIT
 from probgm.gfa.problem import INTERCEPT_SD
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import as_estimate, identified
+from probgm.gfa.uncertainty import CORRECTED
 from probgm.inference.diagnostics import (
     Diagnosis,
     Finding,
@@ -40,7 +41,9 @@ def warnings_on(fit: FactorFit) -> tuple[str, ...]:
 def diagnose(fit: FactorFit) -> Diagnosis:
     findings = [convergence(fit.converged, fit.run.method), _room(fit), _restarts(fit), *_equal_noise(fit)]
     if fit.draws is not None:
-        findings += draw_findings(fit.draws, identified(fit.draws, fit.estimate))
+        findings += draw_findings(
+            fit.draws, identified(fit.draws, fit.estimate), CORRECTED in fit.draws.approximation
+        )
     elif (ratios := _log_ratios(fit)) is not None:
         findings.append(pareto_finding(pareto_k(ratios), corrected=True))
     # Factors carry most of any dependence between rows; without any, the first columns stand in.

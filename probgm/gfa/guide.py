@@ -137,26 +137,25 @@ class Guide:
         problem, state = self.start.problem, self.start.state
         n, k = problem.n_samples, state.n_factors
         self.factor_mean, self.factor_root = np.empty((n, k)), np.empty((n, k, k))
-        counted = [(name, block) for name, block in zip(self.study.codings, problem.blocks, strict=True)]
-        self.log_rates = {name: np.ones((2, n, b.size)) for name, b in counted if b.likelihood == "poisson"}
+        self.log_rates = {
+            name: np.stack([np.zeros((n, block.size)), np.ones((n, block.size))])
+            for name, block in zip(self.study.codings, problem.blocks, strict=True)
+            if block.likelihood == "poisson"
+        }
         readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
         for chunk, factors, pseudo in infer_chunks(problem.chunks, readers):
             self.factor_mean[chunk.rows] = factors.mean[:, problem.n_terms :]
             self.factor_root[chunk.rows] = np.linalg.cholesky(factors.covariance.T)
             for name, cells, tau in zip(self.study.codings, pseudo, state.noise, strict=True):
                 if cells is not None and cells.log_rate is not None:
-                    self.log_rates[name][:, chunk.rows] = (
-                        cells.response,
-                        (tau + np.exp(cells.log_rate)) ** -0.5,
-                    )
+                    seen = self.study.samples.views[name].mask(chunk.rows)
+                    sd = np.where(seen, (tau + np.exp(cells.log_rate)) ** -0.5, 1)
+                    self.log_rates[name][:, chunk.rows] = cells.response, sd
 
     def _rows(self, rows: Any) -> None:
         numpyro.sample("z", _normal_rows(*_offset_normal("z", self.factor_mean, self.factor_root, rows)))
         for name, (mean, sd) in self.log_rates.items():
-            mask = jnp.asarray(self.study.samples.views[name].mask())[rows]
-            numpyro.sample(
-                f"{name}.h", _offset_independent(f"{name}.h", mean, sd, rows).mask(mask).to_event(1)
-            )
+            numpyro.sample(f"{name}.h", _offset_independent(f"{name}.h", mean, sd, rows).to_event(1))
 
 
 def _normal_rows(mean: Any, root: Any) -> dist.Distribution:

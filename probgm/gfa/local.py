@@ -1,6 +1,6 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from probgm.data.coding import View
 from probgm.gfa import stacks
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.factors import ChunkPseudo, Factors, Reader, settle
+from probgm.gfa.information import cell_information
 from probgm.gfa.loadings import Loadings
 from probgm.gfa.problem import Block, Chunk, own_features, split_rows
 
@@ -54,8 +55,13 @@ def for_new_samples(view: ViewEstimate) -> ViewEstimate:
     return ViewEstimate(view.mean, np.zeros_like(view.variance), noise, view.noise_shape, view.residual)
 
 
-def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool) -> Iterator[Local]:
-    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time."""
+def infer(
+    estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool, fisher: Collection[str] = ()
+) -> Iterator[Local]:
+    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time.
+
+    Their covariance has Fisher's information for the likelihoods in `fisher`, and not that of their bounds.
+    """
     design = design[:, : estimate.n_terms]
     readers = [
         _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
@@ -74,7 +80,25 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
         if np.abs(factors - last).max() < 1e-3:
             break
         tamed, last = {name: _tamed(view, estimate, name, factors) for name, view in views.items()}, factors
-    return given(tamed)
+    return (_with_fisher_covariance(local, readers, fisher) for local in given(tamed))
+
+
+def _with_fisher_covariance(local: Local, readers: Sequence[Reader], likelihoods: Collection[str]) -> Local:
+    rows, (mean, covariance, *_), excess = local.chunk.rows, local.factors, []
+    for reader, view, cells in zip(readers, local.chunk.views, local.pseudo, strict=True):
+        if view is None or view.likelihood not in likelihoods or not len(covariance):
+            continue
+        assert view.offset is not None
+        assert cells is not None
+        eta, assumed = mean @ reader.mean.T + view.offset[rows], cells.weights
+        if assumed is None:
+            eta, assumed = eta + 1 / (2 * reader.noise), reader.noise
+        overstated = np.maximum(assumed - cell_information(view.likelihood, eta, reader.noise), 0)
+        excess.append(stacks.outer(reader.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T)
+    if not excess:
+        return local
+    precisions = stacks.invert(np.atleast_3d(covariance))[0] - stacks.unpack(np.sum(excess, axis=0))
+    return local._replace(factors=Factors(mean, *stacks.invert(precisions)))
 
 
 def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:

@@ -97,6 +97,8 @@ class GFA:
     @property
     def methods(self) -> tuple[str, ...]:
         """The methods that can fit this model."""
+        if type(self.noise).precision is not GammaNoise.precision:
+            return ("nuts",)  # the updates and the guides assume the Gamma
         closed_form = isinstance(self.prior, ScaleMixture) and self.noise.is_gaussian
         gibbs = type(self.prior) is ARD and self.is_gaussian
         return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs

@@ -14,11 +14,13 @@ from probgm.errors import check_choice
 from probgm.gfa import uncertainty
 from probgm.gfa.density import log_density
 from probgm.gfa.estimate import Estimate
+from probgm.gfa.information import informed
 from probgm.gfa.result import FactorFit
 from probgm.gfa.sampled import as_estimate
 from probgm.inference.draws import MOST_VALUES, Draws, check_memory
 from probgm.inference.intervals import cells_of, draw_intervals, interval_table, normal_intervals, tails
 from probgm.inference.methods import MAP
+from probgm.priors.ard import ARD
 
 _MOST_SAMPLED_CELLS = 5e7  # times the draws; under other noise each costs about 2 microseconds
 _MEAN_FIELD = f"The mean-field posterior, {uncertainty.CORRECTED}"
@@ -89,8 +91,14 @@ def parameter_draws(fit: FactorFit, count: int, rng: np.random.Generator) -> Dra
     """At most `count` draws in each chain, on the modelled scale."""
     if fit.draws is not None:
         return fit.draws.thinned(count)
-    check_memory(count, 3 * sum(view.mean.size + len(view.noise) for view in fit.estimate.views.values()))
-    values = uncertainty.draw(fit.estimate, fit.study.n_samples, fit.model.noise.per == "view", count, rng)
+    check_memory(
+        count,
+        (4 if fit.prior_variables else 3)
+        * sum(view.mean.size + len(view.noise) for view in fit.estimate.views.values()),
+    )
+    estimate = informed(fit.estimate, fit.study.codings)
+    values = uncertainty.draw(estimate, fit.study.n_samples, fit.model.noise.per == "view", count, rng)
+    values |= {name: variable.draw(count, rng)[None] for name, variable in fit.prior_variables.items()}
     return Draws(values, _ABOUT_MODE if isinstance(fit.run.method, MAP) else _MEAN_FIELD)
 
 
@@ -177,6 +185,11 @@ def _named(fit: FactorFit, draws: Draws) -> tuple[dict[str, np.ndarray], dict[st
     posterior["activity"] = np.stack(
         [(draws.values[f"{v}.w"] ** 2).mean(axis=2) ** 0.5 for v in fit.view_names], axis=2
     )
-    ours = {f"{view}.{site}" for view in fit.view_names for site in ("w", "b", "tau", "alpha")}
+    sites = ("w", "b", "tau", *["alpha"] * (type(fit.model.prior) is ARD))
+    ours = {f"{view}.{site}" for view in fit.view_names for site in sites}
     posterior |= {name: x for name, x in draws.values.items() if name not in ours}
+    for name, (site, _) in fit.prior_variables.items():
+        rank = site.median.ndim
+        by_factor = rank + site.factor_axes[-1] if site.factor_axes else None
+        dims[name] = tuple("factor" if axis == by_factor else f"{name}_dim_{axis}" for axis in range(rank))
     return {name: x for name, x in posterior.items() if x.size}, dims

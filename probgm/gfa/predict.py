@@ -14,6 +14,7 @@ from probgm.data.memory import require_memory
 from probgm.data.study import Samples, Study
 from probgm.gfa.estimate import Estimate, ViewEstimate
 from probgm.gfa.hedge import Hedged
+from probgm.gfa.information import LINKS
 from probgm.gfa.local import Local, infer
 from probgm.inference.intervals import normal_intervals
 
@@ -79,7 +80,7 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
-    for local in infer(estimate, samples.views, samples.design, new=False):
+    for local in infer(estimate, samples.views, samples.design, new=False, fisher=LINKS):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
         variance[local.chunk.rows] = local.variances
     return mean, np.sqrt(variance)
@@ -96,13 +97,14 @@ def predict_views(
 ) -> Prediction:
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
     needed = list({*wanted, *(twin.view for name in wanted for twin in codings[name].twins)})
+    views = {name: samples.views[name] for name in given}
+    # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
+    fisher = ["poisson"] if kind == "signal" else []
 
     def under(member: Hedged) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
-        for local in infer(
-            member.reading, {name: samples.views[name] for name in given}, samples.design, new
-        ):
+        for local in infer(member.reading, views, samples.design, new, fisher):
             rows = local.chunk.rows
             for name, (mean, sd) in zip(needed, moments, strict=True):
                 coding, offset = codings[name], None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from probgm.gfa.density import log_density
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import MeanField
 from probgm.gfa.hedge import Hedged, hedge
+from probgm.gfa.information import informed
 from probgm.gfa.predict import (
     Moments,
     Prediction,
@@ -25,7 +26,7 @@ from probgm.gfa.predict import (
     predict_views,
     training_moments,
 )
-from probgm.gfa.sampled import as_estimate, as_sites
+from probgm.gfa.sampled import PriorVariable, as_estimate, as_sites
 from probgm.gfa.uncertainty import factor_variances, loading_variances
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
@@ -74,6 +75,7 @@ class FactorFit:
     mean_field: MeanField | None = None  # absent from a loaded fit
     draws: Draws | None = None
     scores: Moments | None = None  # the training samples' factors, where the data are not kept
+    prior_variables: Mapping[str, PriorVariable] = field(default_factory=dict)  # absent from a loaded fit
 
     @property
     def n_factors(self) -> int:
@@ -120,7 +122,7 @@ class FactorFit:
     def loading_sd(self) -> dict[str, pd.DataFrame]:
         variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
         if self.draws is None:
-            variances = loading_variances(self.estimate, self.study.n_samples)
+            variances = loading_variances(self.estimate, self.study.codings, self.study.n_samples)
         return self._by_feature({view: np.sqrt(x) for view, x in variances.items()}, signed=False)
 
     @property
@@ -215,9 +217,10 @@ class FactorFit:
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z."""
         samples, codings = self.training_samples("the signal"), self.study.codings
-        return predict_views(
-            self._predictors(new=False), codings, samples, samples.views, codings, False, "signal"
-        )
+        members = self._predictors(new=False)
+        if self.draws is None:
+            members = [Hedged(self.estimate, informed(self.estimate, codings, ["poisson"]))]
+        return predict_views(members, codings, samples, samples.views, codings, False, "signal")
 
     def score_samples(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -253,6 +256,7 @@ class FactorFit:
     def parameters(self) -> dict[str, np.ndarray]:
         """The posterior means as values for the sites of `numpyro_model()`, to start other tools at."""
         values = {"z": self._scores[0], **as_sites(self.estimate, self.model)}
+        values |= {name: variable.median for name, variable in self.prior_variables.items()}
         for name, view in self.study.samples.views.items():
             if view.likelihood == "poisson":
                 values[f"{name}.h"] = np.log(view.values + 0.5) - view.offset
@@ -401,12 +405,12 @@ class FactorFit:
         return [as_estimate(draw, self.study.codings) for draw in some]
 
     def _predictors(self, new: bool) -> list[Hedged]:
-        if new and self.draws is None:
-            if self.mean_field is not None and self.mean_field.products is not None:
-                return [hedge(self.estimate, self.mean_field.products, self.study.n_samples)]
-            factors = self._scores[0]
-            return [hedge(self.estimate, factors.T @ factors, len(factors))]
-        return [Hedged(member, member) for member in self._members]
+        if not new or self.draws is not None:
+            return [Hedged(member, member) for member in self._members]
+        if self.mean_field is not None and self.mean_field.products is not None:
+            return [hedge(self.estimate, self.mean_field.products, self.study.n_samples)]
+        factors = self._scores[0]
+        return [hedge(self.estimate, factors.T @ factors, len(factors))]
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)

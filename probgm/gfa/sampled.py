@@ -2,46 +2,66 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from probgm.data.coding import Coding
 from probgm.gfa.align import alignment, best_sources, same_views
 from probgm.gfa.estimate import Estimate, ViewEstimate, residual
+from probgm.gfa.fitting import MeanField
 from probgm.inference.draws import Draws
 from probgm.priors.ard import ARD
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
+    from probgm.gfa.scales import Site
 
 _KNOWN = 1e12  # the shape of a Gamma with no spread
 
 
-def aligned(draws: Draws, reference: Estimate, rotate: bool) -> Draws:
-    """Match each draw's signs and order to the reference and, with `rotate`, its rotation too."""
-    size = reference.n_factors
-    groups = same_views(reference.active) if rotate else list(np.arange(size)[:, None])
-    units = np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
+class PriorVariable(NamedTuple):
+    """q of a variable of a prior other than ARD, with its factors in the fit's order."""
+
+    site: "Site"
+    order: np.ndarray
+
+    @property
+    def median(self) -> np.ndarray:
+        return reordered(self.site.median, self.order, self.site.factor_axes)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return reordered(self.site.draw(count, rng), self.order, self.site.factor_axes)
+
+
+def aligned(draws: Draws, start: MeanField) -> Draws:
+    """Match each draw's signs and order to the start, and its rotation unless the prior sees that."""
+    reference, size = start.estimate, start.estimate.n_factors
+    groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(reference.active)
     loadings = np.concatenate([draws.values[f"{view}.w"] for view in reference.views], axis=2)
-    loadings /= units
+    loadings /= np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
     rotations = alignment(loadings, reference.standardised(), groups)
     del loadings
-    return turned(draws, rotations, reference)
+    return turned(draws, rotations, start)
 
 
-def turned(draws: Draws, rotations: np.ndarray, reference: Estimate) -> Draws:
-    """The draws in another basis. A prior's variable follows its factor, if its last axis is by factor."""
-    size = reference.n_factors
-    order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, size))
-    values = dict(draws.values)
-    for name, x in draws.values.items():
-        view, _, site = name.rpartition(".")
-        if site == "w" and view in reference.views:
-            values[name] = x @ rotations
-        elif x.ndim > 2 and x.shape[-1] == size and not (site in ("b", "tau") and view in reference.views):
-            values[name] = np.take_along_axis(x, np.expand_dims(order, tuple(range(2, x.ndim - 1))), axis=-1)
+def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
+    """The draws in another basis. A prior's variables follow their factors."""
+    order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, rotations.shape[-1]))
+    axes: dict[str, tuple[int, ...]] = {f"{view}.alpha": (-1,) for view in start.estimate.views}
+    axes |= {name: site.factor_axes for name, site in start.prior_sites.items()}
+    values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
+    values |= {f"{view}.w": values[f"{view}.w"] @ rotations for view in start.estimate.views}
     return replace(draws, values=values)
+
+
+def reordered(values: np.ndarray, order: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """`order` is (..., K) with the leading axes of `values`, and `axes` count from the end."""
+    for axis in axes:
+        last = np.moveaxis(values, axis, -1)
+        index = np.expand_dims(order, tuple(range(order.ndim - 1, last.ndim - 1)))
+        values = np.moveaxis(np.take_along_axis(last, index, axis=-1), -1, axis)
+    return values
 
 
 def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:

@@ -1,12 +1,8 @@
-"""A variational posterior on the variables of any loading prior, by gradient steps on those alone.
-
-Each variable is normal on its unconstrained scale. Expectations use a few fixed draws, so the bound is a
-plain function that a step either raises or does not.
-"""
+"""A variational posterior on the variables of any loading prior, by gradient steps on those alone."""
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,18 +11,20 @@ import numpy as np
 import numpyro
 from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.infer.util import constrain_fn, potential_energy
-from scipy.special import ndtri
+from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
 from probgm.errors import InputError
 from probgm.gfa.declaration import loading_prior, scope
 from probgm.inference.compiling import compiled
+from probgm.inference.natural import fixed_draws, natural_steps
+from probgm.inference.programs import Values, is_latent, to_support, unravel
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
-_PAIRS = 4  # of opposite draws
 _FEW_VARIABLES = 2000
-_STEP = 0.5  # of Newton's, as the variables move together
-_NORMAL_ENTROPY = float(np.log(2 * np.pi * np.e) / 2)
+_NOT_SYMMETRIC = (
+    "{} must treat positive and negative loadings alike, as a fit knows its factors only up to sign. For any "
+    "other prior, give pg.infer a function that calls model.declare(data)."
+)
 
 
 class Site(NamedTuple):
@@ -36,6 +34,11 @@ class Site(NamedTuple):
     sd: np.ndarray
     median: np.ndarray
     transform: Any
+    factor_axes: tuple[int, ...]  # counted from the end
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        with jax.enable_x64(True):
+            return np.asarray(self.transform(rng.normal(self.loc, self.sd, (count, *self.loc.shape))))
 
 
 class Scales(NamedTuple):
@@ -46,9 +49,8 @@ class Scales(NamedTuple):
 
     def beyond(self, last: "Scales", momentum: float) -> "Scales":
         """Further along the way from `last`. Its bound is not known until it is updated."""
-        precisions = [
-            now * (now / was) ** momentum for now, was in zip(self.precisions, last.precisions, strict=True)
-        ]
+        pairs = zip(self.precisions, last.precisions, strict=True)
+        precisions = [now * (now / was) ** momentum for now, was in pairs]
         return Scales(self.loc + momentum * (self.loc - last.loc), self.log_sd, -np.inf, precisions)
 
 
@@ -57,92 +59,100 @@ class ScaleUpdates:
 
     def __init__(self, prior: Prior, views: Sequence[ViewInfo], rng: np.random.Generator) -> None:
         self.prior, self.views = prior, views
-        self.transforms: dict[str, Any] = {}
-        zeros: dict[str, np.ndarray] = {}
-        jax.eval_shape(lambda: self._find_sites(zeros))
-        self.shapes = {name: zero.shape for name, zero in zeros.items()}
-        size = sum(zero.size for zero in zeros.values())
+        self.variables = _variables(prior, views)
+        self.shapes = {name: to.inverse_shape(shape) for name, (to, shape) in self.variables.items()}
+        size = sum(map(math.prod, self.shapes.values()))
         # Off zero, as a product of two variables has a saddle there.
         self.start = Scales(0.1 * rng.standard_normal(size), np.full(size, -2.0), -np.inf, [])
-        nodes = ndtri(0.5 + (np.arange(_PAIRS) + 0.5) / (2 * _PAIRS))
-        half = rng.permuted(np.tile(nodes[:, None] / np.sqrt(np.mean(nodes**2)), size), axis=0)
-        half *= rng.choice([-1, 1], half.shape)
-        self.noise = np.vstack([half, -half])
+        self.draws = fixed_draws(size, rng)
         self._steps = compiled(self._ascend, optimise=size >= _FEW_VARIABLES)
 
     def update(self, scales: Scales, squares: Sequence[np.ndarray], steps: int) -> Scales:
-        """Raise the bound, given each view's E[w^2]."""
+        """Raise the bound, given E[w^2]. A scale mixture's density at its root is the expected one."""
         sizes = [np.sqrt(square) for square in squares]
-        loc, log_sd, bound, precisions = self._steps(scales.loc, scales.log_sd, sizes, self.noise, steps)
+        loc, log_sd, bound, precisions = self._steps(scales.loc, scales.log_sd, sizes, steps)
         if not np.isfinite(bound):
             raise InputError(
                 f"The density of {type(self.prior).__name__} is not finite. Check its parameters."
             )
         return Scales(np.asarray(loc), np.asarray(log_sd), float(bound), [np.asarray(p) for p in precisions])
 
+    def check_symmetry(self, scales: Scales, loadings: Sequence[np.ndarray]) -> None:
+        bounds = [self._steps(*scales[:2], [sign * w for w in loadings], 0)[2] for sign in (1, -1)]
+        if not math.isclose(*bounds, rel_tol=1e-9):
+            raise InputError(_NOT_SYMMETRIC.format(type(self.prior).__name__))
+
     def sites(self, scales: Scales) -> dict[str, Site]:
-        locs, sds = self.unravel(scales.loc), self.unravel(np.exp(scales.log_sd))
+        locs, sds = unravel(scales.loc, self.shapes), unravel(np.exp(scales.log_sd), self.shapes)
+        axes = self._factor_axes()
         return {
-            name: Site(np.array(locs[name]), np.array(sds[name]), np.array(t(locs[name])), t)
-            for name, t in self.transforms.items()
+            name: Site(np.array(locs[name]), np.array(sds[name]), np.array(to(locs[name])), to, axes[name])
+            for name, (to, _) in self.variables.items()
         }
 
-    def unravel(self, flat: Any) -> dict[str, Any]:
-        """By slices alone, which on NumPy arrays need no compiling."""
-        edges = pairwise(accumulate(map(math.prod, self.shapes.values()), initial=0))
-        return {
-            name: flat[a:b].reshape(shape)
-            for (name, shape), (a, b) in zip(self.shapes.items(), edges, strict=True)
-        }
+    def _factor_axes(self) -> dict[str, tuple[int, ...]]:
+        """The axes that are shorter with one factor fewer."""
+        size = self.views[0].n_factors
+        try:
+            fewer = _variables(self.prior, [view._replace(n_factors=max(size - 1, 1)) for view in self.views])
+        except (InputError, TypeError, ValueError):  # it is written for one number of factors
+            return {name: (-1,) * (shape[-1:] == (size,)) for name, (_, shape) in self.variables.items()}
+        axes = {}
+        for name, (_, shape) in self.variables.items():
+            other = fewer[name][1] if name in fewer else shape
+            axes[name] = tuple(i for i in range(-len(shape), 0) if (shape[i], other[i]) == (size, size - 1))
+        return axes
 
-    def _program(self, sizes: Sequence[Any]) -> None:
-        """For a scale mixture, the density of w = sqrt(E[w^2]) is the expected density of w."""
-        shared = self.prior.shared(self.views[0].n_factors)
-        for view, size in zip(self.views, sizes, strict=True):
-            with scope(view.name):
-                entries = loading_prior(self.prior, view._replace(shared=shared))
-                numpyro.sample("w", entries.to_event(2), obs=size)
-                if isinstance(self.prior, ScaleMixture):
-                    numpyro.deterministic("_precision", 1 / entries.variance)
-
-    def _find_sites(self, zeros: dict[str, np.ndarray]) -> None:
-        sizes = [np.ones((view.n_features, view.n_factors)) for view in self.views]
-        feasible = handlers.substitute(self._program, substitute_fn=self._feasible)
-        for name, site in handlers.trace(feasible).get_trace(sizes).items():
-            if site["type"] == "sample" and not site["is_observed"]:
-                zeros[name] = np.zeros(self.transforms[name].inverse_shape(site["value"].shape))
-
-    def _feasible(self, site: Mapping[str, Any]) -> Any:
-        if site["type"] != "sample" or site["is_observed"]:
-            return None
-        if site["fn"].support.is_discrete:
-            raise InputError(f"The prior's variable {site['name']!r} is discrete. Sum it out, as a mixture.")
-        transform = self.transforms[site["name"]] = dist.biject_to(site["fn"].support)
-        return transform(jnp.zeros(transform.inverse_shape(site["fn"].shape())))
-
-    def _ascend(self, loc: Any, log_sd: Any, sizes: Sequence[Any], noise: Any, steps: Any) -> tuple[Any, ...]:
-        """Natural-gradient steps, which for a normal are Newton's with the expected curvature."""
-
-        def bound(loc: Any, log_sd: Any) -> Any:
-            energy = jax.vmap(lambda u: potential_energy(self._program, (sizes,), {}, self.unravel(u)))
-            return (log_sd + _NORMAL_ENTROPY).sum() - energy(loc + jnp.exp(log_sd) * noise).mean()
-
-        def step(index: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            (loc, log_sd, _, slope, spread), rate = carry
-            log_sd = log_sd - jnp.log(jnp.clip(1 - rate * spread, 0.5, 8)) / 2
-            loc = loc + jnp.clip(rate * slope * jnp.exp(2 * log_sd), -2 * rate, 2 * rate)
-            value, slopes = jax.value_and_grad(bound, (0, 1))(loc, log_sd)
-            rose = value >= carry[0][2]
-            kept = jax.tree.map(
-                lambda new, old: jnp.where(rose, new, old), (loc, log_sd, value, *slopes), carry[0]
-            )
-            return kept, jnp.where(rose, jnp.minimum(1.5 * rate, _STEP), rate / 3)
-
-        # With no slope, the first step stays where it is and measures the bound there.
-        first = (loc, log_sd, -jnp.inf, jnp.zeros_like(loc), jnp.zeros_like(loc))
-        (loc, log_sd, value, *_), _ = jax.lax.fori_loop(0, steps + 1, step, (first, _STEP))
-        values = jax.vmap(lambda u: constrain_fn(self._program, (sizes,), {}, self.unravel(u), True))(
-            loc + jnp.exp(log_sd) * noise
+    def _ascend(self, loc: Any, log_sd: Any, sizes: Sequence[Any], steps: Any) -> tuple[Any, ...]:
+        program, by_name = (
+            partial(_declare, self.prior, self.views, sizes),
+            partial(unravel, shapes=self.shapes),
         )
+        loc, log_sd, bound = natural_steps(
+            lambda point: potential_energy(program, (), {}, by_name(point)), loc, log_sd, self.draws, steps
+        )
+        points = loc + jnp.exp(log_sd) * self.draws
+        values = jax.vmap(lambda point: constrain_fn(program, (), {}, by_name(point), True))(points)
         names = [f"{view.name}._precision" for view in self.views]
-        return loc, log_sd, value, [values[name].mean(axis=0) for name in names if name in values]
+        return loc, log_sd, bound, [values[name].mean(axis=0) for name in names if name in values]
+
+
+def curvatures(
+    prior: Prior, views: Sequence[ViewInfo], variables: Values, loadings: list[np.ndarray]
+) -> list[np.ndarray]:
+    """-d2 log p / dw2 at each loading, given the prior's own variables."""
+
+    def slopes(loadings: list[Any]) -> Any:
+        each = jax.grad(lambda w: log_density(_declare, (prior, views, w), {}, dict(variables))[0])(loadings)
+        return -sum(slope.sum() for slope in each)
+
+    with jax.enable_x64(True):
+        return [np.asarray(x) for x in compiled(jax.grad(slopes))(loadings)]
+
+
+def _declare(prior: Prior, views: Sequence[ViewInfo], loadings: Sequence[Any]) -> None:
+    """The prior alone, with the loadings observed."""
+    shared = prior.shared(views[0].n_factors)
+    for view, values in zip(views, loadings, strict=True):
+        with scope(view.name):
+            entries = loading_prior(prior, view._replace(shared=shared))
+            if not isinstance(dist.biject_to(entries.support), dist.transforms.IdentityTransform):
+                raise InputError(_NOT_SYMMETRIC.format(type(prior).__name__))
+            numpyro.sample("w", entries.to_event(2), obs=values)
+            if isinstance(prior, ScaleMixture):
+                numpyro.deterministic("_precision", 1 / entries.variance)
+
+
+def _variables(prior: Prior, views: Sequence[ViewInfo]) -> dict[str, tuple[Any, tuple[int, ...]]]:
+    """Each variable's map from the real numbers, and its shape."""
+    found = {}
+
+    def feasible(site: Mapping[str, Any]) -> Any:
+        if not is_latent(site):
+            return None
+        transform, shape = found[site["name"]] = to_support(site), site["fn"].shape()
+        return transform(jnp.zeros(transform.inverse_shape(shape)))
+
+    ones = [np.ones((view.n_features, view.n_factors)) for view in views]
+    jax.eval_shape(handlers.substitute(partial(_declare, prior, views, ones), substitute_fn=feasible))
+    return found

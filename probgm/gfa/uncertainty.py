@@ -9,7 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from probgm.data.coding import Coding
+from probgm.data.study import Study
 from probgm.gfa.estimate import Estimate, ViewEstimate
+from probgm.gfa.information import informed, shrinkage
 
 CORRECTED = "widened to first order for the uncertainty of the factors."
 
@@ -55,10 +58,17 @@ def corrected(estimate: Estimate) -> Estimate:
     return Estimate(views, estimate.activity)
 
 
-def loading_variances(estimate: Estimate, n_samples: int) -> dict[str, np.ndarray]:
-    mixing, wider = mixing_variances(estimate, n_samples)[:, estimate.n_terms :], corrected(estimate)
+def loading_variances(
+    estimate: Estimate, codings: Mapping[str, Coding], n_samples: int
+) -> dict[str, np.ndarray]:
+    """Mean squared errors, as they include what a binary view's loadings are shrunk by."""
+    mixing = mixing_variances(estimate, n_samples)[:, estimate.n_terms :]
+    wider, covariance = corrected(informed(estimate, codings)), leverages(estimate)[1]
     return {
-        view: wider.loading_variances(view) + estimate.loadings(view) ** 2 @ mixing for view in estimate.views
+        view: wider.loading_variances(view)
+        + estimate.loadings(view) ** 2 @ mixing
+        + shrinkage(estimate, coding, covariance) ** 2
+        for view, coding in codings.items()
     }
 
 
@@ -84,11 +94,12 @@ def draw(
 
 
 def widened(
-    sites: Mapping[str, np.ndarray], estimate: Estimate, n_samples: int, rng: np.random.Generator
+    sites: Mapping[str, np.ndarray], estimate: Estimate, study: Study, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """One chain of a mean-field guide's draws, whose moments are `estimate`, with the same correction."""
-    values, wider = dict(sites), corrected(estimate)
-    mixed = _draw_mixing(estimate, n_samples, next(iter(sites.values())).shape[1], rng)
+    # The declaration has a binary view's own likelihood, and not a bound on it.
+    values, wider = dict(sites), corrected(informed(estimate, study.codings, ["poisson"]))
+    mixed = _draw_mixing(estimate, study.n_samples, next(iter(sites.values())).shape[1], rng)
     for (name, view), wide in zip(estimate.views.items(), wider.views.values(), strict=True):
         names = [site for site in (f"{name}.b", f"{name}.w") if site in sites]
         errors = np.concatenate([sites[site] for site in names], axis=-1) - view.mean

@@ -21,9 +21,11 @@ from probgm.ggm.result import MixtureFit, Refinement
 from probgm.ggm.state import Mixture, Moments, outer, pack, symmetric
 from probgm.inference.diagnostics import MOST_R_HAT, mixing
 from probgm.inference.draws import Draws, check_memory
+from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI, Method
 from probgm.inference.nuts import run_nuts
-from probgm.inference.svi import Program, run_svi, started_at
+from probgm.inference.programs import Program
+from probgm.inference.svi import run_svi
 
 _TARGET = "of the selected subgroups without the penalty"
 
@@ -55,7 +57,7 @@ def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> 
 def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
     point = partial(point_guide, fit.solution.state.mixture, len(fit.data.fitted))
     found = run_svi(fit.numpyro_model(), point, method, seed, progress)
-    mode = found.mode()
+    mode = found.mode(fit.parameters)
     mixture = Mixture.of(mode["weights"], pack(mode["means"], mode["precisions"]))
     return mixture, Refinement(method, found.trace, found.converged)
 
@@ -65,12 +67,12 @@ def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mi
     batch_size = method.batch_size if (method.batch_size or np.inf) < len(rows) else None
     model = partial(declare_unpenalised, rows, fit.conjugate, fit.solution.objective.prior, batch_size)
     start = {name: getattr(centre, name) for name in fit.parameters}
-    program: Program = partial(guide, Coordinates(fit.conjugate))
-    if method.guide is not None:
-        program = started_at(method.guide, model, start)
-    found = run_svi(model, program, method, seed, progress)
-    whole, words = fit.numpyro_model(penalised=False), f"A variational posterior {_TARGET}, fitted by SVI."
-    draws = found.posterior(whole, words, seed, list(start), centre.values.size)[0]
+    if method.guide is None:
+        found = run_svi(model, partial(guide, Coordinates(fit.conjugate)), method, seed, progress)
+    else:
+        found = fit_guide(method.guide, model, start, method, seed, progress)
+    words = f"A variational posterior {_TARGET}, fitted by SVI."
+    draws = found.posterior(start, words, seed, centre.values.size)[0]
     draws = replace(draws, values=aligned(draws.values, centre, rows.n_classes))
     return _sparse_summary(fit, draws), Refinement(method, found.trace, found.converged, draws)
 

@@ -1,7 +1,7 @@
 """The same methods for a NumPyro model of the user's own."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -9,18 +9,21 @@ import numpy as np
 import pandas as pd
 from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.infer import Predictive, log_likelihood
-from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoNormal
+from numpyro.infer import Predictive, init_to_uniform, log_likelihood
+from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 
-from probgm.errors import InputError, check_choice, check_count, warn
+from probgm.errors import InputError, check_choice, check_count, listed, warn
+from probgm.inference.compiling import compiled
 from probgm.inference.diagnostics import MOST_R_HAT, Diagnosis, convergence, draw_findings, mixing
 from probgm.inference.draws import Draws, check_memory
+from probgm.inference.guides import fit_guide
 from probgm.inference.intervals import draw_intervals
 from probgm.inference.methods import MAP, NUTS, SVI, Method, resolve_method
 from probgm.inference.nuts import run_nuts
-from probgm.inference.svi import DRAWS, Program, run_svi, started_at
+from probgm.inference.programs import Program, Values, WholeData, is_latent
+from probgm.inference.svi import Approximation
 
-_LEARNING_RATE = 0.03  # the methods' default suits a start that is already close, which is not given here
+_LEARNING_RATE = 0.01  # the methods' default suits a closer start than is known here
 _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
 
 
@@ -33,6 +36,7 @@ class CustomFit:
     draws: Draws
     trace: np.ndarray
     converged: bool
+    params: Values = field(default_factory=dict)  # the fitted values of the model's `numpyro.param` sites
 
     @property
     def samples(self) -> dict[str, np.ndarray]:
@@ -61,12 +65,11 @@ class CustomFit:
         check_count("draws", draws)
         kept = self.draws.thinned(draws)
         with jax.enable_x64(True):
+            first = handlers.substitute(self.model, {name: x[0, 0] for name, x in kept.values.items()})
             observed = {
                 name: np.asarray(site["value"])
-                for name, site in _sites(
-                    self.model, {name: x[0, 0] for name, x in kept.values.items()}
-                ).items()
-                if site["is_observed"] and not isinstance(site["fn"], dist.Unit)
+                for name, site in handlers.trace(handlers.seed(first, 0)).get_trace().items()
+                if site.get("is_observed") and not isinstance(site["fn"], dist.Unit)
             }
             check_memory(kept.shape[0] * kept.shape[1], 2 * sum(x.size for x in observed.values()) + 1)
             values = dict(kept.values)
@@ -102,47 +105,68 @@ def infer(
     by_name = isinstance(method, str)
     method = resolve_method(method, ("map", "svi", "nuts"), "A model of your own")
     check_count("seed", seed, least=0)
+    if isinstance(method, SVI) and (method.batch_size or method.summed_out):
+        raise InputError(
+            "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
+        )
+    whole, start = WholeData(model), dict(init or {})
+    names = _names(whole, start)
+    if start and not start.keys() & {*names["drawn"], *names["param"]}:
+        raise InputError(f"init names none of the model's variables, which are {listed(names['drawn'])}.")
     if isinstance(method, NUTS):
-        draws = run_nuts(model, method, seed, None if init is None else [init] * method.chains, progress)
-        fit = CustomFit(model, method, draws, draws.stats["lp"].ravel(), mixing(draws.values)[0] < MOST_R_HAT)
+        draws = run_nuts(whole, method, seed, [start] * method.chains, progress)
+        fit = CustomFit(whole, method, draws, draws.stats["lp"].ravel(), mixing(draws.values)[0] < MOST_R_HAT)
     else:
         assert isinstance(method, SVI | MAP)
         method = replace(method, learning_rate=_LEARNING_RATE, steps=20_000) if by_name else method
-        fit = _by_gradient(model, method, init or {}, seed, progress)
+        if isinstance(method, MAP):
+            found = _laplace(fit_guide(AutoLaplaceApproximation, whole, start, method, seed, progress), seed)
+        else:
+            found = fit_guide(method.guide or AutoNormal, model, start, method, seed, progress)
+        words = (
+            "a Laplace approximation at the mode." if isinstance(method, MAP) else "a variational posterior."
+        )
+        draws, params = (
+            found.posterior(names["drawn"], words, seed)[0],
+            {n: found.params[n] for n in names["param"]},
+        )
+        fit = CustomFit(
+            handlers.substitute(whole, params), method, draws, found.trace, found.converged, params
+        )
     if not fit.converged:
         warn(convergence(False, method).message)
     return fit
 
 
-def _by_gradient(
-    model: Program, method: SVI | MAP, init: Mapping[str, Any], seed: int, progress: bool
-) -> CustomFit:
-    if isinstance(method, SVI) and (method.batch_size or method.summed_out):
-        raise InputError(
-            "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
-        )
-    kind = AutoLaplaceApproximation if isinstance(method, MAP) else method.guide or AutoNormal
-    guide: Any = started_at(kind, model, init)
-    found, key = run_svi(model, guide, method, seed, progress), jax.random.key(seed)
+def _names(model: Program, start: Values) -> dict[str, list[str]]:
+    """The model's `param` sites, and those that are `drawn`: the latent and the deterministic."""
+    names: dict[str, list[str]] = {"drawn": [], "param": []}
+
+    def visit(key: Any) -> None:
+        placed = handlers.substitute(handlers.seed(model, key), substitute_fn=init_to_uniform)
+        for name, site in handlers.trace(handlers.substitute(placed, dict(start))).get_trace().items():
+            if is_latent(site) or site["type"] == "deterministic":
+                names["drawn"].append(name)
+            elif site["type"] == "param":
+                names["param"].append(name)
+
     with jax.enable_x64(True):
-        if isinstance(method, MAP):
-            if guide.latent_dim > _MOST_LAPLACE:
-                raise InputError(
-                    f"A Laplace approximation takes {_MOST_LAPLACE} parameters at most. Use 'svi'."
-                )
-            values = guide.sample_posterior(key, found.params, sample_shape=(1, DRAWS))
-            draws = Draws(values, "a Laplace approximation at the mode.")
-        else:
-            draws = found.posterior(model, "a variational posterior.", seed)[0]
-            deterministic = Predictive(model, dict(draws.values), batch_ndims=2)(key)
-            values = {**deterministic, **draws.values}
-        sites = _sites(model, {name: x[0, 0] for name, x in values.items()})
-    latent = {name: np.asarray(values[name]) for name, site in sites.items() if not site["is_observed"]}
-    return CustomFit(model, method, replace(draws, values=latent), found.trace, found.converged)
+        jax.eval_shape(visit, jax.random.key(0))
+    return names
 
 
-def _sites(model: Callable[[], Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    trace = handlers.trace(handlers.seed(handlers.substitute(model, data=dict(values)), 0)).get_trace()
-    return {
-        n: {"is_observed": False, **s} for n, s in trace.items() if s["type"] in ("sample", "deterministic")
-    }
+def _laplace(mode: Approximation, seed: int) -> Approximation:
+    """The normal at the mode, as a guide, so that it is judged as any other is."""
+    point: Any = mode.guide
+    if point.latent_dim > _MOST_LAPLACE:
+        raise InputError(f"A Laplace approximation takes {_MOST_LAPLACE} parameters at most. Use 'svi'.")
+    with jax.enable_x64(True):
+        root = np.asarray(compiled(lambda params: point.get_transform(params).scale_tril)(dict(mode.params)))
+        if not (root.diagonal() > 0).all():
+            raise InputError(
+                "The density has no peak where the climb ended, as happens with hierarchical scales, so "
+                "there is no Laplace approximation. Use 'nuts' or 'svi'."
+            )
+        normal = AutoMultivariateNormal(mode.model, init_loc_fn=point.init_loc_fn)
+        handlers.seed(normal, seed)()  # an autoguide's first run cannot be traced
+    return replace(mode, guide=normal, params={**mode.params, "auto_scale_tril": root})

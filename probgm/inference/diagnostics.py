@@ -73,10 +73,12 @@ def mixing(variables: Mapping[str, np.ndarray]) -> tuple[float, float]:
     return float(max(r_hats)), float(min(sizes))
 
 
-def draw_findings(draws: Draws, identified: Mapping[str, np.ndarray]) -> list[Finding]:
+def draw_findings(
+    draws: Draws, identified: Mapping[str, np.ndarray], corrected: bool = False
+) -> list[Finding]:
     """R-hat, ESS and divergences for chains; Pareto k for a variational posterior."""
     if not draws.stats:
-        return [] if draws.pareto_k is None else [pareto_finding(draws.pareto_k)]
+        return [] if draws.pareto_k is None else [pareto_finding(draws.pareto_k, corrected)]
     r_hat, size = mixing(identified)
     findings = [
         Finding("r_hat", "ok", f"The chains agree: R-hat is at most {r_hat:.3f}.", r_hat)
@@ -125,9 +127,11 @@ def pareto_finding(k: float, corrected: bool = False) -> Finding:
         )
     message = (
         f"Pareto k is {k:.1f}, above 0.7, as is usual with many parameters: the approximation is not the "
-        "joint posterior. For statements about many parameters at once, use a sampler."
+        "joint posterior."
     )
-    return Finding("pareto_k", "ok" if corrected else "caution", message, k)
+    if corrected:
+        return Finding("pareto_k", "ok", f"{message} For statements about many at once, use a sampler.", k)
+    return Finding("pareto_k", "caution", f"{message} Its intervals may be wrong: check with a sampler.", k)
 
 
 def serial_correlation(series: np.ndarray, what: str) -> Finding:

@@ -7,6 +7,7 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
+from probgm.errors import InputError
 from probgm.inference.draws import Draws
 
 Arrays = Mapping[str, np.ndarray]
@@ -51,6 +52,8 @@ def _plain(name: str) -> str:
 def _dataset(
     arrays: Arrays, lead: list[str], labels: Arrays, dims: Mapping[str, Sequence[str]]
 ) -> xr.Dataset:
+    if len(set(map(_plain, arrays))) < len(arrays):
+        raise InputError("Two names differ only by '/' and '_', which ArviZ would merge. Rename one.")
     variables = {}
     for name, values in arrays.items():
         unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim)]

@@ -20,8 +20,8 @@ class SVI:
     """Stochastic variational inference on the declaration, started from the closed-form fit.
 
     Args:
-        guide: Takes the NumPyro model and returns a guide for it, as an autoguide's class does. Without
-            it, the guide written for the model is used.
+        guide: An autoguide's class, a function from the NumPyro model to a guide, or a guide with no
+            arguments. Without it, the guide written for the model is used.
         steps: An upper bound: the run ends once the ELBO stops rising.
         learning_rate: Adam's first step size. It is cut twice, at plateaus.
         particles: Draws for each gradient.
@@ -46,7 +46,7 @@ class SVI:
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
         if self.guide is not None and not callable(self.guide):
-            raise InputError(f"guide must take a model, as an autoguide's class does, not {self.guide!r}.")
+            raise InputError(f"guide must be a function or an autoguide's class, not {self.guide!r}.")
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,26 @@
 """NUTS for any NumPyro model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from numpyro import handlers, infer
-from numpyro.distributions import biject_to
+from numpyro import infer
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from probgm.errors import InputError
 from probgm.inference.compiling import compiled
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS
+from probgm.inference.programs import Program, Values, start_position
 from probgm.inference.progress import progress_bar
 
 _BLOCK = 25  # steps between updates of the progress bar
 
-Values = Mapping[str, np.ndarray]
-
 
 def run_nuts(
-    model: Callable[[], Any],
+    model: Program,
     method: NUTS,
     seed: int,
     starts: Sequence[Values] | None = None,
@@ -35,7 +33,7 @@ def run_nuts(
     """
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(seed), method.chains)
-        find_position = compiled(partial(_position, model))
+        find_position = compiled(partial(start_position, model))
         positions = [find_position(key, dict(starts[c]) if starts else {}) for c, key in enumerate(keys)]
         sizes = [x.size for name, x in positions[0].items() if sites is None or name in sites]
         check_memory(method.chains * method.draws, sum(sizes))
@@ -76,14 +74,3 @@ def run_nuts(
                 chains.append(jax.tree.map(lambda *parts: np.concatenate(parts), *kept))
     values, stats = jax.tree.map(lambda *parts: np.stack(parts), *chains)
     return Draws(values, f"{method.chains} chains of NUTS.", stats)
-
-
-def _position(model: Callable[[], Any], key: Any, start: Values) -> dict[str, Any]:
-    """Where a chain starts, in the unconstrained space. Sites that `start` lacks begin at random."""
-    at_random = handlers.substitute(handlers.seed(model, key), substitute_fn=infer.init_to_uniform(radius=1))
-    trace = handlers.trace(handlers.substitute(at_random, data=dict(start))).get_trace()
-    return {
-        name: biject_to(site["fn"].support).inv(site["value"])
-        for name, site in trace.items()
-        if site["type"] == "sample" and not site["is_observed"]
-    }

@@ -1,6 +1,6 @@
 """Stochastic variational inference for any NumPyro model and guide."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,10 @@ from probgm.inference.compiling import compiled
 from probgm.inference.diagnostics import pareto_k
 from probgm.inference.draws import MOST_VALUES, Draws
 from probgm.inference.methods import MAP, SVI
+from probgm.inference.programs import Program, Values, WholeData, ravel, unravel
 from probgm.inference.progress import progress_bar
 
-Program = Callable[[], Any]  # a NumPyro model or guide, bound to its data
-
-DRAWS = 1000  # of an approximation
-
-_LEAST_DRAWS = 20
+_DRAWS, _LEAST_DRAWS = 1000, 20
 _BLOCK = 100  # steps between tests of convergence
 _RATE_CUTS = 2  # a plateau may be the step size's noise floor, so the rate is cut before it is believed
 _RATE_CUT = 0.3
@@ -32,38 +29,35 @@ _LEAST_GAIN = 0.01  # nats a block, for an objective with no noise
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """A fitted guide."""
+    """A guide, fitted to a model."""
 
+    model: Program
     guide: Program
-    params: Mapping[str, np.ndarray]
+    params: Values
     trace: np.ndarray  # an estimate of the ELBO at each step
     converged: bool
 
-    def mode(self, sites: list[str] | None = None) -> dict[str, np.ndarray]:
+    def mode(self, sites: Collection[str]) -> dict[str, np.ndarray]:
         """Where a guide that is a point has come to."""
-        return {name: x[0] for name, x in self.weighed(None, 1, 0, sites)[0].items()}
+        return {name: x[0] for name, x in self.sample(1, 0, sites)[0].items()}
 
-    def posterior(
-        self, model: Program, words: str, seed: int, sites: list[str] | None = None, size: int = 1
-    ) -> tuple[Draws, float]:
+    def posterior(self, sites: Collection[str], words: str, seed: int, size: int = 1) -> tuple[Draws, float]:
         """One chain of draws, and the ELBO at them. Draws of `size` numbers are fewer if that is large."""
-        count = max(_LEAST_DRAWS, min(DRAWS, MOST_VALUES // (10 * size)))
-        values, ratios = self.weighed(model, count, seed, sites)
+        values, ratios = self.sample(max(_LEAST_DRAWS, min(_DRAWS, MOST_VALUES // (10 * size))), seed, sites)
         if not any(np.ptp(x, axis=0).any() for x in values.values()):
             raise InputError("This guide is a point, so it has no intervals. For a mode, use method='map'.")
         draws = Draws({name: x[None] for name, x in values.items()}, words, pareto_k=pareto_k(ratios))
         return draws, float(ratios.mean())
 
-    def weighed(
-        self, model: Program | None, draws: int, seed: int, sites: list[str] | None
+    def sample(
+        self, draws: int, seed: int, sites: Collection[str]
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Draws of some or all of the guide's sites, the draw first, and log p - log q at each."""
+        """Draws of some of the model's sites, the draw first, and log p - log q at each, on all the data."""
 
         def one(key: Any, params: Any) -> tuple[dict[str, Any], Any]:
-            log_q, trace = log_density(handlers.seed(self.guide, key), (), {}, params)
-            values = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
-            log_p = log_q if model is None else log_density(handlers.replay(model, trace), (), {}, params)[0]
-            return {name: values[name] for name in sites or values}, log_p - log_q
+            log_q, guided = log_density(handlers.seed(WholeData(self.guide), key), (), {}, params)
+            log_p, trace = log_density(handlers.replay(WholeData(self.model), guided), (), {}, params)
+            return {name: trace[name]["value"] for name in sites}, log_p - log_q
 
         def every(key: Any, params: Any) -> Any:
             return jax.lax.map(lambda key: one(key, params), jax.random.split(key, draws))
@@ -71,13 +65,6 @@ class Approximation:
         with jax.enable_x64(True):
             params = jax.tree.map(np.array, dict(self.params))
             return jax.tree.map(np.asarray, compiled(every)(jax.random.key(seed), params))
-
-
-def started_at(guide: Callable[..., Any], model: Program, values: Mapping[str, np.ndarray]) -> Program:
-    """A user's guide for the model. An autoguide is started at `values`: its own start can be hopeless."""
-    if isinstance(guide, type) and issubclass(guide, AutoGuide):
-        return guide(model, init_loc_fn=infer.init_to_value(values=jax.tree.map(np.array, dict(values))))
-    return guide(model)
 
 
 def run_svi(
@@ -113,7 +100,7 @@ def run_svi(
             plateaus += len(blocks) > 1 and _no_gain(blocks[-2], blocks[-1])
             bar.update(block)
         params = jax.tree.map(np.asarray, compiled(as_params)(adam.get_params(state)))
-    return Approximation(guide, params, np.concatenate(blocks), converged=plateaus > _RATE_CUTS)
+    return Approximation(model, guide, params, np.concatenate(blocks), converged=plateaus > _RATE_CUTS)
 
 
 def _start(engine: infer.SVI, seed: int) -> tuple[Any, Any, Callable[[Any], Any]]:
@@ -125,17 +112,13 @@ def _start(engine: infer.SVI, seed: int) -> tuple[Any, Any, Callable[[Any], Any]
     init = engine.init if isinstance(engine.guide, AutoGuide) else compiled(engine.init)
     first = init(jax.random.key(seed))
     leaves, structure = jax.tree.flatten(engine.optim.get_params(first.optim_state))
-    shapes, ends = (
-        [np.shape(leaf) for leaf in leaves],
-        np.cumsum([np.size(leaf) for leaf in leaves], dtype=int),
-    )
+    by_position = {str(position): leaf for position, leaf in enumerate(leaves)}
+    shapes = {position: np.shape(leaf) for position, leaf in by_position.items()}
 
     def as_params(flat: Any) -> Any:
-        parts = map(jnp.reshape, jnp.split(flat, ends[:-1]), shapes)
-        return engine.constrain_fn(jax.tree.unflatten(structure, parts))
+        return engine.constrain_fn(jax.tree.unflatten(structure, unravel(flat, shapes).values()))
 
-    flat = np.concatenate([np.zeros(0), *(np.asarray(leaf).ravel() for leaf in leaves)])
-    return jnp.asarray(flat), first.rng_key, as_params
+    return jnp.asarray(ravel(by_position)), first.rng_key, as_params
 
 
 def _no_gain(earlier: np.ndarray, later: np.ndarray) -> bool:

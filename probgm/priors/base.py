@@ -12,6 +12,7 @@ class ViewInfo(NamedTuple):
     n_factors: int
     variance: float  # the features' mean variance as the model sees them; 1 unless `scale=False`
     shared: Any = None  # what the prior's `shared` returned
+    features: Any = None  # the names of the loadings' rows; constant, empty and repeated columns have none
 
 
 class Prior(ABC):

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from probgm.errors import check_choice, check_positive
+from probgm.errors import InputError, check_choice, check_positive
 from probgm.priors.gamma import Gamma
 
 _DEFAULT_RATE = 0.05  # times the variance: worth two samples whose noise is a twentieth of it
@@ -71,9 +71,16 @@ class GammaNoise:
         if self.is_gaussian:
             return None
         import jax
+        from numpyro import handlers
+
+        def refuse(site: dict[str, Any]) -> None:
+            raise InputError(
+                f"{type(self).__name__}.distribution may not declare {site['name']!r}. Make it a setting, "
+                "and choose it by pg.cross_validate."
+            )
 
         residuals = np.sinh(np.linspace(-7, 7, 701))
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), handlers.substitute(substitute_fn=refuse):
             density = np.asarray(jax.jit(lambda x: self.distribution(0.0, 1.0).log_prob(x))(residuals))
         weights = np.exp(density) * np.gradient(residuals)
         return Tails(

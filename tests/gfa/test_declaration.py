@@ -22,9 +22,8 @@ def small(**design):
 
 def numpyro_elbo(fit):
     """A Monte Carlo estimate for the mirroring guide, and its standard error."""
-    _, ratios = Approximation(fit.numpyro_guide(), {}, np.zeros(1), True).weighed(
-        fit.numpyro_model(), 4000, 0, ["z"]
-    )
+    mirror = Approximation(fit.numpyro_model(), fit.numpyro_guide(), {}, np.zeros(1), True)
+    ratios = mirror.sample(4000, 0, ["z"])[1]
     return ratios.mean() + fit.mean_field.unused, ratios.std() / np.sqrt(len(ratios))
 
 

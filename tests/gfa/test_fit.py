@@ -331,3 +331,18 @@ def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
 def test_bad_input_is_refused_with_the_remedy(truth, build, message):
     with pytest.raises(pg.InputError, match=message):
         build(truth.views)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("groups", [None, np.arange(80) % 8], ids=["plain", "groups"])
+def test_a_copy_with_other_holes_takes_no_factor(seed, groups):
+    truth = pg.simulate_factors(
+        80, (10, 8), shared=1, private=1, waves=0, noise_variance=1.0, missing=0.15, seed=seed
+    )
+    first, second = truth.views["view1"], truth.views["view2"].iloc[20:]
+    groups = None if groups is None else pd.Series(groups, first.index)
+    clean = pg.GFA().fit({"a": first, "b": second}, groups=groups)
+    with pytest.warns(pg.FitWarning, match="'copy'"):
+        fit = pg.GFA().fit({"a": first, "b": second.assign(copy=-2 * first["view1_1"])}, groups=groups)
+    assert fit.n_factors == clean.n_factors
+    assert fit.noise_variance["a"].iloc[0] == pytest.approx(clean.noise_variance["a"].iloc[0], rel=0.1)

@@ -1,13 +1,9 @@
 """The methods and priors against each other."""
 
-from dataclasses import dataclass
-
 import arviz as az
 import numpy as np
-import numpyro
 import pandas as pd
 import pytest
-from numpyro import distributions as dist
 from numpyro.infer.autoguide import AutoNormal
 
 import probgm as pg
@@ -41,10 +37,38 @@ def test_map_recovers_the_loadings_of_wide_data():
     assert fit.loadings["view1"].abs().mean(axis=None) == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_an_autoguide_plugs_in_whatever_the_units(truth, unit):
+    model, data = pg.GFA(scale=False), truth.views["view2"] * unit
+    fit, gibbs = (
+        model.fit(data, method=method, progress=False)
+        for method in (pg.SVI(AutoNormal, summed_out=True), "gibbs")
+    )
+    found, exact = (each.intervals("noise") for each in (fit, gibbs))
+    assert ((found["mean"] - exact["mean"]).abs() < exact["sd"]).all()
+    assert (fit.loading_sd["view1"] / gibbs.loading_sd["view1"]).median(axis=None) == pytest.approx(
+        0.8, abs=0.25
+    )
+
+
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
-def test_an_autoguide_plugs_in(truth):
-    fit = pg.GFA().fit(truth.views, method=pg.SVI(AutoNormal, steps=500, summed_out=True), progress=False)
-    assert signal_error(fit, truth) < 0.2
+def test_nuts_starts_at_the_closed_form_fit(truth):
+    fit = pg.GFA().fit(
+        truth.views, method=pg.NUTS(draws=4, warmup=0, chains=1, max_tree_depth=1), progress=False
+    )
+    assert signal_error(fit, truth) < 0.25
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "bernoulli"])
+def test_intervals_cover_the_loadings_of_counts_and_binary_values(likelihood):
+    model, holds = pg.GFA(likelihoods={"view1": likelihood}), []
+    for seed in range(100, 140):
+        truth = model.simulate(400, (12, 8), shared=1, private=0, waves=0, noise_variance=1.0, seed=seed)
+        fit = model.fit(truth.views)
+        sign = np.sign(fit.factors["factor1"].corr(truth.factors["true1"]))
+        found = fit.intervals("loadings").loc["view1"].xs("factor1", level="factor")
+        holds.append((sign * truth.loadings["view1"]["true1"]).between(found["lower"], found["upper"]).mean())
+    assert np.mean(holds) == pytest.approx(0.9, abs=0.05)
 
 
 def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
@@ -75,33 +99,6 @@ def test_mean_field_intervals_are_as_wide_as_the_samplers(method):
     active = fit.active.loc["view1"]
     ratios = fit.loading_sd["view1"].loc[:, active] / gibbs.loading_sd["view1"].loc[:, active]
     assert ratios.median(axis=None) == pytest.approx(1, abs=0.1)
-
-
-@dataclass(frozen=True)
-class OwnARD(pg.ScaleMixture):
-    def precision(self, view):
-        return numpyro.sample("alpha", dist.Gamma(1.0, 0.05).expand([view.n_factors]).to_event())
-
-
-@pytest.mark.filterwarnings("ignore:All . factors")
-def test_the_fast_path_with_ard_written_by_hand_reaches_the_exact_updates(truth):
-    views = {"view1": truth.views["view1"], "view2": truth.views["view2"].iloc[:50]}
-    exact, fast = (pg.GFA(2, prior, tolerance=1e-8).fit(views) for prior in (pg.ARD(1.0, 0.05), OwnARD()))
-    assert fast.elbo == pytest.approx(exact.elbo, abs=0.3)
-    assert np.diff(fast.trace).min() > -1e-6
-    np.testing.assert_allclose(fast.loadings["view1"], exact.loadings["view1"], atol=0.03)
-
-
-def test_the_horseshoe_finds_sparse_loadings_that_ard_blurs():
-    rng = np.random.default_rng(0)
-    loadings = rng.normal(size=(80, 3)) * (rng.random((80, 3)) < 0.15) * 1.5
-    signal = rng.normal(size=(60, 3)) @ loadings.T
-    data = signal + rng.normal(size=signal.shape)
-    errors = [
-        ((pg.GFA(prior=p).fit(data).signal().mean["view1"] - signal) ** 2).mean(axis=None)
-        for p in (pg.ARD(), pg.Horseshoe())
-    ]
-    assert errors[1] < 0.85 * errors[0]
 
 
 def test_alignment_undoes_signs_order_and_rotations_within_a_pattern():

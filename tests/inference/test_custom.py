@@ -1,6 +1,7 @@
 """A user's own model against its exact posterior, and the diagnostics against known answers."""
 
 import arviz as az
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
@@ -57,3 +58,70 @@ def test_mixing_sees_chains_that_disagree_and_draws_that_repeat():
     assert size > 3000
     assert mixing({"x": draws + np.arange(4)[:, None]})[0] > 1.3
     assert mixing({"x": draws[:, :100].repeat(10, axis=1)})[1] == pytest.approx(400, rel=0.4)
+
+
+@pytest.mark.parametrize("method", ["svi", "map"])
+@pytest.mark.parametrize("unit", [1e-4, 1e3])
+def test_gradient_methods_reach_the_posterior_in_any_units(method, unit):
+    values = unit * (20 + DATA)
+
+    def model():
+        with numpyro.handlers.scope(prefix="inner"):
+            mean = numpyro.sample("mean", dist.Normal(0, 100 * unit))
+        sd = numpyro.sample("sd", dist.HalfNormal(10 * unit))
+        numpyro.sample("x", dist.Normal(mean, sd), obs=values)
+
+    found = pg.infer(model, method, progress=False).intervals("inner/mean").iloc[0]
+    assert found["mean"] == pytest.approx(values.mean(), abs=0.3 * stats.sem(values))
+    assert found["sd"] == pytest.approx(stats.sem(values), rel=0.2)
+
+
+def test_minibatches_and_parameters_of_the_model_reach_the_results():
+    values = np.random.default_rng(0).normal(3, 1, 400)
+
+    def model():
+        mean = numpyro.deterministic(
+            "mean", numpyro.param("base", 0.0) + numpyro.sample("rest", dist.Normal())
+        )
+        with numpyro.plate("row", len(values), subsample_size=100) as rows:
+            numpyro.sample("x", dist.Normal(mean, 1), obs=jnp.asarray(values)[rows])
+
+    fit = pg.infer(model, "svi", progress=False)
+    assert fit.samples["mean"].mean() == pytest.approx(values.mean(), abs=0.03)
+    assert fit.samples["mean"].std() == pytest.approx(0.05, rel=0.25)
+    np.testing.assert_allclose(fit.samples["mean"], fit.params["base"] + fit.samples["rest"])
+    replicates = fit.to_arviz(50).posterior_predictive["x"]
+    assert replicates.shape[2:] == (400,)
+    assert float(replicates.mean()) == pytest.approx(values.mean(), abs=0.1)
+
+
+def test_a_guide_may_be_a_plain_function():
+    def guide():
+        numpyro.sample("mean", dist.Normal(numpyro.param("loc", 1.0), 0.2))
+
+    fit = pg.infer(normal_mean, pg.SVI(guide, learning_rate=0.01), progress=False)
+    assert fit.samples["mean"].mean() == pytest.approx(DATA.sum() / 25, abs=0.04)
+
+
+def coin():
+    numpyro.sample("side", dist.Bernoulli(0.5))
+
+
+def funnel():
+    spread = numpyro.sample("spread", dist.HalfCauchy(5))
+    effects = numpyro.sample("effects", dist.Normal(0, spread).expand([8]).to_event())
+    numpyro.sample("x", dist.Normal(effects, 10), obs=DATA[:8])
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "init", "message"),
+    [
+        (coin, "nuts", None, "'side' is discrete"),
+        (funnel, pg.SVI(lambda: None), None, "lacks 'effects', 'spread'"),
+        (normal_mean, "nuts", {"nope": 1.0}, "names none"),
+        (funnel, "map", None, "no peak"),
+    ],
+)
+def test_what_cannot_be_fitted_is_explained(model, method, init, message):
+    with pytest.raises(pg.InputError, match=message):
+        pg.infer(model, method, init=init, progress=False)
