@@ -9,6 +9,9 @@ from probgm.gfa.result import FactorFit
 from probgm.gfa.uncertainty import leverages
 
 _FIXES_A_FACTOR = 0.25  # a feature's leverage; each of a pair has up to a half
+_SUSPECTS = 60  # where there are holes, the features of most leverage that are compared anyway
+_ROWS = 1000  # at least so many are compared
+_LEAST_VALUES = 10
 _NEAR = 0.995
 _EXACT = 0.999992  # as for copies with the same holes
 
@@ -21,26 +24,41 @@ class Pair(NamedTuple):
 
 
 def near_copies(fit: FactorFit) -> list[Pair]:
-    samples, deviations, values = fit.study.samples, {}, {}
-    for name, leverage in leverages(fit.estimate)[0].items():
-        view, coding = samples.views.get(name), fit.study.codings[name]
-        if view is not None and view.likelihood == "gaussian" and fit.model.noise.per == "feature":
-            for d in np.flatnonzero(leverage > _FIXES_A_FACTOR).tolist():
-                column = coding.fitted[d]
-                deviations[name, d] = np.where(
-                    view.values[:, d], view.values[:, d], np.nan
-                )  # 0 where missing
-                values[name, d] = (
-                    deviations[name, d] * coding.scale[column] + samples.design @ coding.baseline[:, column]
-                )
-    if len(values) < 2:
+    """Pairs that are alike and fix a factor, or that are exactly alike where both have values."""
+    samples = fit.study.samples
+    gaussian = [name for name, view in samples.views.items() if view.likelihood == "gaussian"]
+    if not gaussian or fit.model.noise.per != "feature":
         return []
+    by_view = leverages(fit.estimate)[0]
+    features = [(name, d) for name in gaussian for d in range(len(by_view[name]))]
+    leverage = np.concatenate([by_view[name] for name in gaussian])
+    holed = any(len(view.holed) or not view.present.all() for view in samples.views.values())
+    suspects = np.sort(np.argsort(-leverage)[: max((leverage > _FIXES_A_FACTOR).sum(), _SUSPECTS * holed)])
+    if len(suspects) < 2:
+        return []
+    rows = slice(None, None, max(1, len(samples.names) // _ROWS))
+    deviations, values = np.stack([_column(fit, features[i], rows) for i in suspects], axis=-1)
     # Copies with different holes have different group means taken off, so their values are compared too.
-    near, exact = (pd.DataFrame(x).corr(min_periods=10).abs().to_numpy() for x in (deviations, values))
-    features = list(values)
-    return [
-        Pair(features[i], features[j]) for i, j in np.argwhere(np.triu((near > _NEAR) | (exact > _EXACT), 1))
-    ]
+    alike, fixing = _correlations(values) > _EXACT, np.flatnonzero(leverage[suspects] > _FIXES_A_FACTOR)
+    # Columns of a few levels can agree by chance.
+    varied = (np.diff(np.sort(values, axis=0), axis=0) > 1e-9 * np.fmax.reduce(abs(values))).sum(
+        axis=0
+    ) >= _LEAST_VALUES
+    alike &= varied & varied[:, None]
+    alike[np.ix_(fixing, fixing)] |= _correlations(deviations[:, fixing]) > _NEAR
+    return [Pair(features[i], features[j]) for i, j in suspects[np.argwhere(np.triu(alike, 1))]]
+
+
+def _column(fit: FactorFit, feature: Feature, rows: slice) -> np.ndarray:
+    """(2, rows): less its baseline, and as given."""
+    samples, coding = fit.study.samples, fit.study.codings[feature[0]]
+    modelled, column = samples.views[feature[0]].values[rows, feature[1]], coding.fitted[feature[1]]
+    deviations = np.where(modelled, modelled * coding.scale[column], np.nan)  # exactly zero where missing
+    return np.array([deviations, deviations + samples.design[rows] @ coding.baseline[:, column]])
+
+
+def _correlations(columns: np.ndarray) -> np.ndarray:
+    return np.abs(pd.DataFrame(columns).corr(min_periods=_LEAST_VALUES).to_numpy())
 
 
 def column_name(fit: FactorFit, feature: Feature) -> object:
@@ -48,9 +66,8 @@ def column_name(fit: FactorFit, feature: Feature) -> object:
     return coding.columns[coding.fitted[feature[1]]]
 
 
-def with_copies_completed(fit: FactorFit) -> dict[str, pd.DataFrame] | None:
+def with_copies_completed(fit: FactorFit, pairs: list[Pair]) -> dict[str, pd.DataFrame] | None:
     """The training views with exact copies' holes filled from each other. None if there are no such holes."""
-    pairs = near_copies(fit)
     views, changed = fit.training_views() if pairs else {}, False
     for pair in pairs + pairs:  # twice, so that a value reaches every one of several copies
         places = [(feature[0], column_name(fit, feature)) for feature in pair]

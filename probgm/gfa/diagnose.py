@@ -4,7 +4,7 @@ import numpy as np
 
 from probgm.data.views import place_of
 from probgm.errors import listed
-from probgm.gfa.copies import column_name, near_copies
+from probgm.gfa.copies import Pair, column_name, near_copies
 from probgm.gfa.density import log_density
 from probgm.gfa.fitting import AUTOMATIC_LIMIT
 from probgm.gfa.problem import INTERCEPT_SD
@@ -28,12 +28,12 @@ _RATIO_DRAWS = 200
 _RATIO_CELLS = 2e5  # each ratio is a pass over the data
 
 
-def warnings_on(fit: FactorFit) -> tuple[str, ...]:
+def warnings_on(fit: FactorFit, copies: list[Pair]) -> tuple[str, ...]:
     """What a user must be told without asking."""
     findings = convergence(fit.converged, fit.run.method), _room(fit)
     return (
         *fit.study.notes,
-        *_near_copies(fit),
+        *_near_copies(fit, copies),
         *(finding.message for finding in findings if finding.status != "ok"),
     )
 
@@ -52,15 +52,14 @@ def diagnose(fit: FactorFit) -> Diagnosis:
         *(view.values[:, :20] for view in fit.study.samples.views.values() if view.offset is None),
     ]
     findings.append(serial_correlation(np.hstack(series), "the factors and features"))
-    return Diagnosis(
-        (*findings, *(Finding("data", "caution", note) for note in (*fit.study.notes, *_near_copies(fit))))
-    )
+    notes = *fit.study.notes, *_near_copies(fit, near_copies(fit))
+    return Diagnosis((*findings, *(Finding("data", "caution", note) for note in notes)))
 
 
-def _near_copies(fit: FactorFit) -> list[str]:
+def _near_copies(fit: FactorFit, copies: list[Pair]) -> list[str]:
     pairs = [
         " and ".join(f"{listed([column_name(fit, feature)])} of {place_of(feature[0])}" for feature in pair)
-        for pair in near_copies(fit)
+        for pair in copies
     ]
     if not pairs:
         return []

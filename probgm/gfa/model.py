@@ -13,7 +13,7 @@ from probgm.data.streamed import prepare_streamed
 from probgm.data.study import Study, prepare
 from probgm.data.views import by_name
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
-from probgm.gfa.copies import with_copies_completed
+from probgm.gfa.copies import near_copies, with_copies_completed
 from probgm.gfa.diagnose import warnings_on
 from probgm.gfa.estimate import Estimate
 from probgm.gfa.fitting import FIRST_BOUND, find_solution
@@ -169,8 +169,10 @@ class GFA:
             return FactorFit(self, study, found.reported, Run.of(method, found), mean_field=found)
 
         fit = closed_form(views)
-        if not fit.interrupted and (completed := with_copies_completed(fit)) is not None:
+        copies = [] if fit.interrupted else near_copies(fit)
+        if (completed := with_copies_completed(fit, copies)) is not None:
             fit = closed_form(completed)
+            copies = near_copies(fit)
         interrupted = fit.interrupted
         if refined and not interrupted:
             from probgm.gfa.refine import refine
@@ -184,7 +186,7 @@ class GFA:
             stage = ("It is the closed-form fit under ARD, from which the method or prior starts.",) * refined
             notes = (" ".join((INTERRUPTED, *stage)), *fit.study.notes)
         else:
-            notes = warnings_on(fit)
+            notes = warnings_on(fit, copies)
         for message in notes:
             warn(message)
         return replace(fit, notes=notes)

@@ -346,3 +346,12 @@ def test_a_copy_with_other_holes_takes_no_factor(seed, groups):
         fit = pg.GFA().fit({"a": first, "b": second.assign(copy=-2 * first["view1_1"])}, groups=groups)
     assert fit.n_factors == clean.n_factors
     assert fit.noise_variance["a"].iloc[0] == pytest.approx(clean.noise_variance["a"].iloc[0], rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:All 1 factors")
+def test_rare_events_that_agree_by_chance_are_not_copies(truth):
+    view = truth.views["view1"]
+    rare = np.zeros((len(view), 2))
+    rare[0], rare[1], rare[2] = [1, 1], [1, np.nan], [np.nan, 1]
+    fit = pg.GFA(1).fit(view.assign(first=rare[:, 0], second=rare[:, 1]))
+    assert fit.training_views()["view1"][["first", "second"]].isna().sum().tolist() == [1, 1]
