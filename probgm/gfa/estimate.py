@@ -57,6 +57,11 @@ class Estimate:
     def n_terms(self) -> int:
         return next(iter(self.views.values())).mean.shape[1] - self.n_factors
 
+    @property
+    def size(self) -> int:
+        """How many numbers one draw of it has."""
+        return sum(view.mean.size + len(view.noise) for view in self.views.values())
+
     def loadings(self, view: str) -> np.ndarray:
         return self.views[view].mean[:, self.n_terms :]
 

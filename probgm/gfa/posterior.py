@@ -91,11 +91,7 @@ def parameter_draws(fit: FactorFit, count: int, rng: np.random.Generator) -> Dra
     """At most `count` draws in each chain, on the modelled scale."""
     if fit.draws is not None:
         return fit.draws.thinned(count)
-    check_memory(
-        count,
-        (4 if fit.prior_variables else 3)
-        * sum(view.mean.size + len(view.noise) for view in fit.estimate.views.values()),
-    )
+    check_memory(count, (4 if fit.prior_variables else 3) * fit.estimate.size)
     estimate = informed(fit.estimate, fit.study.codings)
     values = uncertainty.draw(estimate, fit.study.n_samples, fit.model.noise.per == "view", count, rng)
     values |= {name: variable.draw(count, rng)[None] for name, variable in fit.prior_variables.items()}

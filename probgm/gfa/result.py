@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.study import Samples, Study
-from probgm.display import notebook_html
 from probgm.errors import InputError, check_choice, check_count, counted
 from probgm.gfa.canonical import Canonical
 from probgm.gfa.density import log_density
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
     from probgm.gfa.plots import FactorPlots
 
 _MEMBERS = 200
-_PERCENT = "Variance explained, in percent (a dot where a factor is not active)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,11 +253,16 @@ class FactorFit:
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """The posterior means as values for the sites of `numpyro_model()`, to start other tools at."""
-        values = {"z": self._scores[0], **as_sites(self.estimate, self.model)}
+        return self.site_values(summed_out=False)
+
+    def site_values(self, summed_out: bool = True) -> dict[str, np.ndarray]:
+        """`parameters`; if `summed_out`, without those that belong to a sample."""
+        values = as_sites(self.estimate, self.model)
         values |= {name: variable.median for name, variable in self.prior_variables.items()}
-        for name, view in self.study.samples.views.items():
-            if view.likelihood == "poisson":
-                values[f"{name}.h"] = np.log(view.values + 0.5) - view.offset
+        if not summed_out:
+            counts = {name: v for name, v in self.study.samples.views.items() if v.likelihood == "poisson"}
+            values |= {f"{name}.h": np.log(view.values + 0.5) - view.offset for name, view in counts.items()}
+            values["z"] = self._scores[0]
         return {name: np.array(x) for name, x in values.items()}
 
     @property
@@ -329,26 +332,14 @@ class FactorFit:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""
-        by_feature = {"loadings": self.loadings, "loading_sd": self.loading_sd, "noise": self.noise_variance}
-        return {
-            "factors": self.factors,
-            "factor_sd": self.factor_sd,
-            **{
-                name: pd.DataFrame(pd.concat(views, names=["view", "feature"]))
-                for name, views in by_feature.items()
-                if views
-            },
-            "activity": self.activity,
-            "active": self.active,
-            "variance_explained": self.variance_explained,
-        }
+        from probgm.gfa.summary import tables
+
+        return tables(self)
 
     def summary(self) -> str:
-        lines = [repr(self), ""]
-        if self.n_factors:
-            lines += [f"{_PERCENT}:", self._percent_explained().to_string(max_rows=40, max_cols=12), ""]
-        lines.append(f"ELBO {self.elbo:,.1f} at max_factors={self.max_factors}")
-        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+        from probgm.gfa.summary import summary
+
+        return summary(self)
 
     def __repr__(self) -> str:
         factors, views = counted(self.n_factors, "factor"), counted(len(self.view_names), "view")
@@ -358,12 +349,9 @@ class FactorFit:
         )
 
     def _repr_html_(self) -> str:
-        return notebook_html([repr(self), *self.notes, f"{_PERCENT}:"], self._percent_explained())
+        from probgm.gfa.summary import html
 
-    def _percent_explained(self) -> pd.DataFrame:
-        percent = (100 * self.variance_explained).T.map("{:.1f}".format).where(self.active.T, ".")
-        percent.loc["all"] = (100 * self.variance_explained_by_view).map("{:.1f}".format)
-        return percent.rename_axis(index=None, columns=None)
+        return html(self)
 
     def training_views(self) -> dict[str, pd.DataFrame]:
         """The data that were fitted, aligned, with NaN for missing."""

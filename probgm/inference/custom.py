@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -85,6 +85,11 @@ class CustomFit:
         return f"Posterior of {', '.join(self.draws.values)}, from {self.draws.approximation}"
 
 
+class _Sites(NamedTuple):
+    drawn: dict[str, int]  # the latent and the deterministic, with their sizes
+    params: list[str]
+
+
 def infer(
     model: Program,
     method: str | Method = "nuts",
@@ -110,49 +115,50 @@ def infer(
             "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
         )
     whole, start = WholeData(model), dict(init or {})
-    names = _names(whole, start)
-    if start and not start.keys() & {*names["drawn"], *names["param"]}:
-        raise InputError(f"init names none of the model's variables, which are {listed(names['drawn'])}.")
+    sites = _sites(whole, start)
+    if start and not start.keys() & {*sites.drawn, *sites.params}:
+        raise InputError(f"init names none of the model's variables, which are {listed(sites.drawn)}.")
     if isinstance(method, NUTS):
         draws = run_nuts(whole, method, seed, [start] * method.chains, progress)
         fit = CustomFit(whole, method, draws, draws.stats["lp"].ravel(), mixing(draws.values)[0] < MOST_R_HAT)
     else:
         assert isinstance(method, SVI | MAP)
         method = replace(method, learning_rate=_LEARNING_RATE, steps=20_000) if by_name else method
-        if isinstance(method, MAP):
-            found = _laplace(fit_guide(AutoLaplaceApproximation, whole, start, method, seed, progress), seed)
-        else:
-            found = fit_guide(method.guide or AutoNormal, model, start, method, seed, progress)
-        words = (
-            "a Laplace approximation at the mode." if isinstance(method, MAP) else "a variational posterior."
-        )
-        draws, params = (
-            found.posterior(names["drawn"], words, seed)[0],
-            {n: found.params[n] for n in names["param"]},
-        )
-        fit = CustomFit(
-            handlers.substitute(whole, params), method, draws, found.trace, found.converged, params
-        )
+        fit = _by_gradient(model, sites, method, start, seed, progress)
     if not fit.converged:
         warn(convergence(False, method).message)
     return fit
 
 
-def _names(model: Program, start: Values) -> dict[str, list[str]]:
-    """The model's `param` sites, and those that are `drawn`: the latent and the deterministic."""
-    names: dict[str, list[str]] = {"drawn": [], "param": []}
+def _sites(model: Program, start: Values) -> _Sites:
+    found = _Sites({}, [])
 
     def visit(key: Any) -> None:
         placed = handlers.substitute(handlers.seed(model, key), substitute_fn=init_to_uniform)
         for name, site in handlers.trace(handlers.substitute(placed, dict(start))).get_trace().items():
             if is_latent(site) or site["type"] == "deterministic":
-                names["drawn"].append(name)
+                found.drawn[name] = np.size(site["value"])
             elif site["type"] == "param":
-                names["param"].append(name)
+                found.params.append(name)
 
     with jax.enable_x64(True):
         jax.eval_shape(visit, jax.random.key(0))
-    return names
+    return found
+
+
+def _by_gradient(
+    model: Program, sites: _Sites, method: SVI | MAP, start: Values, seed: int, progress: bool
+) -> CustomFit:
+    if isinstance(method, MAP):
+        mode = fit_guide(AutoLaplaceApproximation, WholeData(model), start, method, seed, progress)
+        found, words = _laplace(mode, seed), "a Laplace approximation at the mode."
+    else:
+        found = fit_guide(method.guide or AutoNormal, model, start, method, seed, progress)
+        words = "a variational posterior."
+    draws = found.posterior(sites.drawn, words, seed, max(sum(sites.drawn.values()), 1))[0]
+    params = {name: found.params[name] for name in sites.params}
+    fitted = handlers.substitute(WholeData(model), params)
+    return CustomFit(fitted, method, draws, found.trace, found.converged, params)
 
 
 def _laplace(mode: Approximation, seed: int) -> Approximation:
