@@ -1,4 +1,4 @@
-"""Time against size, peak memory, and the time of each call on a fitted model."""
+"""Time against size, and peak memory."""
 
 import tracemalloc
 from functools import partial
@@ -35,28 +35,6 @@ def memory() -> None:
         print(f"1,000 x 50,000 with {missing:.0%} missing: peak {1 + extra:.2f} x the data, itself included")
 
 
-def calls() -> None:
-    rows = []
-    for n, d, missing in [(100, 100, 0.0), (2000, 5000, 0.0), (2000, 5000, 0.1)]:
-        views = simulate(n, d, missing)
-        fit, seconds = timed(partial(fit_whole, pg.GFA(), views))
-        work = {
-            "transform": partial(fit.transform, views),
-            "predict": partial(fit.predict, {"view1": views["view1"]}),
-            "impute": fit.impute,
-            "score": partial(fit.score, views),
-            "intervals": fit.intervals,
-            "diagnose": fit.diagnose,
-            "to_arviz(100)": partial(fit.to_arviz, 100),
-        }
-        rows.append(
-            {"n": n, "d": d, "missing": missing, "fit": seconds}
-            | {k: timed(w, 0.2)[1] for k, w in work.items()}
-        )
-    show(rows)
-
-
 if __name__ == "__main__":
     memory()
     sizes()
-    calls()

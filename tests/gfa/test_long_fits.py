@@ -11,7 +11,7 @@ from scipy import sparse
 
 import probgm as pg
 from probgm.data import memory
-from probgm.gfa import climb, problem, refine, search
+from probgm.gfa import chains, climb, problem, search
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_an_interrupted_restart_leaves_the_finished_one(views, monkeypatch):
 
 
 def test_an_interrupted_sampler_leaves_its_start(views, monkeypatch):
-    press_ctrl_c(monkeypatch, refine, "run_gibbs", 0)
+    press_ctrl_c(monkeypatch, chains, "run_gibbs", 0)
     with pytest.warns(pg.FitWarning, match="closed-form fit under ARD"):
         stopped = pg.GFA().fit(views, method="gibbs")
     assert (stopped.run.method, stopped.converged) == (pg.ClosedForm(), False)
