@@ -140,14 +140,25 @@ def predict_views(
 def _cells(
     likelihood: str, view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool
 ) -> Moments:
+    if likelihood == "poisson":
+        return _counts(view, local, offset, noisy)
     mean, variance = local.signal(view)
-    noise = view.noise_variance
     if offset is None:
-        variance += noise * noisy
+        variance += view.noise_variance * noisy
         return mean, np.sqrt(variance, out=variance)
-    if likelihood == "bernoulli":
-        chance = expit((mean + offset) / np.sqrt(1 + math.pi / 8 * variance))  # MacKay's approximation
-        spread = chance * (1 - chance)
-        return chance, np.sqrt(spread if noisy else spread * (1 - (1 + math.pi / 8 * variance) ** -0.5))
-    rate = np.exp(mean + offset + (variance + noise) / 2)
-    return rate, np.sqrt(rate * noisy + rate**2 * np.expm1(variance + noise * noisy))
+    chance = expit((mean + offset) / np.sqrt(1 + math.pi / 8 * variance))  # MacKay's approximation
+    spread = chance * (1 - chance)
+    return chance, np.sqrt(spread if noisy else spread * (1 - (1 + math.pi / 8 * variance) ** -0.5))
+
+
+def _counts(view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool) -> Moments:
+    """A group that lacks a feature leaves its effect as vague as the prior, whose lognormal mean is absurd.
+
+    So doubt about the effects widens a prediction, by a log variance of 1 at most, and does not raise it.
+    """
+    terms = view.mean.shape[1] - len(local.factors.covariance)
+    by_factor = np.arange(view.mean.shape[1]) >= terms
+    mean, variance = local.signal(replace(view, variance=view.variance * by_factor))
+    rate = np.exp(mean + offset + (variance + view.noise_variance) / 2)
+    variance += np.minimum(local.factors.mean[:, :terms] ** 2 @ view.variance[:, :terms].T, 1)
+    return rate, np.sqrt(rate * noisy + rate**2 * np.expm1(variance + view.noise_variance * noisy))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.infer import Predictive, init_to_uniform, log_likelihood
+from numpyro.infer import Predictive, log_likelihood
 from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 
 from probgm.errors import InputError, check_choice, check_count, listed, warn
@@ -20,10 +20,10 @@ from probgm.inference.guides import fit_guide
 from probgm.inference.intervals import draw_intervals
 from probgm.inference.methods import MAP, NUTS, SVI, Method, resolve_method
 from probgm.inference.nuts import run_nuts
-from probgm.inference.programs import Program, Values, WholeData, is_latent
+from probgm.inference.programs import Program, Values, WholeData, is_latent, sites_of
 from probgm.inference.svi import Approximation
 
-_LEARNING_RATE = 0.01  # the methods' default suits a closer start than is known here
+_LEARNING_RATE = 0.03  # the methods' default suits a closer start than is known here
 _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
 
 
@@ -114,7 +114,7 @@ def infer(
         raise InputError(
             "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
         )
-    whole, start = WholeData(model), dict(init or {})
+    whole, start = WholeData(model), {name: np.array(value) for name, value in (init or {}).items()}
     sites = _sites(whole, start)
     if start and not start.keys() & {*sites.drawn, *sites.params}:
         raise InputError(f"init names none of the model's variables, which are {listed(sites.drawn)}.")
@@ -131,19 +131,11 @@ def infer(
 
 
 def _sites(model: Program, start: Values) -> _Sites:
-    found = _Sites({}, [])
+    def size(site: Mapping[str, Any]) -> int | None:
+        return np.size(site["value"]) if is_latent(site) or site["type"] == "deterministic" else None
 
-    def visit(key: Any) -> None:
-        placed = handlers.substitute(handlers.seed(model, key), substitute_fn=init_to_uniform)
-        for name, site in handlers.trace(handlers.substitute(placed, dict(start))).get_trace().items():
-            if is_latent(site) or site["type"] == "deterministic":
-                found.drawn[name] = np.size(site["value"])
-            elif site["type"] == "param":
-                found.params.append(name)
-
-    with jax.enable_x64(True):
-        jax.eval_shape(visit, jax.random.key(0))
-    return found
+    params = sites_of(model, start, lambda site: site["type"] == "param" or None)
+    return _Sites(sites_of(model, start, size), list(params))
 
 
 def _by_gradient(

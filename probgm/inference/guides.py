@@ -1,12 +1,14 @@
 """SVI with a guide of the user's own choosing."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from numpyro import distributions as dist
 from numpyro import handlers, infer
 from numpyro.infer.autoguide import AutoGuide
 from numpyro.infer.util import potential_energy
@@ -14,23 +16,22 @@ from numpyro.infer.util import potential_energy
 from probgm.errors import InputError, listed
 from probgm.inference.compiling import compiled
 from probgm.inference.methods import MAP, SVI
-from probgm.inference.natural import fixed_draws, natural_steps
 from probgm.inference.programs import (
+    ParamsAt,
     Program,
     Values,
     WholeData,
-    in_units,
     is_latent,
+    on_one_vector,
     ravel,
+    sites_of,
     start_position,
     unravel,
 )
+from probgm.inference.rough import rough_posterior
 from probgm.inference.svi import Approximation, run_svi
 
-_UNIT = 10.0  # standard deviations, as an autoguide starts with a spread of 0.1
-_FIRST_LOG_SD = -8.0  # too narrow is safe, and soon mended
-_PILOT_BLOCK, _PILOT_BLOCKS = 50, 40
-_PILOT_GAIN = 0.1  # nats a block
+_UNIT = 5.0  # standard deviations; an autoguide starts with a spread of 0.1, and so a little narrow
 
 
 def fit_guide(
@@ -38,48 +39,67 @@ def fit_guide(
 ) -> Approximation:
     """`kind` is an autoguide's class, a function from a model to a guide, or a guide itself.
 
-    Adam's steps and an autoguide's start know nothing of the data's units, so a class gets the model in
-    units of a rough posterior.
+    Adam's steps and an autoguide's start know nothing of the data's units, so where it can be done, a class
+    gets the model in units of a rough posterior.
     """
+    start = {name: np.array(value) for name, value in start.items()}
+    model = ParamsAt(model, start)
     with jax.enable_x64(True):
-        key, start = jax.random.key(seed), jax.tree.map(np.array, dict(start))
         if isinstance(kind, type) and issubclass(kind, AutoGuide):
-            centres, sds = _rough_posterior(WholeData(model), key, start, seed)
-            model = in_units(model, centres, {name: _UNIT * sd for name, sd in sds.items()})
-            guide = kind(model, init_loc_fn=partial(_at_centres, start=start))
+            if _has_fixed_variables(model, start):
+                model, start = _in_rough_units(model, start, seed)
+            guide = kind(model, init_loc_fn=infer.init_to_value(values=start))
         else:
             guide = kind(model) if inspect.signature(kind).parameters else kind
             if not isinstance(guide, AutoGuide):
-                _check_sites(model, guide, key, start)
+                _check_sites(model, guide, start)
     return run_svi(model, guide, method, seed, progress)
 
 
-def _at_centres(site: Any, start: Values) -> Any:
-    if is_latent(site) and site["name"].endswith("_in_units"):
-        return np.zeros(site["fn"].shape())
-    return infer.init_to_value(site, start)
+def _has_fixed_variables(model: Program, start: Values) -> bool:
+    """Whether the posterior is one proper density: no parameters, masks or variables of a minibatch."""
+
+    def unfixed(site: Mapping[str, Any]) -> bool | None:
+        return True if site["type"] == "param" or (is_latent(site) and _is_masked(site["fn"])) else None
+
+    in_batch, whole = (sites_of(each, {}, _latent_shape) for each in (model, WholeData(model)))
+    return in_batch == whole and not sites_of(WholeData(model), start, unfixed)
 
 
-def _rough_posterior(model: Program, key: Any, start: Values, seed: int) -> tuple[Values, Values]:
-    """Each latent site's mean and sd, on its unconstrained scale."""
-    position = compiled(partial(start_position, model))(key, start)
-    shapes, loc = {name: x.shape for name, x in position.items()}, ravel(position)
-    log_sd, bound = np.full(len(loc), _FIRST_LOG_SD), -np.inf
-    draws = fixed_draws(len(loc), np.random.default_rng(seed))
-    run = compiled(partial(natural_steps, lambda x: potential_energy(model, (), {}, unravel(x, shapes))))
-    for _ in range(_PILOT_BLOCKS):
-        last, (loc, log_sd, bound) = bound, jax.tree.map(np.asarray, run(loc, log_sd, draws, _PILOT_BLOCK))
-        if not np.isfinite(bound):
-            raise InputError("The density is not finite at the start. Give `init` other values.")
-        if bound - last < _PILOT_GAIN:
-            break
-    return unravel(loc, shapes), unravel(np.exp(log_sd), shapes)
+def _latent_shape(site: Mapping[str, Any]) -> tuple[int, ...] | None:
+    return np.shape(site["value"]) if is_latent(site) else None
 
 
-def _check_sites(model: Program, guide: Program, key: Any, start: Values) -> None:
+def _is_masked(distribution: Any) -> bool:
+    """Whether some of its entries, and not all, have no density."""
+    if isinstance(distribution, dist.MaskedDistribution) and np.ndim(distribution._mask):
+        return True
+    return hasattr(distribution, "base_dist") and _is_masked(distribution.base_dist)
+
+
+def _in_rough_units(model: Program, start: Values, seed: int) -> tuple[Program, dict[str, np.ndarray]]:
+    """The model, and where to start it."""
+    whole = WholeData(model)
+    position = compiled(partial(start_position, whole))(jax.random.key(seed), start)
+    shapes = {name: x.shape for name, x in position.items()}
+    rough = rough_posterior(
+        lambda point: potential_energy(whole, (), {}, unravel(point, shapes)),
+        ravel(position),
+        np.random.default_rng(seed),
+    )
+    size = len(rough.centre)
+    log_det = np.array([rough.log_det, size * np.log(_UNIT)])  # a number would be compiled into the program
+
+    def place(point: Any) -> tuple[Values, Any]:
+        return unravel(rough.place(_UNIT * point), shapes), jnp.sum(log_det)
+
+    return on_one_vector(model, size, place), {"_point": np.zeros(size)}
+
+
+def _check_sites(model: Program, guide: Program, start: Values) -> None:
     def sampled(key: Any) -> dict[str, None]:
         return dict.fromkeys(handlers.trace(handlers.seed(guide, key)).get_trace())
 
-    latent = jax.eval_shape(partial(start_position, model), key, start)
-    if lacking := sorted(latent.keys() - jax.eval_shape(sampled, key).keys()):
+    latent = sites_of(WholeData(model), start, _latent_shape)
+    if lacking := sorted(latent.keys() - jax.eval_shape(sampled, jax.random.key(0)).keys()):
         raise InputError(f"The guide must sample each latent variable, and it lacks {listed(lacking)}.")

@@ -1,16 +1,18 @@
-"""What the methods need to know of a NumPyro program, and two ways to restate one."""
+"""What the methods need to know of a NumPyro program, and ways to restate one."""
 
 import math
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import distributions as dist
 from numpyro import handlers, infer
-from numpyro.distributions import biject_to, transforms
+from numpyro.distributions import biject_to
+from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
 from probgm.errors import InputError
@@ -32,9 +34,13 @@ def to_support(site: Mapping[str, Any]) -> Any:
 
 def start_position(model: Program, key: Any, start: Values) -> dict[str, Any]:
     """Each latent site on its unconstrained scale. Those that `start` lacks are drawn near zero."""
-    at_random = handlers.substitute(handlers.seed(model, key), substitute_fn=infer.init_to_uniform(radius=1))
-    trace = handlers.trace(handlers.substitute(at_random, data=dict(start))).get_trace()
+    trace = _trace_at(model, key, start)
     return {name: to_support(site).inv(site["value"]) for name, site in trace.items() if is_latent(site)}
+
+
+def _trace_at(model: Program, key: Any, start: Values) -> Mapping[str, Any]:
+    at_random = handlers.substitute(handlers.seed(model, key), substitute_fn=infer.init_to_uniform(radius=1))
+    return handlers.trace(handlers.substitute(at_random, data=dict(start))).get_trace()
 
 
 def unravel(flat: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
@@ -58,25 +64,47 @@ class WholeData(Messenger):
             msg["args"], msg["value"] = (size, None), jnp.arange(size)
 
 
-def in_units(model: Program, centres: Values, units: Values) -> Program:
-    """Each of these sites is centre + unit * a new one, `<name>_in_units`, on its unconstrained scale."""
+class ParamsAt(Messenger):
+    """The program with other first values for some of its `numpyro.param` sites."""
 
-    def restate(name: str, distribution: Any, _: None) -> tuple[None, Any]:
-        affine = transforms.AffineTransform(np.array(centres[name]), np.array(units[name]))
-        to_value = transforms.ComposeTransform([affine, biject_to(distribution.support)])
-        shape, size = centres[name].shape, centres[name].ndim - len(distribution.batch_shape)
-        flat = dist.Normal().expand(shape).to_event(size).mask(False)
-        point = numpyro.sample(f"{name}_in_units", flat)
-        value = to_value(point)
-        log_jacobian = to_value.log_abs_det_jacobian(point, value).reshape(*distribution.batch_shape, -1)
-        numpyro.factor(f"{name}_density", distribution.log_prob(value) + log_jacobian.sum(axis=-1))
-        return None, value
+    def __init__(self, program: Program, values: Values) -> None:
+        self.values = values
+        super().__init__(program)
 
-    def chosen(site: Mapping[str, Any]) -> Any:
-        if not is_latent(site) or site["name"] not in centres or not centres[site["name"]].size:
-            return None
-        # A site of a minibatch's rows has no fixed centre.
-        shape = biject_to(site["fn"].support).inverse_shape(site["fn"].shape())
-        return restate if shape == centres[site["name"]].shape else None
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "param" and msg["name"] in self.values:
+            msg["args"] = (1.0 * self.values[msg["name"]], *msg["args"][1:])
 
-    return handlers.reparam(model, chosen)
+
+def sites_of(model: Program, start: Values, describe: Callable[[Mapping[str, Any]], Any]) -> dict[str, Any]:
+    """What `describe` says of each site, where it says anything. No arithmetic is done."""
+    found = {}
+
+    def visit(key: Any) -> None:
+        for name, site in _trace_at(model, key, start).items():
+            if (description := describe(site)) is not None:
+                found[name] = description
+
+    with jax.enable_x64(True):
+        jax.eval_shape(visit, jax.random.key(0))
+    return found
+
+
+def on_one_vector(model: Program, size: int, place: Callable[[Any], tuple[Values, Any]]) -> Program:
+    """The model with one latent site, and its own as deterministic ones.
+
+    `place` gives their unconstrained values at a point, and the log determinant of that map.
+    """
+
+    def restated() -> None:
+        point = numpyro.sample("_point", dist.Normal().expand([size]).to_event(1).mask(False))
+        position, log_jacobian = place(jnp.asarray(point))
+        with handlers.block(expose_types=["plate", "subsample", "prng_key"]):  # minibatches need the seed
+            energy = potential_energy(model, (), {}, dict(position))
+        with handlers.block():
+            values = constrain_fn(WholeData(model), (), {}, dict(position), return_deterministic=True)
+        numpyro.factor("_density", log_jacobian - energy)
+        for name, value in values.items():
+            numpyro.deterministic(name, value)
+
+    return restated

@@ -122,6 +122,8 @@ def _start(engine: infer.SVI, seed: int) -> tuple[Any, Any, Callable[[Any], Any]
 
 
 def _no_gain(earlier: np.ndarray, later: np.ndarray) -> bool:
-    # Successive differences measure the noise without counting a trend as noise.
+    # Successive differences measure the noise without counting a trend as noise. A few wild draws would
+    # hide any gain, so the lowest tenth are raised to the rest.
+    earlier, later = (np.maximum(block, np.quantile(block, 0.1)) for block in (earlier, later))
     noise = np.diff(later).std() / np.sqrt(len(later)) if len(later) > 1 else 0.0
     return bool(later.mean() - earlier.mean() < max(noise, _LEAST_GAIN))

@@ -234,6 +234,14 @@ def test_footnotes_are_left_out_and_empty_samples_are_not(read, length):
     ]
 
 
+def test_a_last_sample_without_values_is_no_footnote(read):
+    assert read("id,a,b\nMouse 1,1,2\nMouse 2,3,4\n\nMouse 3,,\n").index[-1] == "Mouse 3"
+
+
+def test_dropping_a_column_of_totals_casts_no_doubt_on_the_samples(read):
+    assert list(read("country,a,Total\nDE,1,2\nFR,2,3\nSE,3,4\n", drop="Total").index) == ["DE", "FR", "SE"]
+
+
 def test_a_row_of_labels_is_not_mistaken_for_a_misspelt_column(read):
     with pytest.raises(pg.InputError, match="'diet' is a row"):
         read("gene,s1,s2\ndiet,x,y\na,1,2\n", reader=pg.read_annotations, columns="diet")

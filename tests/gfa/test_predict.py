@@ -189,3 +189,15 @@ def test_score_under_heavy_tails_is_the_integral_over_the_factors():
     expected = logsumexp(np.nansum(cells, axis=2) + stats.norm.logpdf(grid).sum(axis=1), b=0.1**2, axis=1)
     assert np.abs(fit.score_samples(new) - expected).mean() < 0.05
     assert fit.score(new) > gaussian.score(new) + 20
+
+
+def test_a_count_that_one_group_lacks_is_still_predicted_sensibly():
+    model, groups = pg.GFA(likelihoods={"view1": "poisson"}), np.arange(120) % 3
+    views = model.simulate(120, (10, 8), shared=1, private=0, waves=0, loading_sd=0.5).views
+    counts = views["view1"]["view1_1"]
+    holed = views["view1"].assign(view1_1=counts.where(groups != 2))
+    fit = model.fit({**views, "view1": holed}, groups=groups)
+    for found in (fit.impute(), fit.signal(), fit.predict({"view2": views["view2"]}, groups=groups)):
+        ratios = found.mean["view1"]["view1_1"].groupby(groups).mean() / counts.mean()
+        assert ratios.between(0.5, 2).all()
+        assert found.sd["view1"]["view1_1"].median() < 3 * counts.mean()

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import pytest
 from numpyro import distributions as dist
+from numpyro.contrib.control_flow import scan
 from numpyro.infer.autoguide import AutoDelta
 from scipy import stats
 
@@ -93,6 +94,52 @@ def test_minibatches_and_parameters_of_the_model_reach_the_results():
     replicates = fit.to_arviz(50).posterior_predictive["x"]
     assert replicates.shape[2:] == (400,)
     assert float(replicates.mean()) == pytest.approx(values.mean(), abs=0.1)
+
+
+@pytest.mark.parametrize(("method", "batch"), [("map", None), ("svi", None), ("svi", 50)])
+def test_a_regression_on_calendar_years_gets_least_squares(method, batch):
+    rng = np.random.default_rng(0)
+    years = rng.uniform(2000, 2020, 100)
+    values = 0.5 * (years - 2010) + rng.normal(size=100)
+
+    def model():
+        line = numpyro.sample("line", dist.Normal(0, 1e4).expand([2]).to_event())
+        sd = numpyro.sample("sd", dist.HalfNormal(5))
+        with numpyro.plate("row", 100, subsample_size=batch) as rows:
+            means = line[0] + line[1] * jnp.asarray(years)[rows]
+            numpyro.sample("y", dist.Normal(means, sd), obs=jnp.asarray(values)[rows])
+
+    found = pg.infer(model, method, init={"line": [0, 0]}, progress=False).intervals("line").iloc[1]
+    exact = stats.linregress(years, values)
+    assert found["mean"] == pytest.approx(exact.slope, abs=0.4 * exact.stderr)
+    assert found["sd"] == pytest.approx(exact.stderr, rel=0.2)
+
+
+def test_variables_inside_a_scan_get_their_exact_mode():
+    def walk():
+        def step(level, value):
+            level = numpyro.sample("level", dist.Normal(level, 1))
+            numpyro.sample("x", dist.Normal(level, 1), obs=value)
+            return level, None
+
+        scan(step, 0.0, 20 + DATA[:5])
+
+    prior = np.minimum.outer(np.arange(1, 6), np.arange(1, 6))
+    exact = prior @ np.linalg.solve(prior + np.eye(5), 20 + DATA[:5])
+    np.testing.assert_allclose(
+        pg.infer(walk, "map", progress=False).samples["level"].mean(axis=0), exact, atol=0.1
+    )
+
+
+def test_each_row_of_a_minibatched_plate_gets_its_own_variable():
+    def model():
+        with numpyro.plate("row", len(DATA), subsample_size=12) as rows:
+            level = numpyro.sample("level", dist.Normal())
+            numpyro.sample("x", dist.Normal(level, 1), obs=jnp.asarray(DATA)[rows])
+
+    np.testing.assert_allclose(
+        pg.infer(model, "svi", progress=False).samples["level"].mean(axis=0), DATA / 2, atol=0.25
+    )
 
 
 def test_a_guide_may_be_a_plain_function():

@@ -15,7 +15,7 @@ from probgm.data.names import clean_name, may_hold_names
 from probgm.data.table import check_size, check_unique
 from probgm.errors import InputError, counted, listed
 
-_HEAD_ROWS, _HEAD_CELLS = 200, 100_000
+_HEAD_ROWS, _HEAD_CELLS = 200, 400_000
 _BLOCK_CELLS = 20_000
 _LEAST_ROWS, _MOST_ROWS = 8, 200  # of a block; thousands of live rows keep the garbage collector busy
 _SAMPLED_COLUMNS = 200
@@ -38,9 +38,10 @@ class Cells:
     text: pd.DataFrame
     numbers: pd.DataFrame
     notation: Notation
-    dropped: frozenset[str]
+    dropped_columns: frozenset[str]
     has_header: bool = True
     empty_lines: tuple[int, ...] = ()  # rows of empty cells between other rows
+    dropped_rows: frozenset[str] = frozenset()  # by their first cell
 
 
 def read_cells(stream: Stream, request: Request, header: bool | None, decimal: str | None) -> Cells:
@@ -71,7 +72,7 @@ class _Body:
         self.numbers: list[np.ndarray] = []
         self.lines: list[int] = []
         self.empty_lines: list[int] = []
-        self.dropped = set(names) - set(self.columns)
+        self.dropped_rows: set[str] = set()
 
     def add_rows(self, rows: Iterable[Row]) -> None:
         """The general route, which reads every form and explains every fault."""
@@ -112,9 +113,10 @@ class _Body:
             pd.DataFrame({self.names[j]: column for j, column in self.text.items()}, index, dtype=object),
             pd.DataFrame(values, index, pd.Index(self.names)[self.is_number], copy=False),
             self.notation,
-            frozenset(self.dropped),
+            frozenset(self.names) - set(self.columns),
             has_header,
             tuple(line for line in self.empty_lines if self.lines[0] < line < self.lines[-1]),
+            frozenset(self.dropped_rows),
         )
 
     def _add_text(self, lines: Iterable[int], cells: list[str], width: int) -> None:
@@ -130,7 +132,7 @@ class _Body:
                 self.empty_lines.append(row.line)
             return False
         if self.request.drop and (name := clean_name(row.cells[0])) in self.request.drop:
-            self.dropped.add(name)
+            self.dropped_rows.add(name)
             return False
         # A short row is never padded: the file may have been cut off.
         if len(row.cells) < width or "".join(row.cells[width:]).strip():

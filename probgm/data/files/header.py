@@ -12,6 +12,9 @@ from probgm.errors import InputError
 
 _ENOUGH_TO_BE_SORTED = 8  # fewer values than this are too often in order by chance
 
+# Marked, with a colon, or a sentence. "Mouse 3" and "knock out" are samples without values.
+_CLEARLY_A_NOTE = re.compile(r"^[*#\u2020]|:\s|^(\S+\s+){3,}\S*\D$")
+
 
 def is_blank(row: Row) -> bool:
     return not any(map(str.strip, row.cells))
@@ -25,14 +28,22 @@ def is_note(row: Row) -> bool:
 def without_footnotes(rows: Iterable[Row]) -> Iterator[Row]:
     """Leave out the notes that follow the last empty row. In a single column they may be labels, and stay."""
     held: list[Row] = []
-    width = 0
+    width, noted = 0, False
     for row in rows:
-        if is_blank(row) or (held and width != 1 and is_note(row)):
+        if is_blank(row):
             held.append(row)
+        elif (
+            held
+            and width != 1
+            and is_note(row)
+            and (noted or _CLEARLY_A_NOTE.search("".join(row.cells).strip()))
+        ):
+            held.append(row)
+            noted = True
         else:
             yield from held
             yield row
-            held, width = [], len(row.cells)
+            held, width, noted = [], len(row.cells), False
 
 
 def find_header(head: list[Row], header: bool | None, source: str) -> tuple[list[str], int, bool]:

@@ -96,7 +96,7 @@ def read_numbers(
     unwanted = set(_names(drop))
     cells = _read(path, Request(lambda name: name == ids, drop=unwanted), options)
     frame = _numbers(cells, ids, transpose, str(path))
-    unknown = unwanted - cells.dropped
+    unknown = unwanted - cells.dropped_columns - cells.dropped_rows
     if rows := [name for name in unknown if name in frame.index]:
         frame, unknown = frame.drop(index=rows), unknown - set(rows)
     if frame.empty:
@@ -105,7 +105,8 @@ def read_numbers(
         features = frame.index if frame.index.dtype.kind == "O" else numbered(len(frame))
         frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
         frame = frame if cells.has_header else frame.reset_index(drop=True)
-    if summaries := summaries_among(frame.index, unwanted - unknown):
+    dropped_samples = cells.dropped_columns if transpose else {*cells.dropped_rows, *rows}
+    if summaries := summaries_among(frame.index, dropped_samples):
         raise InputError(
             f"{path} has a summary of the samples among them: {listed(summaries)}. Delete it, or leave each "
             f"out, as in drop={summaries[0]!r}."
