@@ -83,10 +83,12 @@ if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--seeds", type=int, nargs="+", default=[100])
     arguments.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=PROBLEMS)
+    arguments.add_argument("--only", choices=("variational", "sampling"))
     given = arguments.parse_args()
     warnings.simplefilter("ignore", pg.FitWarning)
     for name in given.problems:
         sets = [PROBLEMS[name](seed=seed).views for seed in given.seeds]
         arrays = [{view: values.to_numpy() for view, values in views.items()} for views in sets]
         for compare in (variational, sampling):
-            show([row for views in arrays for row in compare(name, views, 15)])
+            if given.only in (None, compare.__name__):
+                show([row for views in arrays for row in compare(name, views, 15)])

@@ -6,7 +6,7 @@ that they cannot take remove that (Liu and Sabatti 2000).
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 from scipy.linalg import lapack
@@ -26,6 +26,7 @@ from probgm.inference.methods import Gibbs
 _START_SPREAD = 3.0  # standard errors, so that chains that agree have had to move
 _STUCK = 0.3  # the leverage from which a feature's noise mixes slowly
 _PROPOSALS = 12
+_FREEING_EVERY = 3  # steps between the moves for stuck noise and scales; more often mixes no better
 _OVERSHOOT = 0.7  # loadings land beyond their conditional mean, which keeps that distribution (Adler 1981)
 
 
@@ -59,11 +60,11 @@ def _chain(
     leverage = np.concatenate(list(leverages(start.estimate)[0].values()))
     features = [(m, d) for m, block in enumerate(blocks) for d in range(block.size)]
     stuck = np.cumsum((leverage > _STUCK) / (1 - leverage) ** 4) * (not blocks[0].pooled)
-    while True:
+    for freeing in cycle([True] + [False] * (_FREEING_EVERY - 1)):
         readers = [
             Reader(b, point_loadings(b, w), tau) for b, w, tau in zip(blocks, columns, noise, strict=True)
         ]
-        if stuck[-1]:
+        if freeing and stuck[-1]:
             m, d = features[np.searchsorted(stuck, stuck[-1] * rng.random(), side="right")]
             noise[m] = noise[m].copy()
             noise[m][d] = _draw_without_factors(problem, readers, m, d, rng)
@@ -78,19 +79,17 @@ def _chain(
             fresh = _draw_loadings(block, given, rng, math.sqrt(1 - _OVERSHOOT**2))
             columns[m] = fresh - _OVERSHOOT * (columns[m] - given.mean)
             shape = block.noise.shape + block.counts / 2
-            noise[m] = (
-                update_noise(block, _residuals(block, view, columns[m]), np.zeros(1))
-                * rng.gamma(shape)
-                / shape
-            )
+            mean = update_noise(block, _residuals(block, view, columns[m]), np.zeros(1))
+            noise[m] = mean * rng.standard_gamma(shape) / shape
         if precisions.size:
             posterior = problem.prior.posterior(
                 np.array([np.einsum("dk,dk->k", w, w)[terms:] for w in columns])
             )
             precisions = rng.standard_gamma(posterior.shape, precisions.shape) / posterior.rate
-            stretches = _stretch(problem, statistics.views, columns, noise, precisions, rng)
-            columns = [w * stretch for w, stretch in zip(columns, stretches, strict=True)]
-            precisions = precisions / stretches[:, terms:] ** 2
+            if freeing:
+                stretches = _stretch(problem, statistics.views, columns, noise, precisions, rng)
+                columns = [w * stretch for w, stretch in zip(columns, stretches, strict=True)]
+                precisions = precisions / stretches[:, terms:] ** 2
             transform, precisions = _change_basis(problem, statistics.second, columns, precisions, rng)
             columns = [w @ transform for w in columns]
         on_step()
@@ -208,23 +207,25 @@ def _change_basis(
     """
     terms, size = problem.n_terms, len(factor_second)
     priors = np.hstack([problem.term_precisions, precisions])
-    weighted = np.tensordot(priors.T, np.array([w.T @ w for w in columns]), 1)  # for each column, its prior's
+    # For each column, W'W as its prior weighs the views.
+    weighted = (priors.T @ np.array([(w.T @ w).ravel() for w in columns])).reshape(size, size, size)
     transform, second, identity = np.eye(size), factor_second.copy(), np.eye(size - terms)
     noise = rng.standard_normal((size, size - terms))
+    factors = transform[:, terms:]
     for column in range(size):
-        gram = transform[:, terms:].T @ weighted[column] @ transform
+        gram = factors.T.dot(weighted[column]).dot(transform)  # at this size `dot` is twice as quick as @
         precision = gram[:, terms:] + second[column, column] * identity
         linear = second[terms:, column] - gram[:, column]
         if (own := column - terms) >= 0:  # a column gains nothing of itself
             precision[own] = precision[:, own] = identity[own]
             linear[own] = noise[column, own] = 0
         root = lapack.dpotrf(precision, lower=True)[0]
-        gain = lapack.dpotrs(root, linear + root @ noise[column], lower=True)[0]
-        transform[:, column] += transform[:, terms:] @ gain
+        gain = lapack.dpotrs(root, linear + root.dot(noise[column]), lower=True)[0]
+        transform[:, column] += factors.dot(gain)
         second[terms:] -= gain[:, None] * second[column]
         second[:, terms:] -= second[:, column, None] * gain
     hyperprior = problem.prior.hyperprior
     rate = second.diagonal()[terms:] / 2 + (hyperprior.rate * precisions).sum(axis=0)
-    shrink = rng.gamma(problem.n_samples / 2 + len(columns) * hyperprior.shape, 1 / rate)
+    shrink = rng.standard_gamma(problem.n_samples / 2 + len(columns) * hyperprior.shape, len(rate)) / rate
     transform[:, terms:] /= np.sqrt(shrink)
     return transform, precisions * shrink
