@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_DISTANCE = (
-    4e-3  # between unit vectors: a correlation above 0.999992, so copies rounded to three digits match
-)
+_DISTANCE = 4e-3  # between unit vectors; copies rounded to three digits are within it
+COPY_CORRELATION = 1 - _DISTANCE**2 / 2  # the same limit: 0.999992
 _PROBES = 8
 _LEAST_ROWS = 10  # with fewer values, columns agree by chance
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from probgm.data.duplicates import COPY_CORRELATION
 from probgm.gfa.result import FactorFit
 from probgm.gfa.uncertainty import leverages
 
@@ -13,7 +14,6 @@ _SUSPECTS = 60  # where there are holes, the features of most leverage that are 
 _ROWS = 1000  # at least so many are compared
 _LEAST_VALUES = 10
 _NEAR = 0.995
-_EXACT = 0.999992  # as for copies with the same holes
 
 Feature = tuple[str, int]  # a view, and a position among its fitted columns
 
@@ -39,11 +39,13 @@ def near_copies(fit: FactorFit) -> list[Pair]:
     rows = slice(None, None, max(1, len(samples.names) // _ROWS))
     deviations, values = np.stack([_column(fit, features[i], rows) for i in suspects], axis=-1)
     # Copies with different holes have different group means taken off, so their values are compared too.
-    alike, fixing = _correlations(values) > _EXACT, np.flatnonzero(leverage[suspects] > _FIXES_A_FACTOR)
+    alike, fixing = (
+        _correlations(values) > COPY_CORRELATION,
+        np.flatnonzero(leverage[suspects] > _FIXES_A_FACTOR),
+    )
     # Columns of a few levels can agree by chance.
-    varied = (np.diff(np.sort(values, axis=0), axis=0) > 1e-9 * np.fmax.reduce(abs(values))).sum(
-        axis=0
-    ) >= _LEAST_VALUES
+    steps = np.diff(np.sort(values, axis=0), axis=0) > 1e-9 * np.fmax.reduce(abs(values))
+    varied = steps.sum(axis=0) >= _LEAST_VALUES
     alike &= varied & varied[:, None]
     alike[np.ix_(fixing, fixing)] |= _correlations(deviations[:, fixing]) > _NEAR
     return [Pair(features[i], features[j]) for i, j in suspects[np.argwhere(np.triu(alike, 1))]]
@@ -74,7 +76,7 @@ def with_copies_completed(fit: FactorFit, pairs: list[Pair]) -> dict[str, pd.Dat
         for (view, column), (other, source) in (places, places[::-1]):
             x, y = views[other][source], views[view][column]
             both, holes = x.notna() & y.notna(), x.notna() & y.isna()
-            if holes.any() and abs(x.corr(y)) > _EXACT:
+            if holes.any() and abs(x.corr(y)) > COPY_CORRELATION:
                 slope = x.cov(y) / x[both].var()
                 views[view].loc[holes, column] = y[both].mean() + slope * (x[holes] - x[both].mean())
                 changed = True

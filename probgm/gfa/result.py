@@ -215,9 +215,10 @@ class FactorFit:
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z."""
         samples, codings = self.training_samples("the signal"), self.study.codings
-        members = self._predictors(new=False)
         if self.draws is None:
             members = [Hedged(self.estimate, informed(self.estimate, codings, ["poisson"]))]
+        else:
+            members = self._predictors(new=False)
         return predict_views(members, codings, samples, samples.views, codings, False, "signal")
 
     def score_samples(

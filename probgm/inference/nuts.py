@@ -23,7 +23,7 @@ def run_nuts(
     model: Program,
     method: NUTS,
     seed: int,
-    starts: Sequence[Values] | None = None,
+    starts: Sequence[Values],
     progress: bool = False,
     sites: Sequence[str] | None = None,
 ) -> Draws:
@@ -34,7 +34,7 @@ def run_nuts(
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(seed), method.chains)
         find_position = compiled(partial(start_position, model))
-        positions = [find_position(key, dict(starts[c]) if starts else {}) for c, key in enumerate(keys)]
+        positions = [find_position(key, dict(start)) for key, start in zip(keys, starts, strict=True)]
         sizes = [x.size for name, x in positions[0].items() if sites is None or name in sites]
         check_memory(method.chains * method.draws, sum(sizes))
         kernel = infer.NUTS(
