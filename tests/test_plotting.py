@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from probgm.plotting import off_screen, one_axes, points
+from probgm.report.plotting import off_screen, one_axes, points
 
 
 def test_a_legend_tells_long_numbers_apart():

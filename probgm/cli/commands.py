@@ -62,7 +62,7 @@ def gfa(**options: Any) -> None:
     \b
     probgm gfa mrna.csv protein.csv --color info.csv:subtype -o results
     """
-    from probgm.cli.factors import run_gfa
+    from probgm.gfa.output.command import run_gfa
 
     common = _take_common(options)
     run_gfa(*common, **options)
@@ -93,7 +93,7 @@ def ggm(**options: Any) -> None:
     \b
     probgm ggm proteins.csv --log -o results
     """
-    from probgm.cli.mixture import run_ggm
+    from probgm.ggm.output.command import run_ggm
 
     common = _take_common(options)
     run_ggm(*common, **options)

@@ -8,9 +8,10 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import probgm as pg
-from probgm.cli import factors, mixture
 from probgm.cli.options import Output
 from probgm.cli.run import running
+from probgm.gfa.output import command as factors
+from probgm.ggm.output import command as mixture
 
 
 def run_demo(output: Output) -> None:

@@ -14,9 +14,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from probgm.data.study import Study
 from probgm.errors import InputError
-from probgm.gfa.problem import INTERCEPT_SD
+from probgm.gfa.cavi.problem import INTERCEPT_SD
+from probgm.gfa.data.study import Study
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
 if TYPE_CHECKING:

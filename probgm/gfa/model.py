@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probgm.data.coding import LIKELIHOODS
 from probgm.data.shards import Shards
 from probgm.data.sources import reads_in_pieces
-from probgm.data.streamed import prepare_streamed
-from probgm.data.study import Study, prepare
 from probgm.data.views import by_name
 from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
-from probgm.gfa.copies import near_copies, with_copies_completed
-from probgm.gfa.diagnose import warnings_on
-from probgm.gfa.estimate import Estimate
-from probgm.gfa.fitting import FIRST_BOUND, find_solution
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
+from probgm.gfa.data.coding import LIKELIHOODS
+from probgm.gfa.data.streamed import prepare_streamed
+from probgm.gfa.data.study import Study, prepare
+from probgm.gfa.posterior.checks import warnings_on
+from probgm.gfa.posterior.near_duplicates import near_copies, with_copies_completed
 from probgm.gfa.result import FactorFit, Run
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
@@ -27,7 +27,7 @@ from probgm.priors.base import Prior, ScaleMixture
 from probgm.priors.noise import GammaNoise
 
 if TYPE_CHECKING:
-    from probgm.simulate.factors import SimulatedFactors
+    from probgm.gfa.simulate import SimulatedFactors
 
 MAX_FACTORS = 1000
 
@@ -175,7 +175,7 @@ class GFA:
             copies = near_copies(fit)
         interrupted = fit.interrupted
         if refined and not interrupted:
-            from probgm.gfa.refine import refine
+            from probgm.gfa.methods.refine import refine
 
             try:
                 fit = refine(fit, seed, progress)
@@ -215,7 +215,7 @@ class GFA:
         **design: Any,
     ) -> "SimulatedFactors":
         """Views with known factors, and this model's likelihoods. `design` goes to `pg.simulate_factors`."""
-        from probgm.simulate.factors import simulate_factors
+        from probgm.gfa.simulate import simulate_factors
 
         return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
 

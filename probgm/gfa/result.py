@@ -10,30 +10,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probgm.data.study import Samples, Study
 from probgm.errors import InputError, check_choice, check_count, counted
-from probgm.gfa.canonical import Canonical
-from probgm.gfa.density import log_density
-from probgm.gfa.estimate import Estimate
-from probgm.gfa.fitting import MeanField
-from probgm.gfa.hedge import Hedged, hedge
-from probgm.gfa.information import informed
-from probgm.gfa.predict import (
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.posterior.canonical import Canonical
+from probgm.gfa.posterior.density import log_density
+from probgm.gfa.posterior.draws import PriorVariable, as_estimate, as_sites
+from probgm.gfa.posterior.hedge import Hedged, hedge
+from probgm.gfa.posterior.information import informed
+from probgm.gfa.posterior.predict import (
     Moments,
     Prediction,
     factor_moments,
     predict_views,
     training_moments,
 )
-from probgm.gfa.sampled import PriorVariable, as_estimate, as_sites
-from probgm.gfa.uncertainty import factor_variances, loading_variances
+from probgm.gfa.posterior.uncertainty import factor_variances, loading_variances
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import Method
 
 if TYPE_CHECKING:
     from probgm.gfa.model import GFA
-    from probgm.gfa.plots import FactorPlots
+    from probgm.gfa.output.plots import FactorPlots
 
 _MEMBERS = 200
 
@@ -244,7 +244,7 @@ class FactorFit:
 
     def numpyro_guide(self) -> Callable[[], None]:
         """The closed-form posterior as a guide for `numpyro_model()`, at its initial parameters."""
-        from probgm.gfa.guide import Guide
+        from probgm.gfa.methods.guide import Guide
 
         if self.mean_field is None:
             raise InputError("A saved fit has no covariances to build a guide from. Fit again, with init=.")
@@ -274,26 +274,26 @@ class FactorFit:
 
     def intervals(self, what: str = "loadings", prob: float = 0.9) -> pd.DataFrame:
         """Central intervals for the "loadings", "factors", "noise" variances or "signal", one row each."""
-        from probgm.gfa.posterior import intervals
+        from probgm.gfa.posterior.intervals import intervals
 
         return intervals(self, what, prob)
 
     def diagnose(self) -> Diagnosis:
         """Whether to trust the fit and what to try, in plain words."""
-        from probgm.gfa.diagnose import diagnose
+        from probgm.gfa.posterior.checks import diagnose
 
         return diagnose(self)
 
     def simulate(self, seed: int = 0) -> dict[str, pd.DataFrame]:
         """A data set from the posterior predictive: new samples with the training groups and covariates."""
-        from probgm.gfa.posterior import simulate
+        from probgm.gfa.posterior.intervals import simulate
 
         check_count("seed", seed, least=0)
         return simulate(self, np.random.default_rng(seed))
 
     def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
         """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
-        from probgm.gfa.posterior import export
+        from probgm.gfa.posterior.intervals import export
 
         check_count("draws", draws)
         check_count("seed", seed, least=0)
@@ -301,7 +301,7 @@ class FactorFit:
 
     @property
     def plot(self) -> "FactorPlots":
-        from probgm.gfa.plots import FactorPlots
+        from probgm.gfa.output.plots import FactorPlots
 
         return FactorPlots(self)
 
@@ -321,24 +321,24 @@ class FactorFit:
 
     def annotate(self, data: Any) -> None:
         """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's."""
-        from probgm.gfa.interop import annotate
+        from probgm.gfa.output.mofa import annotate
 
         annotate(self, data)
 
     def to_mofa(self, path: str | PathLike[str]) -> None:
         """Write MOFA's HDF5 model file, with the training data, for mofax and MOFA2."""
-        from probgm.gfa.interop import write_mofa
+        from probgm.gfa.output.mofa import write_mofa
 
         write_mofa(self, path)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""
-        from probgm.gfa.summary import tables
+        from probgm.gfa.output.summary import tables
 
         return tables(self)
 
     def summary(self) -> str:
-        from probgm.gfa.summary import summary
+        from probgm.gfa.output.summary import summary
 
         return summary(self)
 
@@ -350,7 +350,7 @@ class FactorFit:
         )
 
     def _repr_html_(self) -> str:
-        from probgm.gfa.summary import html
+        from probgm.gfa.output.summary import html
 
         return html(self)
 

@@ -10,10 +10,10 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probgm.errors import InputError
-from probgm.ggm.conjugate import Conjugate
-from probgm.ggm.objective import BasePrior, Objective
-from probgm.ggm.rows import Rows
-from probgm.ggm.state import pack
+from probgm.ggm.em.objective import BasePrior, Objective
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.state import pack
+from probgm.ggm.posterior.conjugate import Conjugate
 
 
 def declare(rows: Rows, k: int, objective: Objective) -> dict[str, Any]:

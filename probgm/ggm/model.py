@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from probgm.data.mixture import MixtureData, prepare
-from probgm.data.mixture_pieces import pilot_of, prepare_pieces
 from probgm.data.shards import Shards
 from probgm.data.sources import reads_in_pieces
 from probgm.errors import InputError, check_choice, check_count, check_positive, warn
-from probgm.ggm.fitting import base_objective, find_solution, fitted_rows
-from probgm.ggm.lambdas import Grid, Lambdas
-from probgm.ggm.notes import notes_on
+from probgm.ggm.data.pieces import pilot_of, prepare_pieces
+from probgm.ggm.data.prepare import MixtureData, prepare
+from probgm.ggm.em.lambdas import Grid, Lambdas
+from probgm.ggm.posterior.notes import notes_on
 from probgm.ggm.result import MixtureFit
-from probgm.ggm.tuning import Thresholds
+from probgm.ggm.selection.solve import base_objective, find_solution, fitted_rows
+from probgm.ggm.selection.tuning import Thresholds
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
@@ -23,7 +23,7 @@ from probgm.inference.progress import progress_bar
 from probgm.priors.penalties import MCP, Penalty, check_penalty
 
 if TYPE_CHECKING:
-    from probgm.simulate.mixture import SimulatedMixture
+    from probgm.ggm.simulate import SimulatedMixture
 
 MAX_GROUPS = 50
 
@@ -182,7 +182,7 @@ class MixtureGGM:
             solution = find_solution(self, prepared, rng, restarts, start, bar.update, placement)
         fit = MixtureFit.of(self, prepared, solution)
         if not isinstance(method, ClosedForm) and not fit.interrupted:
-            from probgm.ggm.refine import refine
+            from probgm.ggm.methods.refine import refine
 
             try:
                 fit = refine(fit, method, seed, progress)
@@ -219,7 +219,7 @@ class MixtureGGM:
         self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
     ) -> "SimulatedMixture":
         """Data with known subgroups and networks. `design` goes to `pg.simulate_mixture`."""
-        from probgm.simulate.mixture import simulate_mixture
+        from probgm.ggm.simulate import simulate_mixture
 
         return simulate_mixture(sizes, n_variables, seed=seed, **design)
 

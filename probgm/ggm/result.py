@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgm.data.mixture import MixtureData
 from probgm.display import notebook_html
 from probgm.errors import InputError, check_count, counted
-from probgm.ggm.conjugate import Conjugate
-from probgm.ggm.fitting import Solution, fitted_rows
-from probgm.ggm.lambdas import Lambdas
-from probgm.ggm.networks import Networks, partial_correlations
-from probgm.ggm.rows import Rows
-from probgm.ggm.state import Mixture, Moments, outer
-from probgm.ggm.stream import each_piece
+from probgm.ggm.data.prepare import MixtureData
+from probgm.ggm.em.lambdas import Lambdas
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.state import Mixture, Moments, outer
+from probgm.ggm.em.stream import each_piece
+from probgm.ggm.posterior.conjugate import Conjugate
+from probgm.ggm.posterior.networks import Networks, partial_correlations
+from probgm.ggm.selection.solve import Solution, fitted_rows
 from probgm.inference.diagnostics import Diagnosis
 from probgm.inference.draws import Draws
 from probgm.inference.methods import ClosedForm, Method
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from probgm.ggm.model import MixtureGGM
-    from probgm.ggm.plots import MixturePlots
-    from probgm.ggm.stability import Stability
+    from probgm.ggm.output.plots import MixturePlots
+    from probgm.ggm.posterior.stability import Stability
 
 
 class Refinement(NamedTuple):
@@ -235,7 +235,7 @@ class MixtureFit(Networks):
 
         They are those of the selected subgroups without the penalty, so `mean` is not the sparse estimate.
         """
-        from probgm.ggm.intervals import intervals
+        from probgm.ggm.posterior.intervals import intervals
 
         return intervals(self, what, prob)
 
@@ -244,7 +244,7 @@ class MixtureFit(Networks):
 
         `mean`, `sd`, `lower` and `upper` describe it without the penalty, allowing for the edge's selection.
         """
-        from probgm.ggm.intervals import differences
+        from probgm.ggm.posterior.intervals import differences
 
         table = super().differential(first, second)
         source, target = (self.variables.get_indexer(pd.Index(table[end])) for end in ("source", "target"))
@@ -258,19 +258,19 @@ class MixtureFit(Networks):
         For a time series, `blocks` is a number of consecutive rows, or a label for each sample. A block is
         drawn whole.
         """
-        from probgm.ggm.stability import stability
+        from probgm.ggm.posterior.stability import stability
 
         return stability(self, resamples, blocks, seed, progress)
 
     def diagnose(self) -> Diagnosis:
         """Whether to trust the fit and what to try, in plain words."""
-        from probgm.ggm.diagnose import diagnose
+        from probgm.ggm.posterior.checks import diagnose
 
         return diagnose(self)
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:
         """A data set from the posterior predictive, as large as the training data and in its units."""
-        from probgm.ggm.posterior import simulate
+        from probgm.ggm.posterior.draws import simulate
 
         check_count("seed", seed, least=0)
         return simulate(self, np.random.default_rng(seed))
@@ -289,7 +289,7 @@ class MixtureFit(Networks):
 
     def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
         """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
-        from probgm.ggm.posterior import export
+        from probgm.ggm.posterior.draws import export
 
         check_count("draws", draws)
         check_count("seed", seed, least=0)
@@ -297,18 +297,18 @@ class MixtureFit(Networks):
 
     @property
     def plot(self) -> "MixturePlots":
-        from probgm.ggm.plots import MixturePlots
+        from probgm.ggm.output.plots import MixturePlots
 
         return MixturePlots(self)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results by name, each to be written with its index."""
-        from probgm.ggm.summary import tables
+        from probgm.ggm.output.summary import tables
 
         return tables(self)
 
     def summary(self) -> str:
-        from probgm.ggm.summary import summary
+        from probgm.ggm.output.summary import summary
 
         return summary(self)
 
@@ -319,7 +319,7 @@ class MixtureFit(Networks):
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
 
     def _repr_html_(self) -> str:
-        from probgm.ggm.summary import subgroup_table
+        from probgm.ggm.output.summary import subgroup_table
 
         return notebook_html([repr(self), *self.notes], subgroup_table(self))
 

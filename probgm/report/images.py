@@ -5,8 +5,8 @@ from io import BytesIO
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from probgm.plotting import off_screen
 from probgm.report.content import Plot
+from probgm.report.plotting import off_screen
 
 _DOTS_PER_INCH = 130
 

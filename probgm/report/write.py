@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from probgm.errors import InputError
+from probgm.gfa.output.report import describe_factors
+from probgm.ggm.output.report import describe_mixture
 from probgm.report.content import Report, Table
-from probgm.report.factors import describe_factors
-from probgm.report.mixture import describe_mixture
 from probgm.report.page import render
 from probgm.storage.files import replacing
 

@@ -9,7 +9,7 @@ from probgm.errors import InputError
 from probgm.storage.netcdf import read_record, write_record
 from probgm.storage.record import Record
 
-_SCHEMAS = {"FactorFit": "probgm.storage.factors", "MixtureFit": "probgm.storage.mixture"}
+_SCHEMAS = {"FactorFit": "probgm.gfa.output.file", "MixtureFit": "probgm.ggm.output.file"}
 
 
 def save(

@@ -11,7 +11,9 @@ import numpy as np
 
 import probgm as pg
 from probgm.data import shards, sources
-from probgm.gfa import climb, fitting, stream
+from probgm.gfa.cavi import acceleration as climb
+from probgm.gfa.cavi import solve as fitting
+from probgm.gfa.cavi import stream
 
 folder, address, index = Path(sys.argv[1]), f"127.0.0.1:{sys.argv[2]}", int(sys.argv[3])
 jax.config.update("jax_num_cpu_devices", 2)

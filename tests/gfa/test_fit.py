@@ -6,7 +6,7 @@ import pytest
 from sklearn.decomposition import FactorAnalysis
 
 import probgm as pg
-from probgm.gfa import search
+from probgm.gfa.cavi import search
 
 
 def span_correlation(found, truth):

@@ -11,7 +11,9 @@ from scipy import sparse
 
 import probgm as pg
 from probgm.data import sources
-from probgm.gfa import births, fitting, problem
+from probgm.gfa.cavi import add_factors as births
+from probgm.gfa.cavi import problem
+from probgm.gfa.cavi import solve as fitting
 
 N = 300
 

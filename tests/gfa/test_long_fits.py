@@ -11,7 +11,9 @@ from scipy import sparse
 
 import probgm as pg
 from probgm.data import memory
-from probgm.gfa import chains, climb, problem, search
+from probgm.gfa.cavi import acceleration as climb
+from probgm.gfa.cavi import problem, search
+from probgm.gfa.methods import mcmc as chains
 
 
 @pytest.fixture(scope="module")

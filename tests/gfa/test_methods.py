@@ -7,8 +7,8 @@ import pytest
 from numpyro.infer.autoguide import AutoNormal
 
 import probgm as pg
-from probgm.gfa.align import alignment, same_views
-from probgm.gfa.sampled import identified
+from probgm.gfa.posterior.alignment import alignment, same_views
+from probgm.gfa.posterior.draws import identified
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 import probgm as pg
-from probgm import plotting
-from probgm.gfa.slices import volumes
-from probgm.gfa.standardised import standardised_loadings
+from probgm.gfa.output.slices import volumes
+from probgm.gfa.output.standardised import standardised_loadings
+from probgm.report import plotting
 
 GRID = np.argwhere(np.ones((3, 3, 2)))  # a voxel for each of the 18 features
 PLOTS = {

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 
 import probgm as pg
-from probgm.data import mixture_pieces, shards, sources
-from probgm.ggm import candidates, stream
+from probgm.data import shards, sources
+from probgm.ggm.data import pieces as mixture_pieces
+from probgm.ggm.em import stream
+from probgm.ggm.selection import candidates
 
 folder, address, index = Path(sys.argv[1]), f"127.0.0.1:{sys.argv[2]}", int(sys.argv[3])
 jax.distributed.initialize(
@@ -62,7 +64,7 @@ results = {
     "by_sweep": dict(by_sweep),
 }
 if index:
-    candidates.Judge.retune = press_ctrl_c
+    candidates.CandidateScorer.retune = press_ctrl_c
 results["interrupted"] = fitted("complete", 300)
 own = np.random.default_rng(index).standard_normal((50, 5))
 results["columns"] = message_of(own[:, index:])

@@ -13,10 +13,13 @@ import zarr
 from scipy import sparse
 
 import probgm as pg
-from probgm.data import memory, mixture_pieces, sources
-from probgm.ggm import candidates, fitting, search, solver
-from probgm.ggm.rows import Rows
-from probgm.ggm.stream import placed
+from probgm.data import memory, sources
+from probgm.ggm.data import pieces as mixture_pieces
+from probgm.ggm.em import solver
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.stream import placed
+from probgm.ggm.selection import candidates, search
+from probgm.ggm.selection import solve as fitting
 from probgm.inference.passes import Placement
 
 N = 400
@@ -221,7 +224,7 @@ def test_an_interrupted_fit_is_kept_and_goes_on(monkeypatch, stage, stream):
     if stage == "last ascent":
         monkeypatch.setattr(fitting, "_converge", converge_with_ctrl_c)
     else:
-        press_ctrl_c(monkeypatch, candidates.Judge, "fit" if stage == "starts" else "retune", 2)
+        press_ctrl_c(monkeypatch, candidates.CandidateScorer, "fit" if stage == "starts" else "retune", 2)
     with pytest.warns(pg.FitWarning, match="interrupted.*init="):
         stopped = pg.MixtureGGM().fit(values, stream=stream)
     assert stopped.interrupted

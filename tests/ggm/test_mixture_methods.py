@@ -10,8 +10,8 @@ from numpyro.infer.autoguide import AutoDelta, AutoNormal
 from scipy import stats
 
 import probgm as pg
-from probgm.ggm.coordinates import Coordinates
-from probgm.ggm.refine import aligned
+from probgm.ggm.methods.coordinates import Coordinates
+from probgm.ggm.methods.refine import aligned
 
 SIMULATED = pg.simulate_mixture((150, 100), 3, shift=5, shared=0, seed=0)
 X = SIMULATED.data * [1, 10, 0.1] + 3

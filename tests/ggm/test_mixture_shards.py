@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probgm as pg
-from probgm.data import mixture_pieces
+from probgm.ggm.data import pieces as mixture_pieces
 
 
 @pytest.fixture(scope="module")

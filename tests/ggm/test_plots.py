@@ -6,9 +6,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 import probgm as pg
-from probgm import plotting
-from probgm.ggm.drawing import draw_network, lay_out
-from probgm.ggm.networks import partial_correlations
+from probgm.ggm.output.drawing import draw_network, lay_out
+from probgm.ggm.posterior.networks import partial_correlations
+from probgm.report import plotting
 
 ON_ONE_AXES = ["differential", "overlap", "means", "memberships", "selection_path"]
 

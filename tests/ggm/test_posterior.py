@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import probgm as pg
-from probgm.ggm.networks import partial_correlations
+from probgm.ggm.posterior.networks import partial_correlations
 
 SIMULATED = pg.simulate_mixture((240, 160), 4, shift=4, shared=0, seed=0)
 X = SIMULATED.data * [1, 10, 0.1, 5] + 3

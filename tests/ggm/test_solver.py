@@ -12,10 +12,10 @@ from scipy.special import logsumexp
 from sklearn.covariance import graphical_lasso
 
 import probgm as pg
-from probgm.ggm.fitting import base_objective
-from probgm.ggm.rows import Rows
-from probgm.ggm.solver import State, initial, solve
-from probgm.ggm.state import Moments
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.solver import State, initial, solve
+from probgm.ggm.em.state import Moments
+from probgm.ggm.selection.solve import base_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit used all", "ignore:Subgroup . has too few")
 

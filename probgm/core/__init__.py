@@ -1,0 +1,1 @@
+"""What every model is and has: `Model`, `Fit`, the fit driver and cross-validation."""

@@ -1,0 +1,1 @@
+"""The closed-form solver: coordinate ascent on the mean-field ELBO."""

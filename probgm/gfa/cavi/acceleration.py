@@ -1,0 +1,106 @@
+"""Sweeps at a fixed set of factors, hastened by steps that are kept only if the ELBO does not fall."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from probgm.gfa.cavi.compression import restrict
+from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
+
+_CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much to extrapolate
+_ROTATION_STEPS = 10
+_LEAP_EVERY = 3
+_INNER_SWEEPS = 3
+_ABRUPT = 10  # a fall in the gain from one sweep to the next
+_COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
+
+
+def credit(problem: Problem, n_factors: int) -> float:
+    """The nats by which mean field undervalues the last of `n_factors` factors.
+
+    The exact posterior spreads over the rotations that mix a factor with the others, and q covers only
+    one of them. Without this allowance, real factors that are weak are dropped, and predictions suffer.
+    With one noise level a view, as published, it is capped, so that the ELBO stays near its maximum.
+    """
+    return min(1.2 * (n_factors - 1), 7.0 if all(block.pooled for block in problem.blocks) else np.inf)
+
+
+class Climb:
+    """One step of the ascent. It remembers how long momentum has been paying."""
+
+    def __init__(self, problem: Problem, tolerance: float, settled: bool = False) -> None:
+        self.problem, self.tolerance, self.settled = problem, tolerance, settled
+        self.gain = 0.0 if settled else np.inf
+        self.run = 0
+        self.costly = _is_costly(problem)
+
+    def __call__(self, state: State) -> tuple[State, float]:
+        if self.costly and state.n_factors:
+            inner = restrict(self.problem, state)
+            for _ in range(_INNER_SWEEPS):
+                state = self._step(inner, state)
+                if self.gain < self.tolerance:
+                    break
+        earlier = self.gain
+        state = self._step(self.problem, state)
+        # Momentum that overshoots can gain next to nothing on a slope, which must not pass for the top.
+        if self.settled and self.run > 1 and self.gain < self.tolerance < earlier / _ABRUPT:
+            self.run = 0
+            state = self._step(self.problem, state)
+        return state, state.elbo
+
+    def _step(self, problem: Problem, state: State) -> State:
+        effort = Effort(_ROTATION_STEPS, self.tolerance / 10)
+        after = None
+        if state.n_factors and self.gain < _CALM * problem.n_cells:
+            start = _leap(problem, state) if self.run % _LEAP_EVERY == 0 else state
+            after = sweep(problem, start, effort, momentum=self.run / (self.run + 1))
+            self.run += 1
+        if after is None or not after.elbo >= state.elbo:
+            self.run, after = 0, None
+            after = sweep(problem, _keep(problem, state, _alive(problem, state)), effort)
+        self.gain = after.elbo - state.elbo
+        return after
+
+
+def _is_costly(problem: Problem) -> bool:
+    """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
+    if problem.stream is not None:
+        return problem.stream.plain
+    chunk, gaussian = problem.chunks[0], all(block.likelihood == "gaussian" for block in problem.blocks)
+    plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
+    return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
+
+
+def _leap(problem: Problem, state: State) -> State:
+    """Move each ARD precision to where it is heading, and drop the factors that cost more than they gain."""
+    terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
+    loadings = (part for part, _ in update_all_loadings(problem, state))
+    spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
+    precisions, gains = problem.prior.leap(state.precisions, spreads)
+    narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
+    divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
+    # A factor that has all but vanished has no rotations to be credited for.
+    kept = gains.sum(axis=0) + np.minimum(credit(problem, state.n_factors), divergences / 4) > divergences
+    return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
+
+
+def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:
+    """The state with some factors only, ready for a sweep."""
+    if kept.all():
+        return state
+    columns = np.flatnonzero(np.concatenate([np.ones(problem.n_terms, bool), kept]))
+    statistics = replace(
+        state.statistics,
+        views=[view.select(columns) for view in state.statistics.views],
+        second=state.statistics.second[np.ix_(columns, columns)],
+    )
+    return replace(state, precisions=state.precisions[:, kept], statistics=statistics, updated=None)
+
+
+def _alive(problem: Problem, state: State) -> np.ndarray:
+    """Whether each factor's means are still clear of zero."""
+    statistics = state.statistics
+    squares = statistics.second.diagonal()[problem.n_terms :] - statistics.covariance.diagonal()
+    return squares > 1e-4 * problem.n_samples

@@ -1,0 +1,193 @@
+"""New factors, from the leading directions of what the fit leaves unexplained."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.compression import root_of
+from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, Finder
+from probgm.gfa.cavi.factors import ChunkPseudo, Reader, start_pseudo
+from probgm.gfa.cavi.links import Filled, binary_residual
+from probgm.gfa.cavi.loadings import point_loadings
+from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.statistics import statistics_of
+from probgm.gfa.cavi.stream import Stream, row_squares
+from probgm.gfa.cavi.sweep import Dormant, State
+
+_WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
+_SKETCH_SIDE = 64
+_CHEAP_CELLS = 5e5
+
+
+def start_from(
+    problem: Problem,
+    means: Sequence[np.ndarray],
+    noise: Sequence[np.ndarray],
+    pseudo: Sequence[ChunkPseudo] | None = None,
+) -> State:
+    """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
+    loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]
+    pseudo = [start_pseudo(chunk) for chunk in problem.chunks] if pseudo is None else pseudo
+    statistics = statistics_of(problem, loadings, noise, pseudo)
+    # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
+    errors = problem.prior.sizes**2 / [
+        [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
+    ]
+    squares = np.array([(mean[:, problem.n_terms :] ** 2).sum(axis=0) for mean in means]) + errors
+    return State(loadings, problem.prior.posterior(squares).mean, noise, Dormant(), statistics, -np.inf)
+
+
+def no_factors(problem: Problem) -> State:
+    means = [np.zeros((width, problem.n_terms)) for width in problem.widths]
+    noise = [
+        np.divide(block.counts, block.squares)
+        if block.likelihood in ("gaussian", "filled")
+        else np.ones(len(block.counts))
+        for block in problem.blocks
+    ]
+    return start_from(problem, means, noise)
+
+
+def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each view's loadings on up to `room` factors that look worth adding, the best first.
+
+    It looks in all views together and then in each alone, so that a wide view hides no narrow one.
+    """
+    if problem.stream is None:
+        (residual, units), squares = _whitened_residual(problem, state), row_squares(_row_counts(problem))
+    else:
+        residual, units, squares = _condensed_residual(problem, problem.stream, state, rng)
+    cells = [float(block.counts.sum()) for block in problem.blocks]
+    edges = np.cumsum([0, *problem.widths])
+    views = [slice(first, last) for first, last in pairwise(edges)]
+    column_counts = [
+        np.broadcast_to(block.counts / (block.size if block.pooled else 1), width)
+        for block, width in zip(problem.blocks, problem.widths, strict=True)
+    ]
+    # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
+    estimate_noise = state.n_factors == 0 and (problem.stream is None or edges[-1] <= _WHOLE_SIDE)
+    exact, used = len(residual) < problem.n_samples, state.n_factors
+    finder = Finder(room, estimate_noise, exact, rng, problem.n_terms, used, leverage=used)
+    found = [finder.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
+    if len(views) > 1:
+        for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
+            # Where a trial is cheap, it pays to understate the noise's reach.
+            if problem.n_cells >= _CHEAP_CELLS:
+                finder = finder._replace(leverage=_leverage(problem, state, m))
+            own = finder.run(
+                residual[:, view], cells[m], squares[1 + m], column_counts[m], block.n_present, alone=True
+            )
+            loadings = np.zeros((edges[-1], len(own.gains)))
+            loadings[view] = own.loadings
+            found.append(Candidates(loadings, own.gains))
+    best = np.argsort(-np.concatenate([part.gains for part in found]), kind="stable")[:room]
+    loadings = np.hstack([part.loadings for part in found])[:, best]
+    return [loadings[view] * unit[:, None] for view, unit in zip(views, units, strict=True)]
+
+
+def _leverage(problem: Problem, state: State, m: int) -> float:
+    """A view's share in fixing the factors: the sum of tau w' Cov(z) w over its features."""
+    loadings, weights = state.loadings[m].mean[:, problem.n_terms :], state.statistics.views[m].weights
+    information = state.noise[m] * weights / (problem.blocks[m].size if len(weights) == 1 else 1)
+    return (
+        float(np.vdot(loadings @ state.statistics.covariance, loadings * information[:, None]))
+        / problem.n_samples**2
+    )
+
+
+def _row_counts(problem: Problem) -> np.ndarray:
+    """(views, samples) observed cells, in the chunks' order."""
+    parts = []
+    for chunk in problem.chunks:
+        counts = np.zeros((len(problem.blocks), chunk.count))
+        for m, (view, block) in enumerate(zip(chunk.views, problem.blocks, strict=True)):
+            if view is not None and chunk.uniform:
+                counts[m] = block.size
+            elif view is not None:
+                whole = block.size - len(view.holed)
+                counts[m] = whole * view.present[chunk.rows] + view.observed[chunk.rows].sum(axis=1)
+        parts.append(counts)
+    return np.hstack(parts)
+
+
+def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Y - E[Z] E[W]' in standard deviations of the noise, 0 where missing, and each view's units.
+
+    Single precision is enough to find a direction, and halves the time and the memory.
+    """
+    means = state.statistics.means
+    residual = np.zeros((sum(map(len, means)), sum(problem.widths)), np.float32)
+    tops, lefts = np.cumsum([0, *map(len, means)]), np.cumsum([0, *problem.widths])
+    units = []
+    for m, (block, loadings) in enumerate(zip(problem.blocks, state.loadings, strict=True)):
+        columns, scale = residual[:, lefts[m] : lefts[m + 1]], np.sqrt(state.noise[m])
+        variances = np.zeros(problem.widths[m])
+        for c, (chunk, factors) in enumerate(zip(problem.chunks, means, strict=True)):
+            view, cells, out = chunk.views[m], state.statistics.pseudo[c][m], columns[tops[c] : tops[c + 1]]
+            if view is None:
+                continue
+            mask = None if chunk.uniform else view.mask(chunk.rows)
+            if view.offset is not None and block.likelihood == "bernoulli":
+                out[:], variance = binary_residual(view, chunk.rows, factors @ loadings.mean.T)
+                variances += variance
+            else:
+                values = view.values[chunk.rows] if cells is None else cells.response
+                for tile in stacks.tiles(len(out), max(16, TILE_CELLS // out.shape[1])):
+                    fitted = factors[tile] @ loadings.mean.T
+                    np.multiply(
+                        np.subtract(values[tile], fitted, out=fitted),
+                        scale,
+                        out=out[tile],
+                        casting="same_kind",
+                    )
+            if mask is not None:
+                out *= mask
+        if block.likelihood == "bernoulli":
+            scale = _binary_spread(variances, block.counts)
+            columns /= scale.astype(np.float32)
+        elif block.likelihood == "poisson":
+            # At low counts E[h] stays near its prior mean, so only a share of any signal shows.
+            shown = np.maximum(np.einsum("nd,nd->d", columns, columns) / problem.views[m].counts(), 1e-3)
+            columns /= np.sqrt(shown, dtype=np.float32)
+            scale = scale * np.sqrt(np.minimum(shown, 1))
+        elif isinstance(filled := problem.views[m], Filled):  # its holes have no residual
+            boost = (1 - filled.missing[filled.present].mean()) ** -0.5
+            columns *= np.float32(boost)
+        units.append(1 / scale)
+    return residual, units
+
+
+def _binary_spread(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(variances / counts, 1e-6))
+
+
+def _condensed_residual(
+    problem: Problem, stream: Stream, state: State, rng: np.random.Generator
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """A few rows with the whitened residual's Gram matrix, each view's units, and the `row_squares`.
+
+    With many features they have only its leading directions, by subspace iteration (a Nystrom sketch).
+    """
+    readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
+    width = sum(problem.widths)
+    basis = None if width <= _WHOLE_SIDE else rng.standard_normal((width, _SKETCH_SIDE))
+    found = stream.unexplained(readers, basis)
+    weights, units = [], []
+    binary = np.split(found.variances, np.cumsum(problem.widths)[:-1])
+    for block, tau, variances in zip(problem.blocks, state.noise, binary, strict=True):
+        scale = np.sqrt(tau) if block.noise is not None else _binary_spread(variances, block.counts)
+        weights.append(np.broadcast_to(scale if block.noise is not None else 1 / scale, block.size))
+        units.append(1 / scale)
+    weight = np.concatenate(weights)[:, None]
+    if basis is None:
+        return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
+    for _ in range(POWER_STEPS):
+        basis = np.linalg.qr(weight * found.product)[0]
+        found = stream.unexplained(readers, weight * basis)
+    product = weight * found.product
+    strengths, axes = np.linalg.eigh(basis.T @ product)
+    kept = strengths > 1e-6 * strengths[-1]
+    sketch = (axes[:, kept] / np.sqrt(strengths[kept])).T @ product.T
+    return sketch.astype(np.float32), units, found.row_squares

@@ -1,0 +1,135 @@
+"""What every method's posterior is reduced to: the loadings' means and variances, and the noise."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.sweep import State
+from probgm.gfa.data.coding import Coding
+from probgm.priors.noise import Tails
+
+_ACTIVE_NATS = 5.0  # noise alone passes the rule with a chance below exp(-5)
+
+
+@dataclass(frozen=True, eq=False)
+class ViewEstimate:
+    """One view on the modelled scale. The columns are the design's terms, then the factors."""
+
+    mean: np.ndarray  # (features, L)
+    variance: np.ndarray  # (features, L)
+    noise: np.ndarray  # (features,) E[tau]; 1 for a binary view
+    noise_shape: np.ndarray  # (features,) of the Gamma that describes tau
+    residual: np.ndarray  # (features,) the variance that no factor explains, the link's own included
+
+    @property
+    def noise_variance(self) -> np.ndarray:
+        """E[1 / tau], kept finite for a feature with very few values."""
+        return self.noise_shape / np.maximum(self.noise_shape - 1, 0.5) / self.noise
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    views: Mapping[str, ViewEstimate]
+    activity: np.ndarray  # (views, K)
+    tails: Tails | None = None  # of noise that is not Gaussian
+
+    @classmethod
+    def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
+        views = {}
+        for coding, block, loadings, tau in zip(
+            codings.values(), problem.blocks, state.loadings, state.noise, strict=True
+        ):
+            shape = block.counts / 2 + (0.0 if block.noise is None else block.noise.shape)
+            noise, shape = (np.broadcast_to(part, block.size).copy() for part in (tau, shape))
+            variance = np.maximum(loadings.variances(block), 1e-300)
+            views[coding.name] = ViewEstimate(loadings.mean, variance, noise, shape, residual(coding, noise))
+        return cls(views, state.precisions**-0.5)
+
+    @property
+    def n_factors(self) -> int:
+        return self.activity.shape[1]
+
+    @property
+    def n_terms(self) -> int:
+        return next(iter(self.views.values())).mean.shape[1] - self.n_factors
+
+    @property
+    def size(self) -> int:
+        """How many numbers one draw of it has."""
+        return sum(view.mean.size + len(view.noise) for view in self.views.values())
+
+    def loadings(self, view: str) -> np.ndarray:
+        return self.views[view].mean[:, self.n_terms :]
+
+    def loading_variances(self, view: str) -> np.ndarray:
+        return self.views[view].variance[:, self.n_terms :]
+
+    def totals(self, view: str) -> np.ndarray:
+        """Each feature's variance under the model."""
+        seconds = self.loadings(view) ** 2 + self.loading_variances(view)
+        return seconds.sum(axis=1) + self.views[view].residual
+
+    @cached_property
+    def variance_explained(self) -> np.ndarray:
+        """(views, K): sum_d E[w_dk]^2 over the view's total variance."""
+        return np.array([(self.loadings(v) ** 2).sum(axis=0) / self.totals(v).sum() for v in self.views])
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        """(views, K): whether sum_d E[w_dk]^2 / sum_d Var(w_dk) is above 1, and beyond what noise reaches.
+
+        Under ARD that ratio is the excess of a mean chi-square over 1, and Laurent and Massart's bound on
+        it is 2 sqrt(t / D) + 2 t / D. A factor is always active in the view where it stands out most.
+        """
+        excess = []
+        for view in self.views:
+            ratio = (self.loadings(view) ** 2).sum(axis=0) / self.loading_variances(view).sum(axis=0)
+            nats = _ACTIVE_NATS / len(self.loadings(view))
+            excess.append(ratio / max(2 * math.sqrt(nats) + 2 * nats, 1))
+        return (np.array(excess) > 1) | (excess == np.max(excess, axis=0))
+
+    def arrangement(self) -> np.ndarray:
+        """The signed permutation that sorts the factors by variance explained and skews their loadings up."""
+        skew = sum(
+            ((self.loadings(v) / np.sqrt(self.totals(v))[:, None]) ** 3).sum(axis=0) for v in self.views
+        )
+        order = np.argsort(-self.variance_explained.sum(axis=0), kind="stable")
+        return np.diag(np.where(np.asarray(skew) < 0, -1.0, 1.0))[:, order]
+
+    def arranged(self, arrangement: np.ndarray) -> "Estimate":
+        whole = with_terms(arrangement, self.n_terms)
+        views = {
+            name: replace(view, mean=view.mean @ whole, variance=view.variance @ np.abs(whole))
+            for name, view in self.views.items()
+        }
+        return replace(self, views=views, activity=self.activity @ np.abs(arrangement))
+
+    def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
+        by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
+        wider, views = stretch**2 if noise_too else 1.0, {}
+        for name, view in self.views.items():
+            moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
+            views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
+        return replace(self, views=views, activity=self.activity * stretch)
+
+    def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
+        """All features' loadings, in each feature's standard deviations."""
+        return np.vstack([self.loadings(v) / np.sqrt(self.totals(v))[:, None] for v in views or self.views])
+
+
+def with_terms(transform: np.ndarray, n_terms: int) -> np.ndarray:
+    """A transform of the factors, as one of the design's terms and the factors."""
+    whole = np.eye(n_terms + len(transform), n_terms + transform.shape[1])
+    whole[n_terms:, n_terms:] = transform
+    return whole
+
+
+def residual(coding: Coding, noise: np.ndarray) -> np.ndarray:
+    """The unexplained variance on the link's scale (Nakagawa and Schielzeth 2013)."""
+    if coding.likelihood == "bernoulli":
+        return np.full(len(noise), math.pi**2 / 3)
+    return 1 / noise + (np.log1p(1 / coding.mean[coding.fitted]) if coding.likelihood == "poisson" else 0)

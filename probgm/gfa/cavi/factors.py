@@ -1,0 +1,214 @@
+"""q(z) for the rows of one chunk, and its exact update.
+
+It is written over the arrays' namespace, and so runs on NumPy and on JAX.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgm.data.arrays import add_at, namespace, repeat_while, set_at
+from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.links import (
+    Filled,
+    Pseudo,
+    bernoulli_pseudo,
+    filled_pseudo,
+    first_pseudo,
+    poisson_pseudo,
+)
+from probgm.gfa.cavi.loadings import Loadings
+from probgm.gfa.cavi.problem import Block, Chunk
+
+_FEATURE_TILE = 2048
+_LINK_STEPS = 200
+
+ChunkPseudo = Sequence[Pseudo | None]  # one for each view
+
+
+class Reading(NamedTuple):
+    """A `Reader`'s arrays alone, which can go to a device."""
+
+    mean: np.ndarray
+    weighted_mean: np.ndarray
+    noise: np.ndarray
+    own_noise: np.ndarray
+    own_second: np.ndarray
+    shared_precision: np.ndarray
+    whole_precision: np.ndarray
+    defers: None = None
+
+
+class Reader:
+    """What the rows need to know about one view's loadings and noise."""
+
+    def __init__(self, block: Block, loadings: Loadings, noise: np.ndarray, defers: bool = False) -> None:
+        self.block, self.loadings, self.noise = block, loadings, noise
+        self.defers = defers  # whether the view's statistics hold `DeferredSeconds`
+        self.mean, self.own_second, self.own_noise = loadings.mean, loadings.own_second, noise[:0]
+        self.weighted_mean = loadings.mean * noise[:, None]
+        # sum_d tau_d E[w_d w_d'], without and with the own features
+        self.shared_precision = self.whole_precision = loadings.shared_second(block, noise)
+        if len(block.own):
+            self.own_noise = block.at_own(noise)
+            self.whole_precision = self.shared_precision + stacks.unpack(loadings.own_second @ self.own_noise)
+
+    def padded(self, extra: int) -> Reading:
+        """With more factors, whose loadings are zero: they keep their prior, and add nothing to the bound."""
+        mean, weighted_mean = (np.pad(x, ((0, 0), (0, extra))) for x in (self.mean, self.weighted_mean))
+        shared, whole = (np.pad(x, (0, extra)) for x in (self.shared_precision, self.whole_precision))
+        own_second = np.zeros((stacks.packed_length(len(shared)), len(self.own_noise)))
+        if len(self.own_noise):
+            own_second[: len(self.own_second)] = self.own_second
+        return Reading(mean, weighted_mean, self.noise, self.own_noise, own_second, shared, whole)
+
+
+Readers = Sequence[Reader | Reading]
+
+
+class Factors(NamedTuple):
+    """q(z) for the rows of one chunk."""
+
+    mean: np.ndarray  # (rows, L), the design included
+    covariance: np.ndarray  # (K, K) for a uniform chunk, else (K, K, rows)
+    log_det: np.ndarray | float  # of each covariance
+    own_precisions: Sequence[Any] = ()  # for each view that defers, packed (., rows): its own features' share
+
+
+def start_pseudo(chunk: Chunk) -> ChunkPseudo:
+    return [None if view is None else first_pseudo(view, chunk.rows) for view in chunk.views]
+
+
+def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
+    return [
+        None if view is None else view.values[chunk.rows] if cells is None else cells.response
+        for view, cells in zip(chunk.views, pseudo, strict=True)
+    ]
+
+
+def infer_factors(
+    chunk: Chunk, readers: Readers, values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
+) -> Factors:
+    """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over its cells."""
+    design = chunk.design[chunk.rows]
+    xp, terms, size = namespace(design), design.shape[1], readers[0].weighted_mean.shape[1]
+    mean = xp.zeros((len(design), size))
+    for reader, response in zip(readers, values, strict=True):
+        if response is not None:
+            mean += response @ reader.weighted_mean
+    if chunk.uniform:
+        precision = xp.eye(size)
+        for reader, response in zip(readers, values, strict=True):
+            if response is not None:
+                precision += reader.whole_precision
+        root = xp.linalg.cholesky(precision[terms:, terms:])
+        covariance = xp.linalg.inv(precision[terms:, terms:])
+        log_det = -2 * xp.log(root.diagonal()).sum()
+        solve = set_at(xp.zeros((size, size)), np.s_[terms:, terms:], covariance)
+        mean = mean @ solve
+        if terms:
+            mean += design @ (xp.eye(terms, size) - precision[:terms] @ solve)
+        return Factors(mean, covariance, log_det)
+    packed, own_precisions = _row_precisions(chunk, readers, pseudo)
+    precisions = stacks.unpack(packed)
+    covariances, log_dets = stacks.invert(precisions[terms:, terms:])
+    linear = mean.T[terms:] - xp.einsum("kcn,nc->kn", precisions[terms:, :terms], design)
+    factors = xp.einsum("jkn,kn->jn", covariances, linear.copy())  # a copy has the count last in memory
+    return Factors(xp.concatenate([design, factors.T], axis=1), covariances, log_dets, own_precisions)
+
+
+def _row_precisions(chunk: Chunk, readers: Readers, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
+    xp, inside = namespace(chunk.design), [m for m, view in enumerate(chunk.views) if view is not None]
+    shared = [xp.eye(len(readers[0].shared_precision)), *(readers[m].shared_precision for m in inside)]
+    packed, kept = stacks.pack(xp.stack(shared, axis=-1)) @ presence(chunk), [None] * len(readers)
+    for m in inside:
+        before = packed.copy() if readers[m].defers else None
+        for tile, weights in cell_weights(chunk, m, readers[m], pseudo[m], times_noise=True):
+            packed += readers[m].own_second[:, tile] @ weights.T
+        kept[m] = None if before is None else packed - before
+    return packed, kept
+
+
+def presence(chunk: Chunk) -> np.ndarray:
+    """A row of ones, and then for each view in the chunk whether each row has it."""
+    xp = namespace(chunk.design)
+    present = [view.present[chunk.rows] for view in chunk.views if view is not None]
+    return xp.array([xp.ones(chunk.count), *present])
+
+
+def cell_weights(
+    chunk: Chunk, m: int, reader: Reader | Reading, cells: Pseudo | None, times_noise: bool = False
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """The own features' weights (rows, features), a tile at a time."""
+    view, count = chunk.views[m], len(reader.own_noise)
+    assert view is not None
+    for tile in stacks.tiles(count, _FEATURE_TILE if isinstance(view.values, np.ndarray) else count + 1):
+        if cells is not None and cells.weights is not None:
+            yield tile, cells.weights[:, tile]
+        elif times_noise:
+            yield tile, view.observed[chunk.rows, tile] * reader.own_noise[tile]
+        else:
+            yield tile, view.observed[chunk.rows, tile].astype(view.values.dtype)
+
+
+def packed_second(factors: Factors) -> np.ndarray:
+    """Packed E[z z'] of each row, the design included."""
+    second = stacks.outer(factors.mean.T)
+    size, n_factors = factors.mean.shape[1], len(factors.covariance)
+    if not n_factors:
+        return second
+    entries = stacks.select(np.arange(len(second)), np.arange(size - n_factors, size))
+    return add_at(second, entries, stacks.pack(factors.covariance).reshape(len(entries), -1))
+
+
+def refresh_pseudo(
+    chunk: Chunk, readers: Readers, factors: Factors, second: np.ndarray | None, last: ChunkPseudo
+) -> ChunkPseudo:
+    """Tighten the links' bounds. `second` is `packed_second`, which binary views need."""
+    pseudo = list(last)
+    for m, (view, reader, cells) in enumerate(zip(chunk.views, readers, last, strict=True)):
+        if view is None or cells is None:
+            continue
+        mean = factors.mean @ reader.mean.T
+        if isinstance(view, Filled):
+            pseudo[m] = filled_pseudo(view, chunk.rows, mean, reader.noise)
+        elif view.likelihood == "poisson":
+            pseudo[m] = poisson_pseudo(view, chunk.rows, mean, reader.noise, cells)
+        else:
+            assert second is not None
+            square = (second.T * stacks.multiplicity(second)) @ reader.own_second
+            pseudo[m] = bernoulli_pseudo(view, chunk.rows, mean, square)
+    return pseudo
+
+
+def settle(chunk: Chunk, readers: Readers, tolerance: float) -> tuple[Factors, ChunkPseudo]:
+    """q(z) from nothing. Binary and count views alternate it with their bounds, until it stands still."""
+    xp, pseudo = namespace(chunk.design), start_pseudo(chunk)
+    if all(cells is None for cells in pseudo):
+        return infer_factors(chunk, readers, responses(chunk, pseudo), pseudo), pseudo
+
+    def step(last: _Settling) -> _Settling:
+        factors = infer_factors(chunk, readers, responses(chunk, last.pseudo), last.pseudo)
+        second = None if chunk.uniform else packed_second(factors)
+        change = xp.abs(factors.mean - last.factors.mean).max(initial=0)
+        return _Settling(
+            factors, refresh_pseudo(chunk, readers, factors, second, last.pseudo), change, last.steps + 1
+        )
+
+    far = Factors(xp.array(math.inf), xp.zeros(()), 0.0)
+    found = repeat_while(
+        xp,
+        lambda at: (at.change >= tolerance) & (at.steps < _LINK_STEPS),
+        step,
+        step(_Settling(far, pseudo, math.inf, 0)),
+    )
+    return found.factors, found.pseudo
+
+
+class _Settling(NamedTuple):
+    factors: Factors
+    pseudo: ChunkPseudo
+    change: Any
+    steps: Any

@@ -1,0 +1,178 @@
+"""What the closed-form solver works on: the rows in chunks, and what is fixed about each view.
+
+Throughout the solver the design's C terms come before the K factors, as factors that are known: a
+row's z has L = C + K entries, and a feature's loadings begin with its intercept and other effects.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probgm.data.memory import require_memory
+from probgm.gfa.cavi import stacks
+from probgm.gfa.data.coding import Tally, View
+from probgm.gfa.data.study import Study
+from probgm.priors.ard import ARD, ARDUpdates
+from probgm.priors.gamma import Gamma
+from probgm.priors.noise import GammaNoise
+
+if TYPE_CHECKING:
+    from probgm.gfa.cavi.stream import Stream
+
+INTERCEPT_SD = 5.0  # about the baseline, in the view's standard deviations (or logits, or log counts)
+
+_CHUNK_CELLS = 1 << 22  # bounds the copies and temporaries of one chunk
+_LEAST_UNIFORM_ROWS = 8
+_WIDE = 8192  # features with holes, from which their statistics take much of the memory
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows that are processed together. Uniform rows have the same views, whole, and so one Cov(z)."""
+
+    views: Sequence[View | None]  # None where no row of the chunk has the view
+    design: np.ndarray
+    rows: slice | np.ndarray
+    count: int  # the samples that the rows stand for, which is more than the rows once they are compressed
+    uniform: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One view. A noise group is the features that share a precision: one of them, or all."""
+
+    likelihood: str
+    size: int
+    own: np.ndarray  # features whose cells differ in weight, so that each has its own Cov(w)
+    n_present: int
+    variance: float
+    noise: Gamma | None  # the prior of each noise group; a binary view has none
+    counts: np.ndarray  # observed cells in each noise group
+    squares: np.ndarray  # their sum of squares, for a Gaussian view
+
+    @property
+    def pooled(self) -> bool:
+        return len(self.counts) == 1
+
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """How many features of each noise group are not `own`."""
+        if self.pooled:
+            return np.array([float(self.size - len(self.own))])
+        shared = np.ones(self.size)
+        shared[self.own] = 0
+        return shared
+
+    @cached_property
+    def noise_constant(self) -> float:
+        return 0.0 if self.noise is None else float(self.noise.evidence_constant(self.counts).sum())
+
+    def at_own(self, by_group: np.ndarray) -> np.ndarray:
+        return by_group.repeat(len(self.own)) if self.pooled else by_group[self.own]
+
+    def by_group(self, by_feature: np.ndarray) -> np.ndarray:
+        return by_feature.sum(keepdims=True) if self.pooled else by_feature
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    chunks: Sequence[Chunk]  # none where the rows are not in memory
+    blocks: Sequence[Block]
+    prior: ARDUpdates
+    n_samples: int
+    n_terms: int  # C
+    max_factors: int
+    stream: "Stream | None" = None  # makes the passes, in place of the chunks
+
+    @cached_property
+    def deferring(self) -> list[bool]:
+        """Whether each view has so many features with holes that their statistics are made when needed."""
+        wide = max(_WIDE, 2 * self.n_samples) if self.chunks else np.inf
+        return [block.likelihood != "bernoulli" and len(block.own) >= wide for block in self.blocks]
+
+    @cached_property
+    def term_precisions(self) -> np.ndarray:
+        """(views, C): the prior precision of the intercept and other effects."""
+        variances = np.array([[block.variance] for block in self.blocks])
+        return np.repeat(1 / (INTERCEPT_SD**2 * variances), self.n_terms, axis=1)
+
+    @cached_property
+    def views(self) -> list[View]:
+        """Each view, from the first chunk that has it."""
+        columns = zip(*(chunk.views for chunk in self.chunks), strict=True)
+        return [next(view for view in column if view is not None) for column in columns]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Each view's columns, which are fewer than its features once it is compressed."""
+        return [view.values.shape[1] for view in self.views] or [block.size for block in self.blocks]
+
+    @cached_property
+    def n_cells(self) -> float:
+        return sum(float(block.counts.sum()) for block in self.blocks)
+
+
+def pose(study: Study, prior: ARD, noise: GammaNoise, intercept: bool, max_factors: int) -> Problem:
+    design = study.samples.design if intercept else study.samples.design[:, :0]
+    views, tallies, variances = study.samples.views, study.tallies, study.variances
+    blocks = [block_of(tally, variances[name], noise) for name, tally in tallies.items()]
+    updates = prior.closed_form(np.array([b.size for b in blocks]), np.array([b.variance for b in blocks]))
+    width = design.shape[1] + min(max_factors, 20)
+    n_features, n_own = sum(block.size for block in blocks), sum(len(block.own) for block in blocks)
+    require_memory(
+        8.0 * (10 * n_features * width + 2 * n_own * stacks.packed_length(width)),
+        f"The posterior of {n_features:,} features, {n_own:,} of them binary or with missing values,",
+        "Select features, or use fewer groups, covariates or factors.",
+    )
+    chunks = split_rows(list(views.values()), design, width) if views else []
+    return Problem(chunks, blocks, updates, study.n_samples, design.shape[1], max_factors)
+
+
+def own_features(likelihood: str, size: int, holed: np.ndarray) -> np.ndarray:
+    return np.arange(size) if likelihood == "bernoulli" else holed
+
+
+def block_of(tally: Tally, variances: np.ndarray, noise: GammaNoise) -> Block:
+    likelihood, counts, n_present, holed = tally
+    squares = counts * variances * (likelihood == "gaussian")
+    hyperprior = None if likelihood == "bernoulli" else noise.hyperprior(variances)
+    if hyperprior is not None and noise.per == "view":
+        counts, squares = counts.sum(keepdims=True), squares.sum(keepdims=True)
+    own, variance = own_features(likelihood, len(variances), holed), float(variances.mean())
+    return Block(likelihood, len(variances), own, n_present, variance, hyperprior, counts, squares)
+
+
+def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> list[Chunk]:
+    """Group the rows by their views. Rows with holes, binary values or a rare pattern stand alone."""
+    given = [view for view in views if view is not None]
+    n_rows, n_features = len(design), sum(view.values.shape[1] for view in given)
+    alone = np.zeros(n_rows, bool)
+    for view in given:
+        alone |= view.present & (view.likelihood == "bernoulli" or ~view.observed.all(axis=1))
+    present = np.array([view.present for view in given])
+    if present.all() and not alone.any() and all(view.likelihood == "gaussian" for view in given):
+        return [Chunk(views, design, slice(None), n_rows, uniform=True)]
+
+    def chunks(rows: np.ndarray, uniform: bool) -> list[Chunk]:
+        length = max(128, _CHUNK_CELLS // n_features)
+        length = length if uniform else min(length, stacks.tile_length(width))
+        parts = np.array_split(rows, -(-len(rows) // length)) if len(rows) else []
+        return [_chunk(views, design, part, uniform) for part in parts]
+
+    packed = np.ascontiguousarray(np.packbits(present, axis=0).T)
+    _, pattern = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
+    sizes = np.bincount(pattern[~alone], minlength=pattern.max() + 1)
+    alone |= sizes[pattern] < _LEAST_UNIFORM_ROWS
+    result = chunks(np.flatnonzero(alone), uniform=False)
+    for index in np.flatnonzero(sizes >= _LEAST_UNIFORM_ROWS):
+        result += chunks(np.flatnonzero((pattern == index) & ~alone), uniform=True)
+    return result
+
+
+def _chunk(views: Sequence[View | None], design: np.ndarray, rows: np.ndarray, uniform: bool) -> Chunk:
+    contiguous = rows[-1] - rows[0] == len(rows) - 1
+    inside = [view if view is not None and view.present[rows].any() else None for view in views]
+    return Chunk(inside, design, slice(rows[0], rows[-1] + 1) if contiguous else rows, len(rows), uniform)

@@ -1,0 +1,98 @@
+"""The change of basis that raises the bound most. It leaves W z, and so the likelihood, as it is."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from probgm.gfa.cavi.problem import Problem
+from probgm.inference.lbfgs import maximise
+
+_LEAST_CURVATURE = 0.02  # of a pair's, so that a flat direction does not get an endless step
+
+
+class Rotatable(Protocol):
+    """What the rotation asks of a prior."""
+
+    @property
+    def sizes(self) -> np.ndarray: ...
+
+    def rotation_term(self, squares: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+
+def best_transform(
+    problem: Problem,
+    factor_second: np.ndarray,
+    loading_seconds: np.ndarray,
+    steps: int,
+    tolerance: float,
+    other_prior: tuple[Rotatable, np.ndarray] | None = None,
+) -> np.ndarray:
+    """T for W -> W T, from E[Z'Z] (L, L) and each E[W_m' W_m] (views, L, L).
+
+    It first moves the factors' effects of the design into the intercept, then rotates the factors.
+    `other_prior` replaces ARD, and brings the second moments that its own term needs.
+    """
+    terms = problem.n_terms
+    transform = np.eye(len(factor_second))
+    if terms == len(factor_second):
+        return transform
+    second = factor_second[terms:, terms:]
+    if terms:
+        shift = _best_shift(problem, factor_second, loading_seconds)
+        overlap = shift @ factor_second[:terms, terms:]
+        second = second - overlap - overlap.T + problem.n_samples * shift @ shift.T
+        transform[terms:, :terms] = shift
+    prior, seconds = other_prior or (problem.prior, loading_seconds)
+    seconds = np.ascontiguousarray(seconds[:, terms:, terms:])
+    transform[terms:, terms:] = _best_rotation(prior, problem.n_samples, second, seconds, steps, tolerance)
+    return transform
+
+
+def _best_shift(problem: Problem, factor_second: np.ndarray, loading_seconds: np.ndarray) -> np.ndarray:
+    """A for z -> z - A x and b -> b + A'w: it minimises the two priors' quadratic terms, as X'X = N I."""
+    terms = problem.n_terms
+    weighted = np.tensordot(problem.term_precisions[:, 0], loading_seconds, 1)[terms:]
+    normal = weighted[:, terms:] + problem.n_samples * np.eye(len(weighted))
+    return np.linalg.solve(normal, factor_second[terms:, :terms] - weighted[:, :terms])
+
+
+def _best_rotation(
+    prior: Rotatable,
+    n_samples: int,
+    factor_second: np.ndarray,
+    loading_seconds: np.ndarray,
+    steps: int,
+    tolerance: float,
+) -> np.ndarray:
+    """R that raises -tr(R^-1 E[Z'Z] R^-T) / 2 + (D - N) log|det R| + the prior's term in r_k' E[W'W] r_k."""
+    n_views, size, _ = loading_seconds.shape
+    n_features = float(prior.sizes.sum())
+    excess = n_features - n_samples
+    stacked = loading_seconds.reshape(-1, size)
+
+    def objective(rotation: np.ndarray) -> tuple[float, np.ndarray]:
+        sign, log_det = np.linalg.slogdet(rotation)
+        if sign <= 0:
+            return -math.inf, rotation
+        inverse = np.linalg.inv(rotation)
+        products = (stacked @ rotation).reshape(n_views, size, size)
+        prior_term, precisions = prior.rotation_term(np.einsum("mjk,jk->mk", products, rotation))
+        rotated = inverse @ factor_second @ inverse.T
+        gradient = inverse.T @ rotated + excess * inverse.T - np.einsum("mjk,mk->jk", products, precisions)
+        return prior_term + excess * log_det - rotated.trace() / 2, gradient
+
+    # Near the identity, entries (j, k) and (k, j) are coupled to each other and little else. Their 2 x 2
+    # curvature is nearly singular for factors with the same views, which a diagonal would not see.
+    squares = np.einsum("mkk->mk", loading_seconds)
+    strengths = factor_second.diagonal()
+    own = strengths + squares.T @ prior.rotation_term(squares)[1]
+    np.fill_diagonal(own, 2 * np.maximum(strengths, n_samples))
+    geometric = np.sqrt(own * own.T)
+    coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (
+        1 - _LEAST_CURVATURE
+    )
+    np.fill_diagonal(coupling, 0)
+    determinant = geometric**2 - coupling**2
+    direct, crossed = own.T / determinant, coupling / determinant
+    return maximise(objective, np.eye(size), lambda g: direct * g - crossed * g.T, steps, tolerance)

@@ -1,0 +1,150 @@
+"""The closed-form fit: grow factors out of the residual, climb, and keep them if they pay."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probgm.gfa.cavi.acceleration import Climb, credit
+from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
+from probgm.gfa.cavi.latent_missing import filled
+from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.sweep import Effort, State, sweep
+from probgm.inference.ascent import Ascent, Interrupted, ascend
+
+_LOOSE = 50  # times the tolerance, while more factors may yet be added
+_COARSEST = 2.0  # nats
+
+
+class Solution(NamedTuple):
+    problem: Problem  # with the bound on the factors that the search reached
+    ascent: Ascent[State]
+
+    @property
+    def unused(self) -> float:
+        """What the factors that are switched off add to the ELBO."""
+        state = self.ascent.state
+        return (self.problem.max_factors - state.n_factors) * state.dormant.bound
+
+    def lean(self) -> "Solution":
+        return self._replace(ascent=replace(self.ascent, state=self.ascent.state.lean()))
+
+    def counted_at(self, max_factors: int) -> "Solution":
+        """The same q, with another number of factors that are switched off."""
+        ascent = self.ascent
+        shift = (max_factors - self.problem.max_factors) * ascent.state.dormant.bound
+        state = replace(ascent.state, elbo=ascent.state.elbo + shift)
+        trace = tuple(value + shift for value in ascent.trace)
+        return Solution(
+            replace(self.problem, max_factors=max_factors), Ascent(state, trace, ascent.converged)
+        )
+
+
+@dataclass
+class Search:
+    """The bound on the factors is `first_bound`, doubled until it leaves some unused or reaches `limit`."""
+
+    first_bound: int
+    limit: int
+    tolerance: float
+    max_sweeps: int
+    rng: np.random.Generator
+    on_sweep: Callable[[], object]
+    _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
+
+    def so_far(self, exact: Problem) -> list[Solution]:
+        """After an interrupt, the best that the unfinished start on `exact` had reached, if anything."""
+        if not self._reached:
+            return []
+        bound = max(solution.problem.max_factors for solution in self._reached)
+        problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
+        state, trace = ascent.state, ascent.trace
+        if any(block.likelihood == "filled" for block in problem.blocks):
+            problem, state = _unfilled(exact, Solution(problem, ascent))
+            trace = (state.elbo,)
+        if state.is_lean:
+            state = sweep(problem, state, Effort())
+            trace = (*trace, state.elbo)
+        return [Solution(problem, Ascent(state, trace, converged=False))]
+
+    def from_nothing(self, problem: Problem) -> Solution:
+        if (rough := filled(problem)) is not None:
+            self._reached = [found := self.from_nothing(rough)]
+            problem, first = _unfilled(problem, found)
+            self._reached = []
+            return self._climb(problem, first, (first.elbo,))
+        state = sweep(problem, no_factors(problem), Effort())
+        return self._grow(Solution(problem, Ascent(state, (state.elbo,), converged=False)))
+
+    def from_loadings(
+        self, problem: Problem, means: Sequence[np.ndarray], noise: Sequence[np.ndarray]
+    ) -> Solution:
+        problem = replace(problem, max_factors=self._bound(means[0].shape[1] - problem.n_terms))
+        return self._grow(self._climb(problem, start_from(problem, means, noise).lean()).lean())
+
+    def from_random(self, problem: Problem, n_factors: int) -> Solution:
+        """A start that owes nothing to the others: the data's response to random factors."""
+        empty = no_factors(problem)
+        n_factors, means = min(n_factors, self.limit), []
+        for part, tau in zip(empty.loadings, empty.noise, strict=True):
+            random = self.rng.standard_normal((len(part.mean), n_factors)) / np.sqrt(tau)[:, None]
+            means.append(np.hstack([part.mean, random]))
+        # Low noise keeps every factor alive while it turns towards the data.
+        return self.from_loadings(problem, means, [100 * tau for tau in empty.noise])
+
+    def _grow(self, best: Solution) -> Solution:
+        self._reached = [best]
+        while (n_factors := best.ascent.state.n_factors) < self.limit:
+            added = new_loadings(best.problem, best.ascent.state, self.limit - n_factors, self.rng)
+            if not added[0].shape[1]:
+                break
+            problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
+            trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
+            born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
+            if trial.ascent.objective + sum(credit(problem, k) for k in born) > before.objective:
+                best, self._reached = trial, [trial]
+            if not born or best is not trial:
+                break
+            del before, added
+        problem, before = best.counted_at(self._bound(best.ascent.state.n_factors))
+        last = self._climb(problem, before.state, before.trace)
+        self._reached = []
+        return last
+
+    def _bound(self, n_factors: int) -> int:
+        bound = self.first_bound
+        while bound < min(n_factors + 1, self.limit):
+            bound = min(2 * bound, self.limit)
+        return bound
+
+    def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
+        """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
+        tolerance = self.tolerance if settled else _LOOSE * self.tolerance
+        if settled and any(len(block.own) for block in problem.blocks):
+            # With holes a sweep costs K^2 a cell. Among many factors, the last nats change no prediction.
+            tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / tolerance))
+
+        def solution(ascent: Ascent[State]) -> Solution:
+            return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
+
+        try:
+            step = Climb(problem, tolerance, bool(settled))
+            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep))
+        except Interrupted as stop:
+            self._reached.append(solution(stop.ascent))
+            raise
+
+
+def _unfilled(problem: Problem, rough: Solution) -> tuple[Problem, State]:
+    """The first exact sweep from what the search on filled holes found."""
+    state, problem = rough.ascent.state, replace(problem, max_factors=rough.problem.max_factors)
+    start = start_from(problem, [part.mean for part in state.loadings], state.noise)
+    return problem, sweep(problem, replace(start, precisions=state.precisions).lean(), Effort())
+
+
+def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:
+    means = [np.hstack([old.mean, new]) for old, new in zip(state.loadings, added, strict=True)]
+    start = start_from(problem, means, state.noise, state.statistics.pseudo)
+    start.precisions[:, : state.n_factors] = state.precisions
+    return start.lean()

@@ -1,0 +1,182 @@
+"""From a model and a study to the best closed-form solution, in the order in which it is reported."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probgm.gfa.cavi.compression import compress, expand, narrow
+from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
+from probgm.gfa.cavi.search import Search, Solution
+from probgm.gfa.cavi.stream import Stream
+from probgm.gfa.cavi.sweep import State
+from probgm.gfa.data.study import Study
+from probgm.inference.passes import Placement
+from probgm.priors.ard import ARD
+
+if TYPE_CHECKING:
+    from probgm.gfa.methods.variables import Site
+    from probgm.gfa.model import GFA
+
+FIRST_BOUND = 10
+AUTOMATIC_LIMIT = 160
+
+_PILOT_CELLS = 1 << 22
+_LEAST_PILOT_ROWS = 1000
+_PILOT_SHARE = 1 / 8  # of the rows; a larger pilot would not save its own cost
+_SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the ELBO
+
+
+@dataclass(frozen=True, eq=False)
+class MeanField:
+    """The closed-form posterior, which the other methods start from."""
+
+    problem: Problem
+    state: State  # its loadings, precisions and noise only: the statistics are in the solver's order
+    estimate: Estimate
+    trace: np.ndarray  # the ELBO of the data in their own units
+    unused: float  # the ELBO's share from factors that are switched off
+    converged: bool
+    restart_elbos: np.ndarray
+    recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
+    prior_sites: Mapping[str, "Site"] = field(default_factory=dict)  # q of a prior other than ARD
+    entrywise: bool = False  # whether that prior treats a column's loadings one by one
+    interrupted: bool = False
+    products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
+
+    @property
+    def stretch(self) -> float:
+        """What the loadings must be multiplied by, given groups and covariates.
+
+        Those take their share of the factors' variance too. Mean field restores it by stretching the
+        factors, which shrinks the loadings: by 30% where samples come in pairs.
+        """
+        n_samples = self.problem.n_samples
+        return math.sqrt((n_samples - 1) / (n_samples - max(self.problem.n_terms, 1)))
+
+    @property
+    def reported(self) -> Estimate:
+        return self.estimate.stretched(self.stretch)
+
+
+def factor_limit(model: "GFA", study: Study) -> int:
+    n_features = sum(map(len, study.variances.values()))
+    return model.max_factors or min(AUTOMATIC_LIMIT, study.n_samples - 1, n_features)
+
+
+def tolerance_of(model: "GFA", problem: Problem) -> float:
+    """The gain, in nats, below which a sweep ends the fit."""
+    return model.tolerance * min(problem.n_cells, 1e6)
+
+
+def find_solution(
+    model: "GFA",
+    study: Study,
+    rng: np.random.Generator,
+    restarts: int,
+    start: Estimate | None,
+    on_sweep: Callable[[], object],
+    placement: Placement,
+) -> MeanField:
+    """Under any other prior, ARD still chooses the number of factors and the start."""
+    limit = factor_limit(model, study)
+    prior = model.prior if type(model.prior) is ARD else ARD()
+    problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
+    if placement.devices or not problem.chunks:
+        small = compress(replace(problem, chunks=[], stream=Stream(study, problem, placement)))
+    else:
+        small = compress(problem)
+    tolerance = tolerance_of(model, problem)
+    if small.stream is not None and placement.precision == "float32":
+        tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
+    search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep)
+
+    solutions, interrupted = [], False
+    try:
+        if start is not None:
+            pairs = list(zip(problem.blocks, start.views.values(), strict=True))
+            means = narrow(problem, small, [view.mean for _, view in pairs])
+            noise = [view.noise.mean(keepdims=True) if block.pooled else view.noise for block, view in pairs]
+            solutions.append(search.from_loadings(small, means, noise))
+        elif (pilot := _pilot(small, model)) is not None:
+            rough = replace(search, tolerance=tolerance_of(model, pilot), _reached=[])
+            state = rough.from_nothing(pilot).ascent.state
+            means, noise = [part.mean for part in state.loadings], list(state.noise)
+            del pilot, state
+            solutions.append(search.from_loadings(small, means, noise))
+        else:
+            solutions.append(search.from_nothing(small))
+        for _ in range(restarts - 1):
+            solutions.append(search.from_random(small, solutions[0].ascent.state.n_factors + 3))
+    except KeyboardInterrupt:
+        solutions, interrupted = solutions + search.so_far(small), True
+        if not solutions:
+            raise
+    bound = max(solution.problem.max_factors for solution in solutions)
+    bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
+    found = _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    return replace(found, converged=False, interrupted=True) if interrupted else found
+
+
+def _pilot(problem: Problem, model: "GFA") -> Problem | None:
+    """Some of a stream's rows, to find a start in memory. None if they are too many or miss a column."""
+    count = max(_PILOT_CELLS // sum(problem.widths), _LEAST_PILOT_ROWS)
+    if problem.stream is None or count > _PILOT_SHARE * problem.n_samples:
+        return None
+    (views, design), blocks = problem.stream.sample(count), []
+    for view in views:
+        tally = view.tally()
+        variances = np.einsum("nd,nd->d", view.values, view.values) / np.maximum(tally.counts, 1)
+        if view.likelihood != "gaussian":
+            variances[:] = 1
+        if not variances.all() or not tally.counts.all():
+            return None
+        blocks.append(block_of(tally, variances, model.noise))
+    chunks = split_rows(views, design, problem.n_terms + problem.max_factors)
+    return replace(problem, chunks=chunks, blocks=blocks, n_samples=count, stream=None)
+
+
+def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
+    elbos = np.array([solution.ascent.objective for solution in solutions])
+    states = [expand(problem, solution.problem, solution.ascent.state) for solution in solutions]
+    estimates = [Estimate.of(study.codings, problem, state) for state in states]
+    best = int(elbos.argmax())
+    arrangement, state, ascent = estimates[best].arrangement(), states[best], solutions[best].ascent
+    estimate, whole = estimates[best].arranged(arrangement), with_terms(arrangement, problem.n_terms)
+    state = replace(
+        state,
+        loadings=[
+            p.transformed(block, whole, 0.0) for p, block in zip(state.loadings, problem.blocks, strict=True)
+        ],
+        precisions=state.precisions @ np.abs(arrangement),
+        statistics=replace(state.statistics, views=[], means=[], pseudo=[]),
+        updated=None,
+    )
+    recurrence = np.ones((len(estimates), estimate.n_factors))
+    for index in np.flatnonzero(np.arange(len(estimates)) != best):
+        recurrence[index] = _within_span(estimate.standardised(), estimates[index].standardised())
+    units = log_jacobian(study)
+    trace = np.array(ascent.trace) + units
+    found = MeanField(
+        problem, state, estimate, trace, solutions[best].unused, ascent.converged, elbos + units, recurrence
+    )
+    if study.streamed is None:
+        return found
+    products = whole.T @ state.statistics.second @ whole
+    spread = arrangement.T @ state.statistics.covariance @ arrangement
+    return replace(found, products=products[problem.n_terms :, problem.n_terms :] - spread)
+
+
+def log_jacobian(study: Study) -> float:
+    """What turns a log density of the scaled training data into one of the data as given."""
+    tallies = study.tallies
+    return -sum(float(tallies[name].counts @ np.log(c.scale[c.fitted])) for name, c in study.codings.items())
+
+
+def _within_span(loadings: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The cosine between each column of `loadings` and the span of `others`."""
+    projected = np.linalg.qr(others)[0].T @ loadings
+    return np.linalg.norm(projected, axis=0) / np.linalg.norm(loadings, axis=0)

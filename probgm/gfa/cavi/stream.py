@@ -1,0 +1,150 @@
+"""The passes over rows that are on disk, on a device or in other processes.
+
+Each piece of rows goes through the same functions as the chunks of a fit in memory. Nothing is kept of it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgm.data.arrays import namespace
+from probgm.gfa.cavi.factors import Reader, Reading, responses, settle
+from probgm.gfa.cavi.links import binary_residual
+from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
+from probgm.gfa.cavi.statistics import Statistics, Sums, add_chunk, finish
+from probgm.gfa.data.coding import View
+from probgm.gfa.data.study import Study
+from probgm.inference.passes import Passes, Placement
+
+_LINK_TOLERANCE = 1e-3  # in E[z]; the ELBO falls short by its square
+_SIZE_STEP = 8  # a device compiles for each number of factors, so that is rounded up
+
+
+class Layout(NamedTuple):
+    likelihoods: tuple[str, ...]
+    uniform: bool  # every row has every value, and no view is binary
+
+
+class Piece(NamedTuple):
+    design: np.ndarray
+    views: Sequence[tuple[Any, ...]]  # the arrays of each `View`
+
+
+class Unexplained(NamedTuple):
+    """Sums over the residual R, whose binary columns are in probabilities."""
+
+    product: np.ndarray  # R'R times a basis
+    variances: np.ndarray  # (features,) of binary cells, summed
+    row_squares: np.ndarray  # (1 + views,) the squares of each row's count of cells: in all, then by view
+
+
+class Stream:
+    def __init__(self, study: Study, problem: Problem, placement: Placement) -> None:
+        self.study, self.placement, self.n_terms = study, placement, problem.n_terms
+        blocks = problem.blocks
+        uniform = all(block.n_present == problem.n_samples and not len(block.own) for block in blocks)
+        self.layout = Layout(tuple(block.likelihood for block in blocks), uniform)
+        row_bytes = sum(block.size * (9 if block.likelihood == "gaussian" else 17) for block in blocks)
+        self.passes = Passes(self._pieces, row_bytes * len(study.samples.names), placement)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the rows matter only through Y'Y."""
+        return self.layout.uniform and set(self.layout.likelihoods) == {"gaussian"}
+
+    def statistics(self, readers: Sequence[Reader]) -> Statistics:
+        sums = self.passes.total(_sums, self.layout, self._readings(readers))
+        return finish(
+            sums.first(len(readers[0].shared_precision), self.n_terms), readers, [], [[None] * len(readers)]
+        )
+
+    def gram(self) -> np.ndarray:
+        """Of the design and the views, side by side."""
+        return self.passes.total(_gram, None)
+
+    def unexplained(self, readers: Sequence[Reader], basis: np.ndarray | None) -> Unexplained:
+        """Without a basis, the product is R'R."""
+        return self.passes.total(_unexplained, self.layout, self._readings(readers), basis)
+
+    def sample(self, count: int) -> tuple[list[View], np.ndarray]:
+        """The views and the design of `count` evenly spaced rows, the same in every process."""
+        shards, samples, parts = self.placement.shards, self.study.samples, []
+        first = int(shards.gather(len(samples.names))[: shards.index].sum())
+        wanted = np.arange(count) * self.study.n_samples // count - first
+        for span, views in self.study.pieces():
+            rows = wanted[(wanted >= span.start) & (wanted < span.stop)]
+            parts.append([view.take(rows - span.start) for view in views.values()])
+        own = (wanted >= 0) & (wanted < len(samples.names))
+
+        def whole(arrays: list[Any]) -> Any:
+            if arrays[0] is None:
+                return None
+            rows = np.zeros((count, *arrays[0].shape[1:]), arrays[0].dtype)
+            rows[own] = np.concatenate(arrays)
+            return shards.sum(rows).astype(rows.dtype, copy=False)
+
+        fields = ("values", "present", "observed", "offset")
+        sampled = [
+            replace(column[0], **{name: whole([getattr(view, name) for view in column]) for name in fields})
+            for column in zip(*parts, strict=True)
+        ]
+        return sampled, whole([samples.design[wanted[own], : self.n_terms]])
+
+    def _pieces(self) -> Iterator[Piece]:
+        for span, views in self.study.pieces(self.placement.piece_cells):
+            arrays = [(v.values, v.present, v.holed, v.observed, v.offset) for v in views.values()]
+            yield Piece(self.study.samples.design[span, : self.n_terms], arrays)
+
+    def _readings(self, readers: Sequence[Reader]) -> list[Reading]:
+        size = len(readers[0].shared_precision)
+        return [reader.padded(-size % _SIZE_STEP if self.placement.devices else 0) for reader in readers]
+
+
+def _chunks(layout: Layout, piece: Piece, size: int) -> list[Chunk]:
+    """NumPy gains by sorting the rows by their holes, and a device by keeping its shapes."""
+    views = [View(kind, *arrays) for kind, arrays in zip(layout.likelihoods, piece.views, strict=True)]
+    if isinstance(piece.design, np.ndarray):
+        return split_rows(views, piece.design, size)
+    return [Chunk(views, piece.design, slice(None), len(piece.design), layout.uniform)]
+
+
+def _sums(layout: Layout, piece: Piece, readings: Sequence[Reading]) -> Sums:
+    sums = Sums.zero(readings, piece.design.shape[1])
+    for chunk in _chunks(layout, piece, len(sums.second)):
+        factors, pseudo = settle(chunk, readings, _LINK_TOLERANCE)
+        sums = add_chunk(sums, chunk, readings, factors, pseudo, responses(chunk, pseudo))
+    return sums
+
+
+def _gram(_: None, piece: Piece) -> np.ndarray:
+    rows = namespace(piece.design).concatenate([piece.design, *(view[0] for view in piece.views)], axis=1)
+    return rows.T @ rows
+
+
+def _unexplained(layout: Layout, piece: Piece, readings: Sequence[Reading], basis: Any) -> Unexplained:
+    xp, residuals, counts = namespace(piece.design), [], []
+    variances = [xp.zeros(len(reading.mean)) for reading in readings]
+    for chunk in _chunks(layout, piece, len(readings[0].shared_precision)):
+        factors, pseudo = settle(chunk, readings, _LINK_TOLERANCE)
+        parts, masks = [], []
+        for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
+            fitted = factors.mean @ readings[m].mean.T
+            masks.append(xp.zeros(fitted.shape, bool) if view is None else view.mask(chunk.rows))
+            if view is not None and view.likelihood == "bernoulli":
+                part, variance = binary_residual(view, chunk.rows, fitted)
+                variances[m] = variances[m] + variance
+            else:
+                part = fitted if values is None else values - fitted
+            parts.append(part * masks[m])
+        residuals.append(xp.concatenate(parts, axis=1))
+        counts.append(xp.stack([mask.sum(axis=1) for mask in masks]))
+    residual = xp.concatenate(residuals)
+    product = residual.T @ (residual if basis is None else residual @ basis)
+    return Unexplained(product, xp.concatenate(variances), row_squares(1.0 * xp.concatenate(counts, axis=1)))
+
+
+def row_squares(counts: np.ndarray) -> np.ndarray:
+    """From (views, rows) counts of cells."""
+    return (namespace(counts).vstack([counts.sum(axis=0), counts]) ** 2).sum(axis=1)

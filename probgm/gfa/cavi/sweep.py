@@ -1,0 +1,156 @@
+"""One round of exact mean-field updates, and the ELBO with every constant in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, update_loadings
+from probgm.gfa.cavi.problem import Block, Problem
+from probgm.gfa.cavi.rotation import best_transform
+from probgm.gfa.cavi.statistics import Statistics, statistics_of
+
+_LOG_2_PI_E = math.log(2 * math.pi * math.e)
+_LEAST_NOISE = 1e-9  # of the variance; below it the residuals are lost in rounding
+
+
+class Dormant(NamedTuple):
+    """q for each factor that is not in use: zero means, and these variances.
+
+    Such a factor is never computed with, but it counts in the bound and in the noise as it would if it were.
+    """
+
+    factor_variance: float = 1.0
+    loading_variances: np.ndarray | float = 0.0  # (views, 1)
+    bound: float = 0.0
+
+
+class Updated(NamedTuple):
+    """Where a sweep's updates led, before momentum carried them further."""
+
+    means: Sequence[np.ndarray]
+    noise: Sequence[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    loadings: Sequence[Loadings]
+    precisions: np.ndarray  # (views, K) E[alpha]
+    noise: Sequence[np.ndarray]  # E[tau] of each noise group
+    dormant: Dormant
+    statistics: Statistics
+    elbo: float
+    updated: Updated | None = None
+
+    @property
+    def n_factors(self) -> int:
+        return self.precisions.shape[1]
+
+    @property
+    def is_lean(self) -> bool:
+        pairs = zip(self.loadings, self.statistics.views, strict=True)
+        return any(view.deferred and not part.own_second.size for part, view in pairs)
+
+    def lean(self) -> "State":
+        """Without wide views' own covariances, which rival the data in size. The next sweep needs none."""
+        pairs = zip(self.loadings, self.statistics.views, strict=True)
+        loadings = [
+            replace(part, own_second=np.empty((0, 0))) if view.deferred else part for part, view in pairs
+        ]
+        return replace(self, loadings=loadings)
+
+
+class Effort(NamedTuple):
+    """How hard a sweep works on the rotation."""
+
+    steps: int = 10
+    tolerance: float = 0.0
+
+
+def update_all_loadings(problem: Problem, state: State) -> list[tuple[Loadings, np.ndarray]]:
+    precisions = np.hstack([problem.term_precisions, state.precisions])
+    parts = zip(problem.blocks, state.statistics.views, precisions, state.noise, strict=True)
+    return [update_loadings(*part) for part in parts]
+
+
+def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0) -> State:
+    """Update the loadings, the noise, the basis, the scales and the factors, in that order."""
+    blocks, statistics, terms = problem.blocks, state.statistics, problem.n_terms
+    loadings, residuals = zip(*update_all_loadings(problem, state), strict=True)
+    unused = problem.max_factors - state.n_factors
+    dormant = _update_dormant(problem, statistics.views, state.noise, state.dormant)
+    hidden = unused * dormant.factor_variance * np.asarray(dormant.loading_variances)
+    noise = [update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
+
+    seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
+    transform = best_transform(problem, statistics.second, seconds, *effort)
+    log_det = np.linalg.slogdet(transform)[1]
+    rotated = [
+        part.transformed(block, transform, log_det, overwrite=True)
+        for part, block in zip(loadings, blocks, strict=True)
+    ]
+    squares = np.einsum("mjk,jk->mk", seconds @ transform, transform)
+
+    updated = Updated([part.mean for part in rotated], noise)
+    if momentum and state.updated is not None:
+        for m, (block, mean, last) in enumerate(zip(blocks, updated.means, state.updated.means, strict=True)):
+            further = mean + momentum * (mean - last)
+            squares[m] += np.einsum("dl,dl->l", further - mean, further + mean)
+            rotated[m] = rotated[m].moved(block, further)
+        noise = [tau * (tau / last) ** momentum for tau, last in zip(noise, state.updated.noise, strict=True)]
+
+    statistics = statistics_of(problem, rotated, noise, statistics.pseudo)
+    dormant = _update_dormant(problem, statistics.views, noise, dormant, with_bound=True)
+    elbo = statistics.bound + unused * dormant.bound + entropy_and_effects(problem, rotated, squares)
+    elbo += problem.prior.bound(squares[:, terms:])
+    elbo += sum(noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
+    precisions = problem.prior.posterior(squares[:, terms:]).mean
+    return State(rotated, precisions, noise, dormant, statistics, float(elbo), updated)
+
+
+def update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """E[tau] of Gamma(shape + cells / 2, rate + E[residual^2] / 2). Unused factors add `hidden` a cell."""
+    if block.noise is None:
+        return np.ones(block.size)
+    residuals = np.maximum(residuals + hidden * block.counts, _LEAST_NOISE * block.squares)
+    return (block.noise.shape + block.counts / 2) / (block.noise.rate + residuals / 2)
+
+
+def noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
+    """E log p(Y | W, Z, tau) - KL(q(tau) | p(tau)). E[log tau] cancels, given q's shape."""
+    if block.noise is None:
+        return 0.0
+    shape = block.noise.shape + block.counts / 2
+    return block.noise_constant + shape @ (1 + np.log(noise / shape)) - noise @ block.noise.rate - misfit / 2
+
+
+def entropy_and_effects(problem: Problem, loadings: Sequence[Loadings], squares: np.ndarray) -> float:
+    """-E log q(W), and E log p of the intercept and other effects."""
+    terms, sizes = problem.n_terms, problem.prior.sizes
+    bound = (sum(part.log_det for part in loadings) + sizes.sum() * squares.shape[1] * _LOG_2_PI_E) / 2
+    if terms:
+        precisions = problem.term_precisions
+        bound += (sizes * np.log(precisions / (2 * math.pi)) - precisions * squares[:, :terms]).sum() / 2
+    return bound
+
+
+def _update_dormant(
+    problem: Problem,
+    statistics: Sequence[ViewStatistics],
+    noise: Sequence[np.ndarray],
+    last: Dormant,
+    with_bound: bool = False,
+) -> Dormant:
+    """The usual updates for one factor whose means are zero, which leaves only scalars."""
+    sizes, n_samples = problem.prior.sizes, problem.n_samples
+    weights = np.array([[view.weights @ tau] for view, tau in zip(statistics, noise, strict=True)])
+    information = last.factor_variance * weights / sizes
+    variances = 1 / (problem.prior.switched_off(information) + information)
+    added = float(np.vdot(weights, variances))
+    factor_variance = 1 / (1 + added / n_samples)
+    bound = n_samples * math.log(factor_variance) / 2
+    if with_bound:
+        bound += problem.prior.bound(sizes * variances) + np.vdot(sizes, _LOG_2_PI_E + np.log(variances)) / 2
+    return Dormant(factor_variance, variances, bound)

@@ -1,0 +1,1 @@
+"""Views, groups, covariates and offsets to a study on the modelled scale."""

@@ -1,0 +1,92 @@
+"""Columns that the model does not see: the empty, the constant, and copies of others."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from probgm.data.views import place_of
+from probgm.errors import InputError, listed
+from probgm.gfa.data.coding import Coding, Twin
+from probgm.gfa.data.duplicates import find_duplicates
+
+Copies = dict[tuple[str, int], tuple[str, int, float]]  # a view's column -> the one it repeats, and the sign
+
+
+def copies_among(views: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Copies:
+    """From each view's centred columns, their norms and their counts of values."""
+    if not views:
+        return {}
+    names, found = list(views), find_duplicates(*zip(*views.values(), strict=True))
+    return {(names[m], d): (names[first[0]], first[1], sign) for (m, d), (first, sign) in found.items()}
+
+
+def set_aside(
+    codings: dict[str, Coding], variances: dict[str, np.ndarray], copies: Copies
+) -> tuple[dict[str, Coding], dict[str, np.ndarray]]:
+    """Keep empty, constant and repeated columns from the model."""
+    aside = {name: variance == 0 for name, variance in variances.items()}
+    for name, column in copies:
+        aside[name][column] = True
+    rank = {name: np.cumsum(~flags) - 1 for name, flags in aside.items()}
+    twins: dict[str, list[Twin]] = {name: [] for name in codings}
+    for (name, column), (view, source, sign) in copies.items():
+        ratio = np.sqrt(variances[name][column] / variances[view][source])
+        twins[name].append(Twin(int(column), view, int(rank[view][source]), sign * ratio))
+    for name, flags in aside.items():
+        if flags.all():
+            raise InputError(
+                f"Every column of {place_of(name)} is empty, constant or a copy. Leave that view out."
+            )
+    codings = {
+        name: replace(coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
+        for name, coding in codings.items()
+    }
+    return codings, {name: variance[~aside[name]] for name, variance in variances.items()}
+
+
+def column_notes(coding: Coding, variances: np.ndarray, precision: np.dtype, explained: bool) -> list[str]:
+    empty = np.isnan(coding.mean)
+    spread = np.sqrt(variances) * coding.scale
+    coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
+    constant = "are constant" + (", or set by the groups and covariates" if explained else "")
+    findings = [
+        (empty, "have fewer than two values, and are left out of the results"),
+        (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
+        (
+            coarse,
+            f"vary by little more than the rounding of {precision}; subtract their mean before storing them",
+        ),
+    ]
+    return [
+        f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}."
+        for flags, finding in findings
+        if flags.any()
+    ]
+
+
+def copy_notes(codings: dict[str, Coding]) -> list[str]:
+    notes = []
+    for name, coding in codings.items():
+        if coding.twins:
+            copies = coding.columns[[twin.column for twin in coding.twins]]
+            sources = [codings[t.view].columns[codings[t.view].fitted[t.source]] for t in coding.twins]
+            notes.append(
+                f"Columns {listed(copies)} of {place_of(name)} are duplicates of {listed(sources)}, up to "
+                "units. Each is counted once, and takes the results of the column it repeats."
+            )
+    return notes
+
+
+def fill_from_twins(raws: dict[str, np.ndarray], codings: Mapping[str, Coding], design: np.ndarray) -> None:
+    """Where a fitted column is missing and its copy is not, the copy gives its value."""
+    for name in list(raws):
+        for twin in (twin for twin in codings[name].twins if twin.view in raws):
+            own, source = codings[name], codings[twin.view]
+            at = source.fitted[twin.source]
+            centred = raws[name][:, twin.column] - design @ own.baseline[:, twin.column]
+            modelled = centred / own.scale[twin.column]
+            values = design @ source.baseline[:, at] + source.scale[at] * modelled / twin.gain
+            if (holes := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
+                raws[twin.view] = np.array(raws[twin.view], float)  # it may be the user's own array
+                raws[twin.view][holes, at] = values[holes]

@@ -1,0 +1,296 @@
+"""The plots of a group factor analysis: `fit.plot.<name>()`."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from numbers import Integral
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.ticker import MaxNLocator
+
+from probgm.errors import InputError, check_choice, check_count, listed
+from probgm.gfa.output.plate import draw_plates
+from probgm.gfa.output.slices import draw_slices, voxel_values
+from probgm.gfa.output.standardised import ByView, standardised_loadings
+from probgm.inference.methods import ClosedForm, Sampler
+from probgm.report import plotting as draw
+
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
+
+_NO_FACTORS = "No factors were found"
+_TRACED = {"svi": "ELBO estimate", "gibbs": "Minus half the misfit"}
+_SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_MOST_TRACE_POINTS = 2000  # more than a figure has pixels
+_TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
+
+
+class FactorPlots:
+    """Each plot draws on `ax`, or on a new figure sized for the fit, and returns the axes.
+
+    A factor is given by its name, or by its position from 0. `color` is one value for each sample:
+    a series is matched by name, a list or an array by position.
+    """
+
+    def __init__(self, fit: "FactorFit") -> None:
+        self._fit = fit
+
+    def activity(self, ax: Axes | None = None) -> Axes:
+        """Which views each factor ties together: alpha^-1/2, by falling column norm. A dot marks active."""
+        activity = _numbered(self._fit.activity)
+        ax = _map_axes(ax, activity)
+        if activity.empty:
+            return draw.say(ax, _NO_FACTORS)
+        order = np.argsort(-np.linalg.norm(activity, axis=0), kind="stable")
+        image = draw.heat_map(ax, activity.iloc[:, order])
+        rows, columns = np.nonzero(self._fit.active.to_numpy()[:, order])
+        size = np.clip(600 / max(activity.shape), 7, 25)
+        ax.scatter(columns, rows, s=size, color="black", edgecolors="white", linewidths=0.5)
+        draw.color_bar(image, ax, r"Scale of the loadings, $\alpha^{-1/2}$")
+        ax.set(xlabel="Factor", ylabel="View", title="Activity (dots: active)")
+        return ax
+
+    def variance_explained(self, ax: Axes | None = None) -> Axes:
+        """The percentage of each view's variance that each factor explains."""
+        percent = 100 * _numbered(self._fit.variance_explained)
+        ax = _map_axes(ax, percent)
+        if percent.empty:
+            return draw.say(ax, _NO_FACTORS)
+        image = draw.heat_map(ax, percent)
+        draw.write_cells(ax, image, percent.to_numpy(), ".0f", least=0.5)
+        draw.color_bar(image, ax, "% of the view's variance")
+        ax.set(xlabel="Factor", ylabel="View", title="Variance explained")
+        return ax
+
+    def hinton(self, view: Any = None, top: int = 50, ax: Axes | None = None) -> Axes:
+        """Standardised loadings as squares whose area is their size, for one view or all.
+
+        About `top` features are shown: an equal share from each view, strongest first in wide views.
+        """
+        check_count("top", top)
+        views = self._views(view)
+        blocks = [self._standardised[0][name] for name in views]
+        total, share = sum(map(len, blocks)), max(top // len(views), 2)
+        if total > top:
+            blocks = [_strongest(block, share) for block in blocks]
+        loadings = _numbered(pd.concat(blocks))
+        height, width = loadings.shape
+        cell = min(0.2, 14 / max(width, 1))
+        ax = draw.one_axes(ax, draw.inches(width, cell, 3, 4.5, 17), draw.inches(height, cell, 1.6))
+        if loadings.empty:
+            return draw.say(ax, _NO_FACTORS)
+        values = loadings.to_numpy().ravel()
+        sides = 0.92 * np.sqrt(np.abs(values) / (np.abs(values).max() or 1))
+        rows, columns = np.divmod(np.arange(len(values)), width)
+        squares = np.column_stack([columns, rows])[:, None] + sides[:, None, None] * _SQUARE
+        colors = np.where(values > 0, draw.POSITIVE, draw.NEGATIVE)
+        ax.add_collection(PolyCollection(list(squares), facecolors=list(colors), linewidths=0))
+        ax.set(xlim=(-0.6, width - 0.4), ylim=(height - 0.4, -0.6), xlabel="Factor")
+        draw.label_ticks(ax.xaxis, loadings.columns)
+        draw.label_ticks(ax.yaxis, loadings.index)
+        ax.set_aspect("equal")
+        ends = np.cumsum([len(block) for block in blocks])
+        for end in ends[:-1]:
+            ax.axhline(end - 0.5, color="0.5", linewidth=0.6)
+        side = ax.secondary_yaxis("right")
+        side.set_ticks((ends + np.r_[0, ends[:-1]] - 1) / 2, map(draw.label, views), fontsize=8)
+        side.tick_params(length=0)
+        shown = "" if height == total else f", {height} strongest of {total:,} features"
+        ax.set_title(f"Loadings{shown}\n(orange +, blue \u2212)", fontsize=10)
+        return ax
+
+    def loadings(
+        self, factor: Any = 0, view: Any = None, top: int = 20, prob: float = 0.9, ax: Axes | None = None
+    ) -> Axes:
+        """A factor's largest standardised loadings, in one view or all, with posterior intervals."""
+        check_count("top", top)
+        if not 0 < prob < 1:
+            raise InputError(f"prob must lie between 0 and 1, not {prob!r}.")
+        views = self._views(view)
+        if not self._fit.n_factors:
+            return draw.say(draw.one_axes(ax), _NO_FACTORS)
+        factor = self._factor(factor)
+        parts: list[pd.DataFrame] = []
+        for name in views:
+            mean, sd = (by_view[name] for by_view in self._standardised)
+            parts.append(pd.DataFrame({"mean": mean[factor], "sd": sd[factor]}).assign(view=len(parts)))
+        table = pd.concat(parts)
+        table = table.iloc[np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[:top]]
+        ax = draw.one_axes(ax, 6.0, draw.inches(len(table), 0.2, 1.2))
+        reach = NormalDist().inv_cdf(0.5 + prob / 2) * table["sd"].to_numpy()
+        keys = []
+        for code in np.unique(table["view"]):
+            rows = np.flatnonzero(table["view"] == code)
+            style = draw.category_style(self._fit.view_names.get_loc(views[code]))
+            ax.errorbar(table["mean"].iloc[rows], rows, xerr=reach[rows], linestyle="none", ms=4, **style)
+            keys.append((views[code], style))
+        ax.axvline(0, color="0.5", linewidth=0.8)
+        ax.set(ylim=(len(table) - 0.5, -0.5), title=draw.label(factor))
+        ax.set_xlabel(f"Standardised loading, with {100 * prob:g}% interval")
+        draw.label_ticks(ax.yaxis, table.index)
+        draw.legend(ax, keys, "View")
+        draw.open_frame(ax)
+        return ax
+
+    def traces(self, factors: Iterable[Any] | None = None, color: Any = None, ax: Axes | None = None) -> Axes:
+        """Factors in sample order, one above the other: the first eight, unless `factors` names others."""
+        scores = self._fit.factors
+        scores = scores.iloc[:, :8] if factors is None else scores[[self._factor(f) for f in factors]]
+        ax = draw.one_axes(ax, 10.0, draw.inches(scores.shape[1], 0.65, 1.2, most=24))
+        if scores.empty:
+            return draw.say(ax, _NO_FACTORS)
+        n, count = scores.shape
+        heights = scores.to_numpy() / _TRACE_SPACING - np.arange(count)
+        shade = draw.sample_values(color, scores.index)
+        ink = draw.COLORS[0] if shade is None else draw.MUTED
+        rows = _extremes(heights)
+        ax.plot(rows, np.take_along_axis(heights, rows, 0), color=ink, lw=0.9 if n < 500 else 0.5, zorder=0)
+        if shade is not None:
+            some = np.arange(0, n, math.ceil(n / _MOST_TRACE_POINTS))
+            x, size = np.tile(some, count), float(np.clip(1500 / n, 3, 16))
+            draw.points(ax, x, heights[some].T.ravel(), shade.iloc[x], size)
+        ax.set_yticks(-np.arange(count), map(draw.label, scores.columns))
+        ax.set(xlabel="Sample, in order", title="Factors")
+        ax.margins(x=0.01, y=0.02)
+        draw.open_frame(ax)
+        return ax
+
+    def scatter(self, x: Any = 0, y: Any = None, color: Any = None, ax: Axes | None = None) -> Axes:
+        """Samples on two factors: by default the first two, or the only one against the samples' order."""
+        scores = self._fit.factors
+        if scores.shape[1] < 2 and y is None:
+            return self.traces(color=color, ax=ax)
+        x = self._factor(x)
+        y = scores.columns.drop(x)[0] if y is None else self._factor(y)
+        ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
+        draw.points(ax, scores[x].to_numpy(), scores[y].to_numpy(), draw.sample_values(color, scores.index))
+        ax.set(xlabel=draw.label(x), ylabel=draw.label(y))
+        draw.open_frame(ax)
+        return ax
+
+    def canonical(
+        self, view_a: Any, view_b: Any, pair: int = 0, color: Any = None, ax: Axes | None = None
+    ) -> Axes:
+        """A pair of canonical variates of two views, against each other. Pair 0 is the most correlated."""
+        canonical = self._fit.canonical(view_a, view_b)
+        correlations = np.asarray(canonical.correlations)
+        if not len(correlations):
+            return draw.say(draw.one_axes(ax), "These views share no factor")
+        check_count("pair", pair, 0, len(correlations) - 1)
+        a, b = (canonical.variates[view].iloc[:, pair] for view in (view_a, view_b))
+        a, b = a.align(b, join="inner")  # a sample that lacks a view has no variate there
+        ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
+        draw.points(ax, a.to_numpy(), b.to_numpy(), draw.sample_values(color, a.index))
+        ax.set(xlabel=f"Variate of {draw.label(view_a)}", ylabel=f"Variate of {draw.label(view_b)}")
+        ax.set_title(f"Canonical correlation {correlations[pair]:.2f}")
+        draw.open_frame(ax)
+        return ax
+
+    def brain(
+        self,
+        factor: Any,
+        coordinates: Any,
+        view: Any = None,
+        axis: int = 2,
+        slices: int = 12,
+        signed: bool = False,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A factor's absolute (or `signed`) standardised loadings on slices along `axis`.
+
+        `coordinates` has two or three columns, on a regular grid: a frame indexed by feature name, or
+        an array with a row for each feature of the views in order. Of more than `slices` slices, those
+        with the most weight are shown.
+        """
+        check_count("axis", axis, 0, 2)
+        check_count("slices", slices)
+        views = self._views(view)
+        if not self._fit.n_factors:
+            return draw.say(draw.one_axes(ax), _NO_FACTORS)
+        factor = self._factor(factor)
+        loadings = pd.concat([self._standardised[0][name][factor] for name in views])
+        places, values = voxel_values(loadings, coordinates)
+        ax = draw_slices(ax, places, values if signed else np.abs(values), axis, slices, signed)
+        ax.set_title(draw.label(factor) + ("" if view is None else f" in {draw.label(view)}"))
+        return ax
+
+    def elbo(self, ax: Axes | None = None) -> Axes:
+        """The fit's trace. The closed-form bound is drawn below its best, magnifying small gains."""
+        trace, method = self._fit.trace, self._fit.run.method
+        steps = np.arange(1, len(trace) + 1)
+        ax = draw.one_axes(ax)
+        if isinstance(method, ClosedForm):
+            ax.plot(steps, trace - trace.max(), color=draw.COLORS[0], marker=".", ms=3)
+            ax.set_yscale("symlog", linthresh=0.1)
+            ax.set_ylim(top=0.03)
+            ax.set(xlabel="Sweep", ylabel="ELBO minus its best value (nats)")
+        else:
+            ax.plot(steps, trace, color=draw.COLORS[0], linewidth=0.6)
+            ax.set_xlabel("Draw, chain after chain" if isinstance(method, Sampler) else "Step")
+            ax.set_ylabel(_TRACED.get(method.name, "Log density"))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set_title(f"Trace of {method.name}" + ("" if self._fit.converged else ", not converged"))
+        draw.open_frame(ax)
+        return ax
+
+    def model(self, ax: Axes | None = None) -> Axes:
+        """The plate diagram, with this fit's sizes. Shaded nodes are observed."""
+        ax = draw.one_axes(ax, 7.5, 4.1)
+        draw_plates(ax, self._fit)
+        return ax
+
+    @cached_property
+    def _standardised(self) -> tuple[ByView, ByView]:
+        return standardised_loadings(self._fit)
+
+    def _views(self, view: Any) -> list[Any]:
+        if view is None:
+            return list(self._fit.view_names)
+        check_choice("view", view, self._fit.view_names)
+        return [view]
+
+    def _factor(self, factor: Any) -> Any:
+        names = self._fit.factor_names
+        if isinstance(factor, Integral) and 0 <= int(factor) < len(names):
+            return names[int(factor)]
+        if factor not in list(names):
+            raise InputError(
+                f"There is no factor {factor!r}. Give a position from 0, or one of {listed(names)}."
+            )
+        return factor
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """Factors by their number alone, for an axis that says "Factor"."""
+    return table.rename(columns=lambda name: name.removeprefix("factor"))
+
+
+def _extremes(traces: np.ndarray) -> np.ndarray:
+    """For each column, the rows to draw: all, or the lowest and highest of each short stretch."""
+    n, count = traces.shape
+    step = math.ceil(n / _MOST_TRACE_POINTS)
+    stretches = np.pad(traces, ((0, -n % step), (0, 0)), "edge").reshape(-1, step, count)
+    offsets = [stretches.argmin(axis=1), stretches.argmax(axis=1)][:step]
+    return np.sort(np.vstack([offset + np.arange(0, n, step)[:, None] for offset in offsets]), axis=0)
+
+
+def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
+    views, factors = table.shape
+    widest = draw.inches(factors, 0.135, 2.6, 11, 16)
+    return draw.one_axes(ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(views, 0.24, 2.0))
+
+
+def _strongest(loadings: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Features taken in turn from each factor's strongest, and then grouped by the factor they load on."""
+    size = loadings.abs().to_numpy()
+    if len(loadings) <= count or not size.size:
+        return loadings.iloc[:count]
+    home, strength = size.argmax(axis=1), size.max(axis=1)
+    rank = pd.Series(strength).groupby(home).rank(ascending=False).to_numpy()
+    kept = np.lexsort((-strength, rank))[:count]
+    return loadings.iloc[kept[np.lexsort((-strength[kept], home[kept]))]]

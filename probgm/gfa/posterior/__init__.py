@@ -1,0 +1,1 @@
+"""From an estimate or draws to intervals, predictions and checks."""

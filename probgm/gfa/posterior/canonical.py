@@ -1,0 +1,88 @@
+"""Canonical correlations between two views, as the fitted model implies them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.posterior.local import infer
+
+if TYPE_CHECKING:
+    from probgm.gfa.result import FactorFit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Canonical:
+    """One pair for each factor that is active in both views, the most correlated first."""
+
+    fit: "FactorFit"
+    correlations: pd.Series
+    directions: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, fit: "FactorFit", first: str, second: str) -> "Canonical":
+        count = int(fit.active.loc[[first, second]].all().sum())
+        correlations, directions = canonical_pairs(fit.estimate, first, second, count)
+        pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
+        return cls(fit, pd.Series(correlations, pairs, name="correlation"), directions)
+
+    @property
+    def weights(self) -> dict[str, pd.DataFrame]:
+        """Features by pairs, for each view's centred values."""
+        weights = {}
+        for view, direction in self.directions.items():
+            coding = self.fit.study.codings[view]
+            values = score_weights(self.fit.estimate, view) @ direction / coding.scale[coding.fitted, None]
+            weights[view] = pd.DataFrame(values, coding.columns[coding.fitted], self.correlations.index)
+        return weights
+
+    @cached_property
+    def variates(self) -> dict[str, pd.DataFrame]:
+        """Samples by pairs, each from its own view alone."""
+        samples, estimate = self.fit.training_samples("canonical variates"), self.fit.estimate
+        variates = {}
+        for view, direction in self.directions.items():
+            values = np.empty((len(samples.names), len(self.correlations)))
+            for local in infer(estimate, {view: samples.views[view]}, samples.design, new=True):
+                values[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :] @ direction
+            variates[view] = pd.DataFrame(values, samples.names, self.correlations.index)[
+                samples.views[view].present
+            ]
+        return variates
+
+    def __repr__(self) -> str:
+        views = " and ".join(self.directions)
+        return f"Canonical correlations of {views}: {self.correlations.round(3).tolist()}"
+
+
+def canonical_pairs(
+    estimate: Estimate, first: str, second: str, count: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The correlations, and for each view the (K, pairs) directions that turn E[z | view] into variates.
+
+    E[z | y] holds all that a view says about the other. Its covariance is B = (I + G)^-1 G with
+    G = W' diag(tau) W, and that between two views' is B_a B_b.
+    """
+    roots, whiteners = [], []
+    for view in (first, second):
+        loadings = estimate.loadings(view)
+        strengths, axes = np.linalg.eigh(loadings.T / estimate.views[view].residual @ loadings)
+        share = np.maximum(strengths / (1 + strengths), 1e-12)
+        roots.append(axes * np.sqrt(share))
+        whiteners.append(axes / np.sqrt(share))
+    left, correlations, right = np.linalg.svd(roots[0].T @ roots[1])
+    directions = whiteners[0] @ left[:, :count], whiteners[1] @ right.T[:, :count]
+    # Each pair points the way of the factor that it follows most closely.
+    along = roots[0] @ left[:, :count]
+    signs = np.sign(along[np.abs(along).argmax(axis=0), np.arange(count)]) if count else np.ones(0)
+    return correlations[:count], {first: directions[0] * signs, second: directions[1] * signs}
+
+
+def score_weights(estimate: Estimate, view: str) -> np.ndarray:
+    """(features, K): E[z | y] = y @ this, for a whole row on the modelled scale."""
+    loadings = estimate.loadings(view)
+    weighted = loadings / estimate.views[view].residual[:, None]
+    return weighted @ np.linalg.inv(np.eye(estimate.n_factors) + loadings.T @ weighted)

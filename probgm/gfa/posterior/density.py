@@ -1,0 +1,108 @@
+"""The log predictive density of new samples, with their factors summed out."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import logsumexp
+
+from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
+from probgm.gfa.cavi.links import Pseudo, bernoulli_pseudo
+from probgm.gfa.data.coding import Coding, View
+from probgm.gfa.data.study import Samples
+from probgm.gfa.posterior.local import Local, for_new_samples, infer
+from probgm.priors.noise import Tails
+
+_TILE_CELLS = 1 << 16  # a tile of residuals stays in the processor's cache
+_IMPORTANCE_PAIRS = 32
+
+
+def log_density(estimate: Estimate, codings: Mapping[str, Coding], samples: Samples) -> np.ndarray:
+    """log p(y | E[z]) - |E[z]|^2 / 2 + log det Cov(z) / 2 for each sample, which is exact for Gaussian views.
+
+    With binary or count views it is a lower bound.
+    """
+    density = np.empty(len(samples.names))
+    known = {name: for_new_samples(estimate.views[name]) for name in samples.views}
+    for local in infer(estimate, samples.views, samples.design, new=True):
+        factors = local.factors.mean[:, estimate.n_terms :]
+        total = (local.factors.log_det - np.einsum("nk,nk->n", factors, factors)) / 2
+        for name, view, cells in zip(known, local.chunk.views, local.pseudo, strict=True):
+            if view is not None and view.likelihood == "bernoulli":
+                total += _binary_cells(view, known[name], local)
+            elif view is not None:
+                scale = codings[name].scale[codings[name].fitted]
+                total += _normal_cells(view, known[name], local, cells, scale)
+        if estimate.tails is not None:
+            total += _tail_correction(estimate.tails, samples.views, known, local)
+        density[local.chunk.rows] = total
+    return density
+
+
+def _binary_cells(view: View, known: ViewEstimate, local: Local) -> np.ndarray:
+    """The bound's quadratic form at E[z]."""
+    mean, variance = local.signal(known)
+    cells = bernoulli_pseudo(view, local.chunk.rows, mean, mean**2 + variance)
+    assert cells.weights is not None
+    return cells.bound + np.einsum("nd,nd->n", cells.weights, variance) / 2
+
+
+def _normal_cells(
+    view: View, known: ViewEstimate, local: Local, cells: Pseudo | None, scale: np.ndarray
+) -> np.ndarray:
+    """Of Gaussian values, or of the log rates of counts."""
+    rows, factors = local.chunk.rows, local.factors.mean
+    values = view.values[rows] if cells is None else cells.response
+    normalisers, total = np.log(known.noise / (2 * math.pi * scale**2)), np.empty(len(values))
+    mask = None if local.chunk.uniform else view.mask(rows)
+    for tile in stacks.tiles(len(values), max(16, _TILE_CELLS // len(scale))):
+        squares = factors[tile] @ known.mean.T
+        squares -= values[tile]
+        squares *= squares
+        if cells is not None and cells.log_rate is not None:
+            squares += 1 / (known.noise + np.exp(cells.log_rate[tile]))
+        if mask is None:
+            total[tile] = normalisers.sum() - squares @ known.noise
+        else:
+            seen = mask[tile].astype(float)
+            total[tile] = seen @ normalisers - np.multiply(squares, seen, out=squares) @ known.noise
+    return total / 2 + (0.0 if cells is None else cells.bound)
+
+
+def _tail_correction(
+    tails: Tails, views: Mapping[str, View], known: Mapping[str, ViewEstimate], local: Local
+) -> np.ndarray:
+    """log E[p(y | z) / N(tamed y | z)] under the tamed values' posterior, by importance sampling.
+
+    The proposal is widened to the noise's Fisher information. Its draws are fixed, so fits compare smoothly.
+    """
+    rows, (mean, covariance, *_) = local.chunk.rows, local.factors
+    size, widening, table = len(covariance), min(tails.information, 1) ** -0.5, tails.log_densities
+    noise = _balanced_normals(size)
+    steps = widening * np.linalg.cholesky(covariance.T) @ noise.T  # (K, draws), or that for each row
+    ratios = np.zeros((len(mean), len(noise)))
+    ratios += size * math.log(widening) - (widening**2 - 1) * (noise**2).sum(axis=1) / 2
+    corrected = np.zeros(len(mean), bool)
+    for (name, view), tamed in zip(views.items(), local.chunk.views, strict=True):
+        if tamed is None or view.likelihood != "gaussian":
+            continue
+        root, mask = np.sqrt(known[name].noise), view.mask(rows)
+        loadings = known[name].mean * root[:, None]
+        real, tame = (each.values[rows] * root - mean @ loadings.T for each in (view, tamed))
+        for draw in range(len(noise)):
+            shift = steps[..., draw] @ loadings[:, mean.shape[1] - size :].T
+            normal = -((tame - shift) ** 2 + math.log(2 * math.pi)) / 2
+            ratios[:, draw] += (np.interp(real - shift, tails.residuals, table) - normal).sum(
+                axis=1, where=mask
+            )
+        corrected |= view.present[rows]
+    return np.where(corrected, logsumexp(ratios, axis=1) - math.log(len(noise)), 0.0)
+
+
+def _balanced_normals(size: int) -> np.ndarray:
+    """(draws, size) in opposite pairs. If there are enough of them, their covariance is exactly I."""
+    half = np.random.default_rng(0).standard_normal((_IMPORTANCE_PAIRS, size))
+    if size <= _IMPORTANCE_PAIRS:
+        half = np.linalg.qr(half)[0] * math.sqrt(_IMPORTANCE_PAIRS)
+    return np.vstack([half, -half])

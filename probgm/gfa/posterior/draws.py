@@ -1,0 +1,107 @@
+"""Draws of the declaration's sites: aligned to a reference, and summarised."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from probgm.gfa.cavi.estimate import Estimate, ViewEstimate, residual
+from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.data.coding import Coding
+from probgm.gfa.posterior.alignment import alignment, best_sources, same_views
+from probgm.inference.draws import Draws
+from probgm.priors.ard import ARD
+
+if TYPE_CHECKING:
+    from probgm.gfa.methods.variables import Site
+    from probgm.gfa.model import GFA
+
+_KNOWN = 1e12  # the shape of a Gamma with no spread
+
+
+class PriorVariable(NamedTuple):
+    """q of a variable of a prior other than ARD, with its factors in the fit's order."""
+
+    site: "Site"
+    order: np.ndarray
+
+    @property
+    def median(self) -> np.ndarray:
+        return reordered(self.site.median, self.order, self.site.factor_axes)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return reordered(self.site.draw(count, rng), self.order, self.site.factor_axes)
+
+
+def aligned(draws: Draws, start: MeanField) -> Draws:
+    """Match each draw's signs and order to the start, and its rotation unless the prior sees that."""
+    reference, size = start.estimate, start.estimate.n_factors
+    groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(reference.active)
+    loadings = np.concatenate([draws.values[f"{view}.w"] for view in reference.views], axis=2)
+    loadings /= np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
+    rotations = alignment(loadings, reference.standardised(), groups)
+    del loadings
+    return turned(draws, rotations, start)
+
+
+def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
+    """The draws in another basis. A prior's variables follow their factors."""
+    order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, rotations.shape[-1]))
+    axes: dict[str, tuple[int, ...]] = {f"{view}.alpha": (-1,) for view in start.estimate.views}
+    axes |= {name: site.factor_axes for name, site in start.prior_sites.items()}
+    values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
+    values |= {f"{view}.w": values[f"{view}.w"] @ rotations for view in start.estimate.views}
+    return replace(draws, values=values)
+
+
+def reordered(values: np.ndarray, order: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """`order` is (..., K) with the leading axes of `values`, and `axes` count from the end."""
+    for axis in axes:
+        last = np.moveaxis(values, axis, -1)
+        index = np.expand_dims(order, tuple(range(order.ndim - 1, last.ndim - 1)))
+        values = np.moveaxis(np.take_along_axis(last, index, axis=-1), -1, axis)
+    return values
+
+
+def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
+    views, activity = {}, []
+    for name, coding in codings.items():
+        parts = [draws.pooled(site) for site in (f"{name}.b", f"{name}.w") if site in draws.values]
+        mean, variance = (np.hstack([moment(part, axis=0) for part in parts]) for moment in (np.mean, np.var))
+        tau = draws.pooled(f"{name}.tau") if f"{name}.tau" in draws.values else np.ones((1, 1))
+        noise = np.broadcast_to(tau.mean(axis=0), len(mean)).copy()
+        shape = noise**2 / (tau.var(axis=0) + noise**2 / _KNOWN)
+        views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise))
+        activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[mean.shape[1] - parts[-1].shape[-1] :])
+    return Estimate(views, np.array(activity))
+
+
+def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -> Estimate:
+    """One draw, as an estimate with no uncertainty."""
+    return summarise(Draws({name: x[None, None] for name, x in draw.items()}, ""), codings)
+
+
+def as_sites(estimate: Estimate, model: "GFA") -> dict[str, np.ndarray]:
+    """The reverse: the posterior means, as values for the sites that belong to no sample."""
+    values = {}
+    for (name, view), activity in zip(estimate.views.items(), estimate.activity, strict=True):
+        values[f"{name}.w"] = estimate.loadings(name)
+        if model.intercept:
+            values[f"{name}.b"] = view.mean[:, : estimate.n_terms]
+        if model.likelihoods.get(name) != "bernoulli":
+            values[f"{name}.tau"] = view.noise[: 1 if model.noise.per == "view" else None]
+        if type(model.prior) is ARD:
+            values[f"{name}.alpha"] = activity**-2
+    return values
+
+
+def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
+    """What no rotation changes: the noise, each feature's shared variance, and a covariance."""
+    values = {}
+    for view in estimate.views:
+        loadings = draws.values[f"{view}.w"]
+        values[f"{view}.variance"] = np.einsum("csdk,csdk->csd", loadings, loadings)
+        values[f"{view}.covariance"] = np.einsum("csdk,csdk->csd", loadings[:, :, 1:], loadings[:, :, :-1])
+        values |= {site: draws.values[site] for site in [f"{view}.tau"] if site in draws.values}
+    return values

@@ -1,0 +1,126 @@
+"""q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
+from probgm.gfa.cavi.factors import ChunkPseudo, Factors, Reader, settle
+from probgm.gfa.cavi.loadings import Loadings
+from probgm.gfa.cavi.problem import Block, Chunk, own_features, split_rows
+from probgm.gfa.data.coding import View
+from probgm.gfa.posterior.information import cell_information
+
+_LINK_TOLERANCE = 1e-5
+_TAMING_STEPS = 100
+
+
+class Local(NamedTuple):
+    """The posterior of one chunk's factors."""
+
+    chunk: Chunk
+    factors: Factors
+    pseudo: ChunkPseudo
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(rows, K), or (K,) where the rows are alike."""
+        return np.einsum("kk...->...k", self.factors.covariance)
+
+    def signal(self, view: ViewEstimate) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of w'z in each cell, from the uncertainty of both."""
+        mean, covariance = self.factors.mean, self.factors.covariance
+        terms = mean.shape[1] - len(covariance)
+        squares, loadings = mean**2, view.mean[:, terms:]
+        squares[:, terms:] += self.variances
+        variance = squares @ view.variance.T
+        if covariance.ndim == 2:
+            variance += np.einsum("dk,dk->d", loadings @ covariance, loadings)
+        else:
+            packed = stacks.pack(covariance)
+            variance += (packed.T * stacks.multiplicity(packed)) @ stacks.outer(loadings.T)
+        return mean @ view.mean.T, variance
+
+
+def for_new_samples(view: ViewEstimate) -> ViewEstimate:
+    """The loadings as known, with their uncertainty moved into the noise.
+
+    A training sample has pulled the loadings towards itself, which the mean-field update allows for. A
+    new one has not, and this matches the mean and variance of its predictive distribution.
+    """
+    noise = 1 / (view.noise_variance + view.variance.sum(axis=1))
+    return ViewEstimate(view.mean, np.zeros_like(view.variance), noise, view.noise_shape, view.residual)
+
+
+def infer(
+    estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool, fisher: Collection[str] = ()
+) -> Iterator[Local]:
+    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time.
+
+    Their covariance has Fisher's information for the likelihoods in `fisher`, and not that of their bounds.
+    """
+    design = design[:, : estimate.n_terms]
+    readers = [
+        _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
+        for name, view in views.items()
+    ]
+
+    def given(views: Mapping[str, View]) -> Iterator[Local]:
+        chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
+        return infer_chunks(chunks, readers)
+
+    tamed, last = dict(views), np.array(np.inf)
+    for _ in range(0 if estimate.tails is None else _TAMING_STEPS):
+        factors = np.empty((len(design), estimate.n_terms + estimate.n_factors))
+        for local in given(tamed):
+            factors[local.chunk.rows] = local.factors.mean
+        if np.abs(factors - last).max() < 1e-3:
+            break
+        tamed, last = {name: _tamed(view, estimate, name, factors) for name, view in views.items()}, factors
+    return (_with_fisher_covariance(local, readers, fisher) for local in given(tamed))
+
+
+def _with_fisher_covariance(local: Local, readers: Sequence[Reader], likelihoods: Collection[str]) -> Local:
+    rows, (mean, covariance, *_), excess = local.chunk.rows, local.factors, []
+    for reader, view, cells in zip(readers, local.chunk.views, local.pseudo, strict=True):
+        if view is None or view.likelihood not in likelihoods or not len(covariance):
+            continue
+        assert view.offset is not None
+        assert cells is not None
+        eta, assumed = mean @ reader.mean.T + view.offset[rows], cells.weights
+        if assumed is None:
+            eta, assumed = eta + 1 / (2 * reader.noise), reader.noise
+        overstated = np.maximum(assumed - cell_information(view.likelihood, eta, reader.noise), 0)
+        excess.append(stacks.outer(reader.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T)
+    if not excess:
+        return local
+    precisions = stacks.invert(np.atleast_3d(covariance))[0] - stacks.unpack(np.sum(excess, axis=0))
+    return local._replace(factors=Factors(mean, *stacks.invert(precisions)))
+
+
+def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
+    """Values whose Gaussian pull on the factors is that of the real ones under heavy tails (Huber 1981)."""
+    if view.likelihood != "gaussian" or estimate.tails is None:
+        return view
+    fitted, sd = factors @ estimate.views[name].mean.T, estimate.views[name].noise ** -0.5
+    pulls = np.interp((view.values - fitted) / sd, estimate.tails.residuals, estimate.tails.pulls)
+    return replace(view, values=(fitted + sd * pulls) * view.mask())
+
+
+def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:
+    return (Local(chunk, *settle(chunk, readers, _LINK_TOLERANCE)) for chunk in chunks)
+
+
+def _reader(view: View, estimate: ViewEstimate) -> Reader:
+    size, width = estimate.mean.shape
+    own = own_features(view.likelihood, size, view.holed)
+    block = Block(
+        view.likelihood, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size)
+    )
+    second = stacks.outer(estimate.mean[own].T)
+    second[stacks.diagonal(np.arange(len(second)))] += estimate.variance[own].T
+    noise = np.ones(size) if view.likelihood == "bernoulli" else estimate.noise
+    return Reader(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)

@@ -1,0 +1,1 @@
+"""A table and known labels to checked and scaled rows."""

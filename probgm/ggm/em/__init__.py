@@ -1,0 +1,1 @@
+"""The closed-form solver: penalised EM at fixed lambdas."""

@@ -1,0 +1,85 @@
+"""A convex upper bound on the penalty that touches it at the current parameters.
+
+Each concave pen is replaced by its tangent (the local linear approximation), which leaves a weighted
+sparse group lasso. Each fusion distance d is then bounded by a quadratic that pulls both components to
+their midpoint, which separates the components.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probgm.ggm.em.objective import Objective
+
+_TINY = 1e-150
+
+
+@dataclass(frozen=True, eq=False)
+class Majorant:
+    """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (stiffness x^2 / 2 - pull x) + constant."""
+
+    slopes: np.ndarray  # (K, p + 1, p)
+    group_slopes: np.ndarray | None  # (p + 1, p)
+    units: np.ndarray  # (K or 1, p + 1, p)
+    stiffness: np.ndarray  # (K, p + 1, 1 or p)
+    force: np.ndarray  # (K, p + 1, p): the gradient of the quadratic part at `origin`
+    origin: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> float:
+        step = values - self.origin
+        total = np.vdot(self.slopes, np.abs(values)) + np.vdot(step, self.force + 0.5 * self.stiffness * step)
+        if self.group_slopes is not None:
+            total += np.vdot(self.group_slopes, group_norms(values * self.units))
+        return float(total)
+
+    def shrink(self, gradient: np.ndarray, curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The proximal gradient step from `origin`, which sets parameters and whole edges to exactly zero."""
+        if self.group_slopes is None:
+            return _soft_threshold(self.origin - gradient / curvature, slopes / curvature)
+        # Shrinking a group has a closed form only if its members share a curvature, in the penalty's units.
+        squares = self.units**2 + _TINY
+        common = (curvature / squares).max(axis=0)
+        curvature = np.where(self.group_slopes > 0, common * squares, curvature)
+        values = _soft_threshold(self.origin - gradient / curvature, slopes / curvature)
+        norms = group_norms(values * self.units) + _TINY
+        return values * np.maximum(1 - self.group_slopes / (common * norms), 0)
+
+
+def group_norms(sizes: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("k...,k...->...", sizes, sizes))
+
+
+def _soft_threshold(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return values - np.minimum(np.maximum(values, -thresholds), thresholds)
+
+
+def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
+    """The bound on P, and on the means' base prior over n, at `values`."""
+    slope, lambdas = objective.penalty.slope, objective.lambdas
+    k, _, p = values.shape
+    units = objective.units_for(p)
+    sizes = np.abs(values) * units
+
+    slopes = np.zeros_like(values)
+    if lambdas.means:
+        slopes[:, 0] = slope(sizes[:, 0], lambdas.means)
+    if lambdas.edges:
+        slopes[:, 1:] = slope(sizes[:, 1:], lambdas.edges)
+    slopes *= units
+
+    group_slopes = None
+    if lambdas.sharing:
+        group_slopes = slope(group_norms(sizes), lambdas.sharing) * (units[0] > 0)
+        group_slopes[0] = 0
+
+    stiffness, force = np.zeros_like(values), np.zeros_like(values)
+    if objective.prior is not None:
+        stiffness[:, 0] = 1 / (n * objective.prior.spread**2)
+        force[:, 0] = stiffness[:, 0] * (values[:, 0] - objective.prior.centre)
+    if lambdas.fusion and k > 1:
+        rows, distances = objective.fused_rows, objective.distances(values)
+        springs = slope(distances, lambdas.fusion) * (distances > 0) / (distances + _TINY)
+        laplacian = np.diag(springs.sum(axis=1)) - springs
+        stiffness[:, rows] += 2 * springs.sum(axis=1)[:, None, None]
+        force[:, rows] += np.tensordot(laplacian, values[:, rows], 1)
+    return Majorant(slopes, group_slopes, units, stiffness, force, values)

@@ -1,0 +1,91 @@
+"""The Gaussian part of the M-step, its quadratic model, and Newton's method on a subspace."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
+from probgm.ggm.em.support import Support
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+_MAX_STEPS = 30
+
+
+def gaussian_loss(mixture: Mixture, moments: Moments) -> float:
+    """sum_k pi_k / 2 (tr(Theta_k S_k) + d_k' Theta_k d_k - log det Theta_k), with d_k = mu_k - mean_k."""
+    gaps = mixture.means - moments.means
+    traces = np.einsum("kij,kij->k", mixture.precisions, moments.covariances)
+    offsets = (gaps[:, None] @ mixture.precisions @ gaps[:, :, None])[:, 0, 0]
+    return 0.5 * float(moments.weights @ (traces + offsets - mixture.log_dets))
+
+
+class Quadratic:
+    """The gradient of `gaussian_loss` and its Fisher information, on packed parameters.
+
+    The information is pi Theta for a mean and D -> pi / 2 Sigma D Sigma for a precision matrix. It is
+    only ever applied, at two matrix products a component, and so is its inverse.
+    """
+
+    def __init__(self, mixture: Mixture, moments: Moments) -> None:
+        self._weights, self.mixture = moments.weights[:, None], mixture
+        theta, sigma = mixture.precisions, mixture.covariances
+        gaps = mixture.means - moments.means
+        weights, spreads = self._weights[:, None], np.sqrt(0.5) * diagonal(sigma)
+        self.gradient = pack(2 * (gaps[:, None] @ theta)[:, 0], moments.covariances + outer(gaps) - sigma)
+        self.gradient *= weights / 2
+        self.curvature = pack(diagonal(theta), outer(spreads))
+        self.curvature *= weights
+
+    def on(self, support: Support) -> tuple[Operator, Operator]:
+        """The information among the parameters of `support`, and that part of the whole one's inverse."""
+        theta, sigma = self.mixture.precisions, self.mixture.covariances
+        scale = self._weights * np.where(support.is_mean, 1, 0.5)
+        return (
+            lambda direction: scale * support.sandwich(direction, theta, sigma),
+            lambda gradient: support.sandwich(gradient, sigma, theta) / scale,
+        )
+
+
+def conjugate_gradients(
+    times: Operator,
+    precondition: Operator,
+    gradient: np.ndarray,
+    start: np.ndarray,
+    gap: float,
+    enough: float,
+) -> np.ndarray:
+    """From `start` towards the minimum of q(e) = g'e + e'He / 2, within the range of `precondition`.
+
+    It stops when what remains to be gained, judged by the residual or by the last step, is below `enough`
+    or below `gap` times -q. A rule relative to the first residual would stop too soon: among correlated
+    variables one stiff direction is nearly all of it.
+    """
+    step, residual, gained = start.copy(), -gradient, 0.0
+    if start.any():
+        residual = residual - times(start)
+        gained = np.vdot(start, residual - gradient) / 2
+    direction = precondition(residual)
+    size = np.vdot(residual, direction)
+    for steps in range(1, _MAX_STEPS):
+        if size / 2 <= max(gap * gained, enough):
+            break
+        bent = times(direction)
+        length = size / np.vdot(direction, bent)
+        gained += length * size / 2
+        step += length * direction
+        if (steps + 2) * length * size / 2 < gap * gained:
+            break
+        residual -= length * bent
+        steepest = precondition(residual)
+        size, previous = np.vdot(residual, steepest), size
+        direction = steepest + size / previous * direction
+    return step
+
+
+def if_definite(weights: np.ndarray, values: np.ndarray) -> Mixture | None:
+    """The mixture with these parameters, unless a precision matrix is not positive definite."""
+    try:
+        return Mixture.of(weights, values)
+    except np.linalg.LinAlgError:
+        return None

@@ -1,0 +1,164 @@
+"""Local ascent of the penalised objective at fixed lambdas, in which the fusion term ties components."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probgm.ggm.em.mstep import improve
+from probgm.ggm.em.objective import Objective
+from probgm.ggm.em.quadratic import Operator, gaussian_loss
+from probgm.ggm.em.rows import AnyRows
+from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
+from probgm.inference.ascent import Ascent, ascend
+
+_CLOSE = 0.1  # of l3: components this near are tried as one
+_MAX_STEPS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Parameters, with the result of the E-step at them."""
+
+    mixture: Mixture
+    moments: Moments
+    log_likelihood: float
+    groups: np.ndarray  # (K,): components with the same number are fused
+
+    @classmethod
+    def at(cls, mixture: Mixture, rows: AnyRows, groups: np.ndarray | None = None) -> "State":
+        return cls(mixture, *rows.expect(mixture), np.arange(len(mixture)) if groups is None else groups)
+
+    @property
+    def n_groups(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def distinct(self, objective: Objective) -> "State":
+        """The same fit with equal components counted once, their weights added."""
+        if self.n_groups == len(self.groups) or not objective.fuse_precisions:
+            return self
+        first = np.unique(self.groups, return_index=True)[1]
+        mixture = replace(self.mixture.take(first), weights=np.bincount(self.groups, self.mixture.weights))
+        return State(mixture, self.moments.pool(self.groups), self.log_likelihood, np.arange(len(first)))
+
+
+def initial(moments: Moments, objective: Objective, like: Mixture | None = None) -> Mixture:
+    """The sample means and variances, with the partial correlations of `like` or with none."""
+    variances = diagonal(objective.floored(moments).covariances)
+    variances = np.maximum(variances, 1e-10 * variances.max(axis=0))
+    if like is None:
+        precisions = np.eye(variances.shape[1]) / variances[:, None]
+    else:
+        precisions = like.precisions * outer(np.sqrt(diagonal(like.covariances) / variances))
+    return Mixture.of(moments.weights, pack(moments.means, precisions))
+
+
+def settle(
+    mixture: Mixture, moments: Moments, objective: Objective, tolerance: float, max_steps: int = _MAX_STEPS
+) -> Mixture:
+    """The M-step alone, until a step gains less than `tolerance`."""
+    for _ in range(max_steps):
+        mixture, gain = improve(mixture, moments, objective)
+        if gain < tolerance:
+            break
+    return mixture
+
+
+def value(state: State, objective: Objective) -> float:
+    """The objective, without the base priors' constant."""
+    prior = 0.0 if objective.prior is None else objective.prior.log_kernel(state.mixture)
+    n = state.moments.counts.sum()
+    return float((state.log_likelihood + prior) / n - objective.total_penalty(state.mixture.values))
+
+
+def sweep(state: State, rows: AnyRows, objective: Objective) -> State:
+    """An M-step, the tying of components that have met, and an E-step. The objective does not fall."""
+    groups, p = state.groups, state.mixture.means.shape[1]
+    mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective, p))
+    if objective.lambdas.fusion:
+        mixture, groups = _fuse(mixture, groups, state.moments, objective)
+    return State.at(mixture, rows, groups)
+
+
+def solve(
+    state: State, rows: AnyRows, objective: Objective, tolerance: float, max_sweeps: int, smallest: float
+) -> tuple[Ascent[State], Objective]:
+    """Sweep until the objective stops rising.
+
+    A component that falls below `smallest` samples is on its way to a singularity of the likelihood. It
+    is removed and the ascent begins again, so the objective that is returned may have fewer units.
+    """
+
+    def step(current: State) -> tuple[State, float]:
+        if _starved(current, rows, smallest) is None:
+            current = sweep(current, rows, objective)
+        return current, value(current, objective)
+
+    while True:
+        ascent = ascend(step, state, tolerance, max_sweeps)
+        state = ascent.state
+        starved = _starved(state, rows, smallest)
+        if starved is None:
+            return ascent, objective
+        kept = np.flatnonzero(state.groups != starved)
+        state = State.at(state.mixture.take(kept), rows, _renumber(state.groups[kept]))
+        if objective.units is not None:
+            objective = replace(objective, units=objective.units[kept])
+
+
+def _starved(state: State, rows: AnyRows, smallest: float) -> int | None:
+    """The smallest group without a known label, if it is too small."""
+    counts = np.bincount(state.groups, state.moments.counts)
+    counts[: rows.n_classes] = np.inf
+    return int(counts.argmin()) if len(counts) > 1 and counts.min() < smallest else None
+
+
+def _renumber(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _averaging(groups: np.ndarray, objective: Objective, p: int) -> Operator:
+    """The projection onto parameters that are equal within each group. The p means come first."""
+    if groups.max() + 1 == len(groups):
+        return lambda values: values
+    members = groups == np.arange(groups.max() + 1)[:, None]
+    shares = members / members.sum(axis=1, keepdims=True)
+    tied = slice(None if objective.fuse_precisions else p)
+
+    def average(values: np.ndarray) -> np.ndarray:
+        result = values.reshape(len(groups), -1).copy()
+        result[:, tied] = (shares @ result[:, tied])[groups]
+        return result.reshape(values.shape)
+
+    return average
+
+
+def _fuse(
+    mixture: Mixture, groups: np.ndarray, moments: Moments, objective: Objective
+) -> tuple[Mixture, np.ndarray]:
+    """Make components exactly equal once the fusion term has drawn them together, if that is a gain.
+
+    The likelihood depends only on the total weight of equal components. Sharing it equally gives them
+    equal gradients, so no force separates them again and the tie is stationary.
+    """
+    distances = objective.distances(mixture.values)
+    close = (distances < _CLOSE * objective.lambdas.fusion) & (groups[:, None] < groups)
+    if close.any():
+        floored = objective.floored(moments)
+
+        def loss(candidate: Mixture) -> float:
+            prior = objective.prior
+            spread = 0 if prior is None else (((candidate.means - prior.centre) / prior.spread) ** 2).sum()
+            penalty = objective.total_penalty(candidate.values) + 0.5 * spread / moments.counts.sum()
+            return gaussian_loss(candidate, floored) + penalty
+
+        for first, second in np.argwhere(close)[np.argsort(distances[close])]:
+            if groups[first] != groups[second]:
+                joined = _renumber(np.where(groups == groups[second], groups[first], groups))
+                average = _averaging(joined, objective, mixture.means.shape[1])
+                tied = Mixture.of(mixture.weights, average(mixture.values))
+                if loss(tied) <= loss(mixture):
+                    mixture, groups = tied, joined
+    if objective.fuse_precisions:
+        weights = (np.bincount(groups, mixture.weights) / np.bincount(groups))[groups]
+        mixture = Mixture(weights, mixture.values, mixture.roots)
+    return mixture, groups

@@ -1,0 +1,1 @@
+"""SVI, MAP and NUTS. All start from the closed-form fit."""

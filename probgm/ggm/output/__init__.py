@@ -1,0 +1,1 @@
+"""A fit as tables, plots, a report, a file and a command."""

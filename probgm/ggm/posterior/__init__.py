@@ -1,0 +1,1 @@
+"""From a solution or draws to networks, intervals and checks."""

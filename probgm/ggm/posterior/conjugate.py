@@ -1,0 +1,95 @@
+"""The unpenalised posterior of the selected subgroups, given their responsibilities.
+
+The penalty is a spike at zero that grows with n, under which weak edges get intervals that miss them.
+So uncertainty is measured without it, under Jeffreys's prior |Theta|^-(p + 1)/2.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from probgm.ggm.data.prepare import MixtureData
+from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack, symmetric
+from probgm.ggm.em.stream import Stream
+from probgm.ggm.selection.solve import Solution, fitted_rows
+from probgm.inference.passes import Placement
+
+_LEAST_BORROWED = 1e-6
+_LEAST_PRESENT = 0.5  # of a sample, so that nothing divides by zero
+_REFILLS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """Theta_k ~ Wishart(n_k - 1, (n_k S_k)^-1) and mu_k ~ N(mean_k, (n_k Theta_k)^-1), in the solver's order.
+
+    A subgroup with fewer than 2 p samples makes up the number with samples from its sparse estimate.
+    """
+
+    sparse: Mixture
+    moments: Moments
+    observed: np.ndarray  # (K, p, p) as `together`, or (p,) where values are missing independently
+
+    @classmethod
+    def of(cls, solution: Solution, observed: np.ndarray) -> "Conjugate":
+        state = solution.state.distinct(solution.objective)
+        return cls(state.mixture, solution.objective.floored(state.moments), observed)
+
+    @classmethod
+    def on(cls, solution: Solution, data: MixtureData) -> "Conjugate":
+        """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
+        rows = fitted_rows(data) if data.pieces is None else Stream.of(data, Placement())
+        found = cls.of(solution, np.ones(rows.shape[1]))
+        if rows.complete:
+            return found
+        found = replace(found, observed=rows.at_hand.observed_together(found.sparse))
+        if data.pieces is not None and len(data.samples) < data.pieces.n_samples:
+            return found  # the other processes' rows are gone
+        for _ in range(_REFILLS):
+            found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
+        return found
+
+    @cached_property
+    def together(self) -> np.ndarray:
+        """(K, p, p): the share of a subgroup's samples that have both variables, or the one."""
+        shares = self.observed
+        if shares.ndim == 1:
+            shares = outer(shares) + np.diag(shares - shares**2)
+        return np.maximum(shares, _LEAST_PRESENT / self.moments.counts[:, None, None])
+
+    @property
+    def present(self) -> np.ndarray:
+        """(K, p): how many values of each variable a subgroup has."""
+        return self.moments.counts[:, None] * diagonal(self.together)
+
+    @property
+    def borrowed(self) -> np.ndarray:
+        return np.maximum(2 * self.moments.means.shape[1] - self.moments.counts, _LEAST_BORROWED)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.moments.counts + self.borrowed
+
+    @cached_property
+    def centre(self) -> Mixture:
+        moments, share = self.moments, (self.borrowed / self.sizes)[:, None, None]
+        covariances = (1 - share) * moments.covariances + share * self.sparse.covariances
+        return Mixture.of(moments.weights, pack(moments.means, symmetric(np.linalg.inv(covariances))))
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The draw comes first. Missing values lower the counts."""
+        from scipy.stats import wishart
+
+        centre, counts = self.centre, self.moments.counts
+        k, p = centre.means.shape
+        precisions = np.empty((count, k, p, p))
+        sizes = self.sizes * diagonal(self.together).mean(axis=1) ** 2
+        for group, size in enumerate(np.maximum(sizes, p + 2)):
+            precisions[:, group] = wishart.rvs(size - 1, centre.precisions[group] / size, count, rng)
+        noise = np.linalg.solve(np.linalg.cholesky(precisions).mT, rng.standard_normal((count, k, p, 1)))
+        return {
+            "weights": rng.dirichlet(counts + 1, count),
+            "means": centre.means + noise[..., 0] / np.sqrt(self.present),
+            "precisions": symmetric(precisions),
+        }

@@ -1,0 +1,106 @@
+"""How edges and memberships hold up when the samples are drawn again with replacement."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from probgm.data.side import per_sample
+from probgm.errors import InputError, check_count
+from probgm.ggm.data.prepare import MIN_CLASS, MixtureData
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.state import Mixture
+from probgm.ggm.posterior.networks import partial_correlations
+from probgm.ggm.result import MixtureFit
+from probgm.ggm.selection.candidates import CandidateScorer, Start
+from probgm.ggm.selection.solve import fitted_rows
+from probgm.inference.progress import progress_bar
+
+_MOST_TRIES = 100  # at a resample that has every known label
+
+
+@dataclass(frozen=True, eq=False)
+class Stability:
+    edges: pd.DataFrame  # every pair that the fit or a resample joins, with the share of resamples that do
+    memberships: pd.Series  # the share of resamples under whose fit a sample keeps its subgroup
+    groups: pd.Series  # each subgroup's mean Jaccard index with its match
+
+
+def stability(fit: MixtureFit, resamples: int, blocks: Any, seed: int, progress: bool) -> Stability:
+    check_count("resamples", resamples, least=2)
+    check_count("seed", seed, least=0)
+    data, rng = fit.training_data("resampling"), np.random.default_rng(seed)
+    everyone, fitted, blocks = Rows(data.values, data.labels), fitted_rows(data), _blocks(data, blocks)
+    k, labels = fit.n_groups, fit.labels.to_numpy()
+    joined, kept, jaccard = np.zeros(fit.mixture.precisions.shape), np.zeros(len(labels)), np.zeros(k)
+    with progress_bar("Resamples", progress, resamples, "resample") as bar:
+        for _ in range(resamples):
+            mixture = _refit(fit, _resample(fitted, blocks, rng))
+            found = everyone.responsibilities(mixture).argmax(axis=0)
+            table = np.bincount(labels * k + found, minlength=k * k).reshape(k, k)
+            match = linear_sum_assignment(table, maximize=True)[1]
+            survived = match < len(mixture)
+            joined[survived] += mixture.precisions[match[survived]] != 0
+            kept += match[labels] == found
+            both = table[np.arange(k), match]
+            jaccard += both / np.maximum(table.sum(axis=1) + table.sum(axis=0)[match] - both, 1)
+            bar.update()
+    return Stability(
+        _edge_table(fit, joined / resamples),
+        pd.Series(kept / resamples, data.samples, name="stability"),
+        pd.Series(jaccard / resamples, fit.weights.index, name="jaccard"),
+    )
+
+
+def _blocks(data: MixtureData, blocks: Any) -> np.ndarray:
+    """Each fitted row's block, numbered from zero."""
+    if blocks is None or isinstance(blocks, Integral):
+        check_count("blocks", 1 if blocks is None else blocks)
+        codes: np.ndarray = np.arange(len(data.samples)) // int(blocks or 1)
+    else:
+        codes = pd.factorize(per_sample(blocks, data.samples, "blocks").iloc[:, 0])[0]
+    found, numbers = np.unique(codes[data.fitted], return_inverse=True)
+    if len(found) < 2:
+        raise InputError("Resampling needs at least two blocks. Make `blocks` shorter, or leave it out.")
+    return numbers
+
+
+def _resample(rows: Rows, blocks: np.ndarray, rng: np.random.Generator) -> Rows:
+    count, needed = blocks.max() + 1, np.minimum(_class_sizes(rows, rows.n_classes), MIN_CLASS)
+    for _ in range(_MOST_TRIES):
+        copies = np.bincount(rng.integers(count, size=count), minlength=count)
+        drawn = rows.take(np.arange(len(rows)).repeat(copies[blocks]))
+        if (_class_sizes(drawn, rows.n_classes) >= needed).all():
+            return drawn
+    raise InputError("Resamples keep losing a known label. Make `blocks` shorter, or drop the rare labels.")
+
+
+def _class_sizes(rows: Rows, n_classes: int) -> np.ndarray:
+    return np.zeros(0) if rows.labels is None else np.bincount(rows.labels + 1, minlength=n_classes + 1)[1:]
+
+
+def _refit(fit: MixtureFit, rows: Rows) -> Mixture:
+    """From the fit's memberships and at its lambdas, but with no edges, so that each is found anew."""
+    scorer = CandidateScorer(rows, fit.solution.objective, "bic")
+    start = Start("resample", rows.expect(fit.conjugate.sparse)[0])
+    return scorer.fit(start, replace(fit.lambdas, fusion=0), patient=True).mixture
+
+
+def _edge_table(fit: MixtureFit, frequencies: np.ndarray) -> pd.DataFrame:
+    fitted, names = partial_correlations(fit.mixture.precisions), fit.variables.to_flat_index()
+    shown = np.triu((frequencies > 0) | (fitted != 0), 1)
+    group, source, target = np.nonzero(shown)
+    table = pd.DataFrame(
+        {
+            "group": group,
+            "source": names[source],
+            "target": names[target],
+            "partial_correlation": fitted[shown],
+            "frequency": frequencies[shown],
+        }
+    )
+    order = np.lexsort((-np.abs(fitted[shown]), -frequencies[shown], group))
+    return table.iloc[order].reset_index(drop=True).rename_axis("edge")

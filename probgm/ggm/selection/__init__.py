@@ -1,0 +1,1 @@
+"""The search over starts, subgroups and lambdas, and its criteria."""

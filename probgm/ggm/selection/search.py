@@ -1,0 +1,180 @@
+"""The default search: several starts, the fusion path, splits and merges, and lambdas from the data.
+
+The penalised objective cannot compare partitions, since its global maximum is often one group. Every
+ascent here is local, and the criterion decides between their ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probgm.ggm.em.solver import State
+from probgm.ggm.selection.candidates import Candidate, CandidateScorer, Start
+from probgm.ggm.selection.starts import Starts, joined, merges, some_rows, splits
+from probgm.ggm.selection.tuning import Thresholds, tune
+from probgm.priors.penalties import MCP, Lasso
+
+_SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
+_GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
+_PROMISING = 2.0  # a split is tried if it stands this far above chance, or is among the best few
+_LONG_SHOTS = 3
+_MOST_SPLITS = 6
+_HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
+_OVERLAPPING = 0.02  # the expected share of samples in the wrong subgroup
+_REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
+_FUSION_SWEEPS = 4
+_FUSION_RATIO = 1.15
+
+
+@dataclass(eq=False)
+class Search:
+    scorer: CandidateScorer
+    max_groups: int
+    sharing: bool
+    rng: np.random.Generator
+    thresholds: Thresholds
+
+    def run(self, restarts: int, init: Start | None) -> Candidate:
+        scorer = self.scorer
+        tuned = [self._tune(self._unbiased_partition(restarts, init))]
+        # The comparisons so far were at one threshold, so the simplest answer gets its own lambdas too.
+        simplest = scorer.leaders[min(scorer.leaders)]
+        if scorer.required is None and len(simplest) < len(tuned[0]) and self._within_reach(simplest):
+            tuned.append(self._tune(simplest))
+        return next(each for each in tuned if len(each) == len(scorer.best))
+
+    def _unbiased_partition(self, restarts: int, init: Start | None) -> Candidate:
+        """The lasso shrinks the very differences that hold subgroups apart, so MCP finds them for it."""
+        scorer, objective = self.scorer, self.scorer.objective
+        if isinstance(objective.penalty, Lasso):
+            scorer.objective = replace(objective, penalty=MCP())
+        try:
+            return self._partition(restarts, init)
+        finally:
+            scorer.objective = objective
+
+    def _tune(self, candidate: Candidate) -> Candidate:
+        if isinstance(self.scorer.objective.penalty, Lasso):
+            candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
+        return tune(self.scorer, candidate, self.sharing)
+
+    def _within_reach(self, candidate: Candidate) -> bool:
+        p = self.scorer.rows.shape[1]
+        return candidate.score.partition < self.scorer.best.score.partition + _REACH * p
+
+    def _partition(self, restarts: int, init: Start | None) -> Candidate:
+        """The best subgroups, all compared at the same thresholds."""
+        scorer = self.scorer
+        (n, p), at_hand = scorer.rows.shape, scorer.rows.at_hand
+        most = max(_SEARCH_ROWS, 20 * p)
+        if n > 2 * most and not scorer.rows.all_known:
+            sample = at_hand.take(some_rows(np.arange(len(at_hand)), at_hand, most, self.rng))
+            found = replace(self, scorer=scorer.on_sample(sample))._partition(restarts, init)
+            self._fit(Start("all rows", scorer.rows.expect(found.mixture)[0], found.mixture))
+            return self._climb(None)
+
+        starts = Starts(at_hand, scorer.rows.independent(), self.rng)
+        simplest = self._fit(starts.known(), patient=True)
+        if scorer.rows.all_known or self.max_groups == len(simplest):
+            return simplest
+        if not scorer.rows.complete:
+            starts = Starts(at_hand, simplest.mixture, self.rng)
+        if init is not None:
+            self._fit(init)
+        for _ in range(restarts):
+            self._fresh_starts(starts)
+        return self._climb(starts)
+
+    def _fit(self, start: Start, patient: bool = False) -> Candidate:
+        lambdas = self.thresholds.lambdas(len(self.scorer.rows), len(start.moments))
+        return self.scorer.fit(start, lambdas, patient)
+
+    def _fresh_starts(self, starts: Starts) -> None:
+        scorer = self.scorer
+        if scorer.required is not None:
+            self._fit(starts.common_network(scorer.required)[0])
+            self._fit(starts.kmeans(scorer.required))
+            return
+        found: list[tuple[Start, float]] = []
+        for k in range(max(2, scorer.rows.n_classes), self.max_groups + 1):
+            found.append(starts.common_network(k))
+            if len(found) > 1 and found[-1][1] > found[-2][1]:
+                break
+        self._fit(min(found, key=lambda pair: pair[1])[0])
+        crowded = starts.kmeans(min(self.max_groups, len(scorer.best) + 2))
+        if not scorer.rows.n_classes:
+            self._fusion_path(crowded)
+        else:
+            self._fit(crowded)
+
+    def _fusion_path(self, start: Start) -> None:
+        """Raise l3 from where it first reaches a pair of components, and refit each partition on the way."""
+        scorer = self.scorer
+        unfused = self._fit(start)
+        if unfused.score.partition > scorer.best.score.partition + _HOPELESS * len(scorer.rows):
+            return
+        state = State.at(unfused.mixture, scorer.rows)
+        lambdas = self.thresholds.lambdas(len(scorer.rows), len(state.mixture))
+        strength = 0.0
+        while state.n_groups > 2:
+            distances = scorer.objective.distances(state.mixture.values)
+            nearest = distances[state.groups[:, None] != state.groups].min()
+            strength = max(strength * _FUSION_RATIO, _reaching(scorer, nearest))
+            before = state.n_groups
+            state = scorer.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS)
+            if 1 < state.n_groups < before:
+                fused = joined("fusion path", state.mixture, state.moments, state.groups)
+                unfused_lambdas = self.thresholds.lambdas(len(scorer.rows), state.n_groups)
+                scorer.fit(fused, replace(unfused_lambdas, fusion=strength))
+
+    def _climb(self, starts: Starts | None) -> Candidate:
+        """Take the first move that improves the best fit, until none does."""
+        scorer = self.scorer
+        while True:
+            parent = scorer.best
+            for start in self._moves(parent, starts):
+                self._fit(start)
+                improved = scorer.best.score.partition < parent.score.partition - _GAIN
+                if improved or len(scorer.best) != len(parent):
+                    break
+            else:
+                return scorer.best
+
+    def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
+        """Without `starts` a sample has been searched already, and only clear splits are worth a pass."""
+        scorer = self.scorer
+        if starts is None:
+            yield from (start for promise, start in self._splits(parent) if promise > 2 * _PROMISING)
+            return
+        if len(parent) > 2:
+            yield from merges(parent, scorer.rows.n_classes)
+        if len(parent) > 1:
+            yield starts.regroup(parent.mixture)
+        for rank, (promise, start) in enumerate(self._splits(parent)):
+            if promise > _PROMISING or rank < _LONG_SHOTS:
+                yield start
+        # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
+        coarser = scorer.leaders.get(len(parent) - 1)
+        if coarser is not None and self._doubt(parent) > _OVERLAPPING:
+            yield from (start for _, start in self._splits(coarser)[:_LONG_SHOTS])
+            yield starts.common_network(len(parent))[0]
+
+    def _splits(self, parent: Candidate) -> list[tuple[float, Start]]:
+        if len(parent) >= self.max_groups:
+            return []
+        scorer = self.scorer
+        return splits(parent, scorer.rows.at_hand, self.rng, scorer.objective.fuse_precisions)[:_MOST_SPLITS]
+
+    def _doubt(self, candidate: Candidate) -> float:
+        """The expected share of samples in the wrong subgroup."""
+        return float(1 - self.scorer.rows.at_hand.responsibilities(candidate.mixture).max(axis=0).mean())
+
+
+def _reaching(scorer: CandidateScorer, distance: float) -> float:
+    """The least l3 that pulls on components this far apart about as hard as the data holds them."""
+    ladder = max(distance, 1e-12) * np.geomspace(0.02, 2, 60)
+    slope = scorer.objective.penalty.slope
+    return next(
+        (float(l3) for l3 in ladder if slope(np.array([distance]), l3)[0] > 0.03 * distance), ladder[-1]
+    )

@@ -1,0 +1,157 @@
+"""From prepared data and a model's settings to a converged solution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probgm.ggm.data.prepare import MixtureData
+from probgm.ggm.data.screening import tie_rates
+from probgm.ggm.em.lambdas import Lambdas
+from probgm.ggm.em.objective import BasePrior, Objective
+from probgm.ggm.em.rows import AnyRows, Rows
+from probgm.ggm.em.solver import State, solve, value
+from probgm.ggm.em.stream import Stream, placed
+from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, CandidateScorer, Start
+from probgm.ggm.selection.grid import GridSearch
+from probgm.ggm.selection.search import Search
+from probgm.ggm.selection.starts import Starts, given, some_rows
+from probgm.ggm.selection.tuning import Thresholds
+from probgm.inference.ascent import Ascent, Interrupted
+from probgm.inference.passes import Placement
+
+if TYPE_CHECKING:
+    from probgm.ggm.model import MixtureGGM
+
+_MEAN_SPREAD = 10.0  # of the base prior, in standard deviations of the column
+_LEAST_RATE = 1e-6  # in variances of the column
+_TRAINING_SHARE = 0.75
+_SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the objective
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A local maximum of the objective, on the scale that the solver sees."""
+
+    state: State  # every component of the objective, fused or not
+    objective: Objective
+    lambdas: Lambdas  # as selected: `objective` has no fusion term after a refit
+    trace: np.ndarray
+    converged: bool
+    path: list[dict[str, Any]]
+    selected: int  # its row of the path
+    interrupted: bool = False
+
+
+def fitted_rows(data: MixtureData) -> Rows:
+    return Rows(data.values, data.labels).take(data.fitted)
+
+
+def base_objective(model: "MixtureGGM", rows: AnyRows) -> Objective:
+    """The model's objective before any lambdas are set."""
+    prior = None
+    if model.base_priors:
+        pooled = rows.independent()
+        variances = pooled.covariances[0].diagonal()
+        # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared,
+        # is about its rounding variance, and a share of that is the least that a subgroup's variance can be.
+        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.at_hand.values) ** 2 / 4)
+        prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
+    return Objective(model.penalty, Lambdas(0, 0), prior, fuse_precisions=model.fusion != "means")
+
+
+def find_solution(
+    model: "MixtureGGM",
+    data: MixtureData,
+    rng: np.random.Generator,
+    restarts: int,
+    responsibilities: np.ndarray | None,
+    on_step: Callable[[], object],
+    placement: Placement,
+) -> Solution:
+    """Search, then ascend from the winner to convergence. Ctrl-C leaves the best candidate so far.
+
+    `responsibilities` (K, n) gives one more start. For data in pieces they are those of the pilot's rows.
+    """
+    rows = placed(fitted_rows(data), placement) if data.pieces is None else Stream.of(data, placement)
+    objective, at_hand = base_objective(model, rows), rows.at_hand
+    scorer = CandidateScorer(
+        rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step
+    )
+    if model.criterion == "holdout":
+        training = some_rows(np.arange(len(rows)), at_hand, int(_TRAINING_SHARE * len(rows)), rng)
+        scorer = scorer.on(placed(at_hand.take(training), placement))
+        scorer.held_out = placed(at_hand.take(np.delete(np.arange(len(rows)), training)), placement)
+    init = None
+    if responsibilities is not None:
+        init = given(responsibilities[:, data.fitted] if data.pieces is None else responsibilities, at_hand)
+    tolerance = max(model.tolerance, _SINGLE_ROUNDING * (placement.precision == "float32")) * rows.shape[1]
+
+    best = None
+    try:
+        best = _search(model, scorer, rng, restarts, init)
+        if model.lambdas is None and len(scorer.rows) < len(rows):
+            thresholds = Thresholds.of(best.lambdas, len(scorer.rows), len(best))
+            best = replace(best, lambdas=thresholds.lambdas(len(rows), len(best)))
+        return _converge(best, scorer, rows, tolerance, model.max_sweeps)
+    except KeyboardInterrupt:
+        best = best or scorer.so_far()
+        if best is None:
+            raise
+    # Another pass could take long, and the other processes may have left.
+    state, objective = _resume(best, scorer, at_hand)
+    share = len(rows) / len(at_hand)
+    state = State(
+        state.mixture, state.moments.with_total(len(rows)), share * state.log_likelihood, state.groups
+    )
+    ascent = Ascent(state, (value(state, objective),), converged=False)
+    return replace(_solution(ascent, objective, best, scorer, len(rows)), interrupted=True)
+
+
+def _search(
+    model: "MixtureGGM", scorer: CandidateScorer, rng: np.random.Generator, restarts: int, init: Start | None
+) -> Candidate:
+    rows = scorer.rows
+    k = max(min(model.max_groups, len(rows) // SMALLEST_SUBGROUP), rows.n_classes, 1)
+    scorer.required = None if model.fusion else k
+    if model.lambdas is None:
+        # Among many samples, two outliers and their nearest neighbours would pass for a subgroup of five.
+        scorer.smallest = float(np.clip(len(rows) / 40, SMALLEST_SUBGROUP, 2 * SMALLEST_SUBGROUP))
+        thresholds = Thresholds.universal(rows.shape[1], model.share_edges)
+        return Search(scorer, k, model.share_edges, rng, thresholds).run(restarts, init)
+    grid = model.grid if model.fusion and not rows.n_classes else replace(model.grid, fusion=(0.0,))
+    adaptive = isinstance(model.lambdas, Lambdas) and model.lambdas.adaptive
+    search = GridSearch(scorer, grid, model.share_edges and k > 1, model.refit, adaptive)
+    starts = Starts(rows.at_hand, rows.independent(), rng)
+    return search.run([init] if init else starts.for_grid(k, restarts, model.search == "published"))
+
+
+def _resume(best: Candidate, scorer: CandidateScorer, rows: AnyRows) -> tuple[State, Objective]:
+    if best.fused is None:
+        state, lambdas = State.at(best.mixture, rows), replace(best.lambdas, fusion=0)
+    else:
+        state, lambdas = State.at(best.fused.mixture, rows, best.fused.groups), best.lambdas
+    return state, scorer.objective.at(lambdas, state.mixture, state.moments)
+
+
+def _converge(
+    best: Candidate, scorer: CandidateScorer, rows: AnyRows, tolerance: float, max_sweeps: int
+) -> Solution:
+    state, objective = _resume(best, scorer, rows)
+    try:
+        ascent, objective = solve(state, rows, objective, tolerance, max_sweeps, scorer.smallest)
+    except Interrupted as stop:
+        if len(stop.ascent.state.mixture) < len(state.mixture):  # its objective was not this one
+            raise
+        return replace(_solution(stop.ascent, objective, best, scorer, len(rows)), interrupted=True)
+    return _solution(ascent, objective, best, scorer, len(rows))
+
+
+def _solution(
+    ascent: Ascent[State], objective: Objective, best: Candidate, scorer: CandidateScorer, n: int
+) -> Solution:
+    trace = np.array(ascent.trace)
+    if objective.prior is not None:
+        trace += objective.prior.log_constant(len(ascent.state.mixture)) / n
+    return Solution(ascent.state, objective, best.lambdas, trace, ascent.converged, scorer.path, best.step)

@@ -1,0 +1,158 @@
+"""Where ascents begin: fresh starts, and the splits and merges of a fit."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.state import Mixture, Moments
+from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, Start
+from probgm.ggm.selection.projection_pursuit import Pursuit
+
+_MOST_ROWS = 2000  # that a start is made from
+_MERGES = 2
+
+
+class Starts:
+    """Starts for one set of rows. `filler` is the mixture that stands in for missing values."""
+
+    def __init__(self, rows: Rows, filler: Mixture, rng: np.random.Generator) -> None:
+        self._rows = rows
+        most = len(rows) if rows.all_known else _MOST_ROWS
+        self._sample = rows.take(some_rows(np.arange(len(rows)), rows, most, rng))
+        self._values = self._sample.filled(filler)
+        self._pursuit = Pursuit(self._values, rng)
+
+    def known(self) -> Start:
+        """One component, or one for each known label with the other rows at the nearest centre."""
+        labels, columns = self._sample.labels, self._pursuit.columns
+        if labels is None:
+            return self._start("one group", np.ones((1, len(self._sample))))
+        members = labels == np.arange(self._rows.n_classes)[:, None]
+        centres = members @ columns.T / members.sum(axis=1, keepdims=True)
+        nearest = (centres @ columns - 0.5 * (centres**2).sum(axis=1, keepdims=True)).argmax(axis=0)
+        return self._start("known labels", np.eye(len(centres))[:, nearest])
+
+    def kmeans(self, k: int, as_published: bool = False) -> Start:
+        return self._start("k-means", self._pursuit.kmeans(k, as_published))
+
+    def common_network(self, k: int) -> tuple[Start, float]:
+        """A start from a mixture with one covariance matrix and sparse means, and that mixture's BIC."""
+        found = self._pursuit.by_means(k)
+        score = found.parameters * np.log(len(self._sample)) - 2 * found.gain
+        return self._start("common network", found.responsibilities), score
+
+    def for_grid(self, k: int, restarts: int, kmeans_only: bool) -> list[Start]:
+        """The starts with k components from which a user's lambdas are tried."""
+        if self._rows.all_known or k == max(self._rows.n_classes, 1):
+            return [self.known()]
+        starts = [self.kmeans(k, kmeans_only) for _ in range(restarts)]
+        if not kmeans_only:
+            starts += [self.common_network(k)[0] for _ in range(restarts)]
+        return starts
+
+    def regroup(self, mixture: Mixture) -> Start:
+        """With many variables a sample holds itself in its subgroup. Refitting on a few of them frees it."""
+        shares = self._pursuit.sharpen(self._sample.responsibilities(mixture)).responsibilities
+        start = self._start("regroup", shares)
+        return start._replace(like=mixture) if len(start.moments) == len(mixture) else start
+
+    def _start(self, origin: str, shares: np.ndarray) -> Start:
+        return _start(origin, shares, self._sample, self._values)
+
+
+def given(responsibilities: np.ndarray, rows: Rows) -> Start:
+    """The start from an earlier fit's responsibilities."""
+    return _start("init", responsibilities, rows, rows.filled(rows.independent()))
+
+
+def _start(origin: str, shares: np.ndarray, rows: Rows, values: np.ndarray) -> Start:
+    if rows.labels is not None:
+        shares = _seat(shares, rows.labels, rows.n_classes)
+    sizes = shares.sum(axis=1)
+    kept = (sizes >= min(SMALLEST_SUBGROUP, sizes.max())) | (np.arange(len(shares)) < rows.n_classes)
+    return Start(origin, Moments.of(values.T, shares[kept]))
+
+
+def some_rows(among: np.ndarray, rows: Rows, most: int, rng: np.random.Generator) -> np.ndarray:
+    """A random `most` of the row numbers `among`, and a few of every known label."""
+    if len(among) <= most:
+        return among
+    shuffled = rng.permutation(among)
+    chosen = [shuffled[:most]]
+    if rows.labels is not None:
+        chosen += [shuffled[rows.labels[shuffled] == label][:20] for label in range(rows.n_classes)]
+    return np.unique(np.concatenate(chosen))
+
+
+def _seat(shares: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """Reorder components to agree best with the known labels, and put the labelled rows in theirs."""
+    from scipy.optimize import linear_sum_assignment
+
+    shares = np.pad(shares, ((0, max(n_classes - len(shares), 0)), (0, 0)))
+    members = labels == np.arange(len(shares))[:, None]
+    _, order = linear_sum_assignment(members @ shares.T, maximize=True)
+    return np.where(labels >= 0, members, shares[order])
+
+
+def splits(
+    parent: Candidate, rows: Rows, rng: np.random.Generator, by_networks: bool
+) -> list[tuple[float, Start]]:
+    """Ways to cut one subgroup in two, each with its promise, the most promising first."""
+    assigned, values = rows.responsibilities(parent.mixture).argmax(axis=0), rows.filled(parent.mixture)
+    found = []
+    for group in range(len(parent)):
+        members = some_rows(np.flatnonzero(assigned == group), rows, _MOST_ROWS, rng)
+        if len(members) < 2 * SMALLEST_SUBGROUP:
+            continue
+        pursuit = Pursuit(values[members], rng)
+        cuts = {"split by means": pursuit.by_means(2)}
+        if by_networks:
+            cuts["split by networks"] = pursuit.by_networks()
+        halves = pursuit.kmeans(2)
+        cuts["split by k-means"] = pursuit.sharpen(halves)._replace(responsibilities=halves)
+        for origin, cut in cuts.items():
+            shares = cut.responsibilities
+            if rows.labels is not None and group < rows.n_classes:
+                shares = _seat(shares, np.where(rows.labels[members] == group, 0, -1), 1)
+            if shares.sum(axis=1).min() >= SMALLEST_SUBGROUP:
+                found.append(
+                    (cut.promise, _split(origin, parent, group, Moments.of(values[members].T, shares)))
+                )
+    return sorted(found, key=lambda pair: -pair[0])
+
+
+def _split(origin: str, parent: Candidate, group: int, halves: Moments) -> Start:
+    """The parent with the first half in the subgroup's place and the second half last."""
+    parents = [*range(len(parent)), group]
+    moments, halves = parent.moments.take(parents), halves.with_total(parent.moments.counts[group])
+    moments.counts[[group, -1]] = halves.counts
+    moments.means[[group, -1]] = halves.means
+    moments.covariances[[group, -1]] = halves.covariances
+    return Start(origin, moments, parent.mixture.take(parents))
+
+
+def merges(parent: Candidate, n_classes: int) -> Iterator[Start]:
+    """The few pairs of subgroups that lose least by joining. Two known labels are never joined."""
+    pairs = [pair for pair in combinations(range(len(parent)), 2) if pair[1] >= n_classes]
+    for first, second in sorted(pairs, key=lambda pair: _loss_on_joining(parent, *pair))[:_MERGES]:
+        groups = np.arange(len(parent))
+        groups[second] = first
+        groups[second + 1 :] -= 1
+        yield joined("merge", parent.mixture, parent.moments, groups)
+
+
+def joined(origin: str, mixture: Mixture, moments: Moments, groups: np.ndarray) -> Start:
+    """The start in which component k has joined `groups[k]`, with the network of its largest part."""
+    largest = [int((moments.counts * (groups == group)).argmax()) for group in range(groups.max() + 1)]
+    return Start(origin, moments.pool(groups), mixture.take(largest))
+
+
+def _loss_on_joining(parent: Candidate, first: int, second: int) -> float:
+    """Ward's criterion, with the two Gaussians' symmetrised divergence for the squared distance."""
+    mixture, counts = parent.mixture, parent.moments.counts
+    theta, sigma, gap = mixture.precisions, mixture.covariances, mixture.means[first] - mixture.means[second]
+    divergence = gap @ (theta[first] + theta[second]) @ gap
+    divergence += np.vdot(theta[first] - theta[second], sigma[second] - sigma[first])
+    return float(divergence / (1 / counts[first] + 1 / counts[second]))

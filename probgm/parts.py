@@ -1,0 +1,25 @@
+"""What all replaceable parts share: a declaration, and optional offers that unlock faster paths."""
+
+from abc import ABC
+from collections.abc import Mapping
+from typing import ClassVar
+
+
+class Part(ABC):  # noqa: B024 (each kind of part has abstract methods of its own)
+    """A piece of a model's declaration. Solvers ask what it offers, and never what it is.
+
+    An offer, such as closed-form updates, is true of one declaration only. So a subclass keeps the offers
+    that it inherits unless it rewrites the declaration that they rest on; then they fall back to the defaults
+    of its kind of part. `rests_on` gives, for each offer, the methods that make up that declaration.
+    """
+
+    rests_on: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        def writers(name: str) -> list[int]:
+            return [depth for depth, each in enumerate(cls.__mro__) if name in vars(each)]
+
+        for offer, declaration in cls.rests_on.items():
+            nearest, *_, plainest = 2 * writers(offer)
+            if any(depth < nearest for name in declaration for depth in writers(name)):
+                setattr(cls, offer, vars(cls.__mro__[plainest])[offer])

@@ -1,1 +1,0 @@
-"""Seeded simulators with known truth."""
