@@ -23,6 +23,9 @@ _OPTIONS = {
     "max_factors": "--max-factors",
     "max_groups": "--max-groups",
     "max_sweeps": "--max-sweeps",
+    "`max_sweeps`": "--max-sweeps",
+    "Or go on from it with `init`.": "",
+    ". This is the best so far: pass it as `init` to go on": "",
     "`likelihoods`": "--likelihood",
     "`groups=`": "--groups",
     "`covariates=`": "--covariates",
@@ -46,7 +49,7 @@ _OPTIONS = {
 }
 # A quoted name is matched too, so that it is passed over whole.
 _MENTION = re.compile(
-    rf"(?:(?=,)|(?<![\w/\\]))(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
+    rf"(?:(?=\W)|(?<![\w/\\]))(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
 )
 
 

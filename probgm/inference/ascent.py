@@ -5,9 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from probgm.errors import Message, Remedy
+
 State = TypeVar("State")
 
-INTERRUPTED = "The fit was interrupted, and this is the best so far. Pass it as init= to go on."
+INTERRUPTED = Message(
+    "The fit was interrupted.", Remedy("This is the best so far: pass it as {init} to go on.", init=...)
+)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from probgm.errors import Message, Remedy
 from probgm.inference.draws import Draws
-from probgm.inference.methods import Method
+from probgm.inference.methods import Method, Sampler
 
 MOST_R_HAT = 1.05
 _LEAST_ESS = 100
@@ -51,7 +52,7 @@ class Diagnosis:
 def convergence(converged: bool, method: Method) -> Finding:
     if converged:
         return Finding("convergence", "ok", "The fit converged.")
-    return Finding("convergence", "problem", f"The fit did not converge. {method.remedy}")
+    return Finding("convergence", "problem", Message("The fit did not converge.", *method.remedies))
 
 
 def mixing(variables: Mapping[str, np.ndarray]) -> tuple[float, float]:
@@ -84,12 +85,21 @@ def draw_findings(
         Finding("r_hat", "ok", f"The chains agree: R-hat is at most {r_hat:.3f}.", r_hat)
         if r_hat < MOST_R_HAT
         else Finding(
-            "r_hat", "problem", f"The chains disagree: R-hat reaches {r_hat:.2f}. Run them longer.", r_hat
+            "r_hat",
+            "problem",
+            Message(f"The chains disagree: R-hat reaches {r_hat:.2f}.", *Sampler.remedies),
+            r_hat,
         ),
         Finding("ess", "ok", f"The effective sample size (ESS) is at least {size:.0f}.", size)
         if size >= _LEAST_ESS
         else Finding(
-            "ess", "caution", f"The effective sample size (ESS) falls to {size:.0f}. Take more draws.", size
+            "ess",
+            "caution",
+            Message(
+                f"The effective sample size (ESS) falls to {size:.0f}.",
+                Remedy("Take more {draws}.", draws=...),
+            ),
+            size,
         ),
     ]
     if "diverging" in draws.stats:
@@ -99,7 +109,7 @@ def draw_findings(
         status: Literal["ok", "caution", "problem"] = "ok"
         if count:
             status = "problem" if diverging.mean() > 0.01 else "caution"
-            message += " Raise target_accept in pg.NUTS."
+            message = Message(message, Remedy("Raise {target_accept} in pg.NUTS.", target_accept=...))
         findings.append(Finding("divergences", status, message, count))
     return findings
 
@@ -130,8 +140,15 @@ def pareto_finding(k: float, corrected: bool = False) -> Finding:
         "joint posterior."
     )
     if corrected:
-        return Finding("pareto_k", "ok", f"{message} For statements about many at once, use a sampler.", k)
-    return Finding("pareto_k", "caution", f"{message} Its intervals may be wrong: check with a sampler.", k)
+        return Finding(
+            "pareto_k", "ok", Message(message, "For statements about many at once, use a sampler."), k
+        )
+    return Finding(
+        "pareto_k",
+        "caution",
+        Message(f"{message} Its intervals may be wrong.", "Check them with a sampler."),
+        k,
+    )
 
 
 def serial_correlation(series: np.ndarray, what: str) -> Finding:
@@ -141,9 +158,10 @@ def serial_correlation(series: np.ndarray, what: str) -> Finding:
     worst = float(np.abs(lagged).max(initial=0.0))
     if worst < max(0.2, 4.2 / math.sqrt(len(series))):
         return Finding("serial_correlation", "ok", "Neighbouring rows look independent.", worst)
-    message = (
+    message = Message(
         f"The rows are serially correlated (up to {worst:.2f} at lag 1 in {what}). If they are sorted by "
         "some class, that is harmless. If they are a time series, intervals are too narrow and noise may "
-        "pass for structure: pass `blocks=` to cross-validate or resample."
+        "pass for structure.",
+        Remedy("Cross-validate or resample by {blocks}.", blocks=...),
     )
     return Finding("serial_correlation", "caution", message, worst)

@@ -102,4 +102,4 @@ def _check_sites(model: Program, guide: Program, start: Values) -> None:
 
     latent = sites_of(WholeData(model), start, _latent_shape)
     if lacking := sorted(latent.keys() - jax.eval_shape(sampled, jax.random.key(0)).keys()):
-        raise InputError(f"The guide must sample each latent variable, and it lacks {listed(lacking)}.")
+        raise InputError(f"The guide lacks {listed(lacking)}.", "It must sample each latent variable.")

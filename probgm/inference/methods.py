@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from probgm.errors import InputError, check_choice, check_count, check_positive
+from probgm.errors import InputError, Remedy, check_choice, check_count, check_positive
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,10 @@ class ClosedForm:
     """The model's own solver, with exact updates."""
 
     name: ClassVar[str] = "closed_form"
-    remedy: ClassVar[str] = "Raise max_sweeps, or go on from it with init=."
+    remedies: ClassVar = (
+        Remedy("Raise {max_sweeps}.", max_sweeps=...),
+        Remedy("Or go on from it with {init}.", init=...),
+    )
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class SVI:
     summed_out: bool = False
 
     name: ClassVar[str] = "svi"
-    remedy: ClassVar[str] = "Give pg.SVI more steps."
+    remedies: ClassVar = (Remedy("Raise {steps} in pg.SVI.", steps=...),)
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
@@ -57,7 +60,7 @@ class MAP:
     learning_rate: float = 0.003
 
     name: ClassVar[str] = "map"
-    remedy: ClassVar[str] = "Give pg.MAP more steps."
+    remedies: ClassVar = (Remedy("Raise {steps} in pg.MAP.", steps=...),)
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
@@ -72,7 +75,9 @@ class Sampler:
     warmup: int = 500
     chains: int = 4
 
-    remedy: ClassVar[str] = "The chains disagree: give the sampler more warmup and draws."
+    remedies: ClassVar = (
+        Remedy("Run the chains longer, with more {warmup} and {draws}.", warmup=..., draws=...),
+    )
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws, least=4)
@@ -121,7 +126,6 @@ def resolve_method(method: str | Method, supported: Collection[str], what: str =
         check_choice("method", method, supported if method not in list(METHODS) else METHODS)
         method = METHODS[method]()
     if method.name not in supported:
-        raise InputError(
-            f"{what} cannot be fitted by {method.name!r}. Use {', '.join(map(repr, supported))}."
-        )
+        remedy = Remedy(f"Use {', '.join(map(repr, supported))} for {{method}}.", method=...)
+        raise InputError(f"{what} cannot be fitted by {method.name!r}.", remedy)
     return method

@@ -13,7 +13,7 @@ from probgm.errors import InputError
 from probgm.inference.compiling import compiled
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS
-from probgm.inference.programs import Program, Values, start_position
+from probgm.inference.programs import OTHER_START, Program, Values, start_position
 from probgm.inference.progress import progress_bar
 
 _BLOCK = 25  # steps between updates of the progress bar
@@ -63,9 +63,7 @@ def run_nuts(
             for key, position in zip(keys, positions, strict=True):
                 state, kept = begin(key, position), []
                 if not np.isfinite(state.potential_energy):
-                    raise InputError(
-                        "The density is not finite where a chain starts. Give `init` other values."
-                    )
+                    raise InputError("The density is not finite where a chain starts.", OTHER_START)
                 for done in range(0, length, _BLOCK):
                     state, block = run_block(state)
                     wanted = slice(max(method.warmup - done, 0), length - done)

@@ -11,7 +11,7 @@ import numpy as np
 
 from probgm.data.arrays import map_tree
 from probgm.data.shards import Shards
-from probgm.errors import InputError, check_choice, listed
+from probgm.errors import InputError, Remedy, check_choice, listed
 
 _PLATFORMS = ("cpu", "gpu", "tpu")
 _ACCELERATOR_CELLS = 1 << 24  # smaller pieces would leave it waiting for its next launch
@@ -32,7 +32,10 @@ class Placement:
         check_choice("precision", precision, ("float64", "float32"))
         check_choice("sharded", sharded, (True, False))
         if device is None and precision != "float64":
-            raise InputError("Single precision is for devices. Give `device=` too, or leave `precision` out.")
+            raise InputError(
+                "Single precision is for devices.",
+                Remedy("Give {device} too, or leave {precision} out.", device=..., precision=...),
+            )
         devices = () if device is None else _find_devices(device)
         return cls(devices, precision, Shards.of_job() if sharded else Shards())
 
@@ -59,8 +62,9 @@ def _find_devices(device: Any) -> tuple[Any, ...]:
     except RuntimeError:
         present = listed(sorted({found.platform for found in jax.local_devices()}))
         raise InputError(
-            f"JAX finds no {device.upper()} here, only {present}. Install its build for that device "
-            '(for NVIDIA, `pip install "jax[cuda13]"`), or leave `device` out.'
+            f"JAX finds no {device.upper()} here, only {present}.",
+            'Install its build for that device (for NVIDIA, `pip install "jax[cuda13]"`).',
+            Remedy("Or leave {device} out.", device=...),
         ) from None
 
 

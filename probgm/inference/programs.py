@@ -15,10 +15,12 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 
 Program = Callable[[], Any]  # a NumPyro model or guide, bound to its data
 Values = Mapping[str, np.ndarray]
+
+OTHER_START = Remedy("Give {init} other values.", init=...)
 
 
 def is_latent(site: Mapping[str, Any]) -> bool:
@@ -28,7 +30,7 @@ def is_latent(site: Mapping[str, Any]) -> bool:
 def to_support(site: Mapping[str, Any]) -> Any:
     """The map from the real numbers to the values that a latent site can take."""
     if site["fn"].support.is_discrete:
-        raise InputError(f"The variable {site['name']!r} is discrete. Sum it out, as a mixture.")
+        raise InputError(f"The variable {site['name']!r} is discrete.", "Sum it out, as a mixture.")
     return biject_to(site["fn"].support)
 
 

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from probgm.errors import InputError
 from probgm.inference.compiling import compiled
 from probgm.inference.natural import fixed_draws, natural_steps
+from probgm.inference.programs import OTHER_START
 
 _FIRST_LOG_SD = -8.0  # too narrow is safe, and soon mended
 _BLOCK, _BLOCKS = 50, 40
@@ -55,7 +56,7 @@ def rough_posterior(energy: Callable[[Any], Any], start: np.ndarray, rng: np.ran
     run, axes = compiled(steps), np.eye(size) if size <= _MOST_DENSE else np.ones(size)
     found = settled(Rough(np.zeros(size), axes), start, np.full(size, _FIRST_LOG_SD))
     if not np.isfinite(found.bound):
-        raise InputError("The density is not finite at the start. Give `init` other values.")
+        raise InputError("The density is not finite at the start.", OTHER_START)
     if (peak := _at_mode(energy, found)) is None:
         return found
     other = settled(peak, np.zeros(size), np.full(size, -2.0))

@@ -11,7 +11,7 @@ from numpyro import handlers, infer, optim
 from numpyro.infer.autoguide import AutoGuide
 from numpyro.infer.util import log_density
 
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 from probgm.inference.compiling import compiled
 from probgm.inference.diagnostics import pareto_k
 from probgm.inference.draws import MOST_VALUES, Draws
@@ -45,7 +45,10 @@ class Approximation:
         """One chain of draws, and the ELBO at them. Draws of `size` numbers are fewer if that is large."""
         values, ratios = self.sample(max(_LEAST_DRAWS, min(_DRAWS, MOST_VALUES // (10 * size))), seed, sites)
         if not any(np.ptp(x, axis=0).any() for x in values.values()):
-            raise InputError("This guide is a point, so it has no intervals. For a mode, use method='map'.")
+            raise InputError(
+                "This guide is a point, so it has no intervals.",
+                Remedy("For a mode, use {method}.", method="map"),
+            )
         draws = Draws({name: x[None] for name, x in values.items()}, words, pareto_k=pareto_k(ratios))
         return draws, float(ratios.mean())
 
@@ -94,7 +97,8 @@ def run_svi(
             bounds = -np.asarray(losses)
             if not np.isfinite(bounds).any():
                 raise InputError(
-                    "The ELBO is not finite. Lower the learning rate, or check the guide's start."
+                    "The ELBO is not finite.",
+                    Remedy("Lower {learning_rate}, or check the guide's start.", learning_rate=...),
                 )
             blocks.append(bounds[np.isfinite(bounds)])
             plateaus += len(blocks) > 1 and _no_gain(blocks[-2], blocks[-1])

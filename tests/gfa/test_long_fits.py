@@ -39,7 +39,7 @@ def test_an_interrupted_fit_is_kept_and_goes_on(views, monkeypatch, module, name
     monkeypatch.setattr(problem, "_WIDE", wide)
     whole = pg.GFA().fit(views)
     press_ctrl_c(monkeypatch, module, name, at)
-    with pytest.warns(pg.FitWarning, match="interrupted.*init="):
+    with pytest.warns(pg.FitWarning, match="interrupted.*`init`"):
         stopped = pg.GFA().fit(views)
     assert not stopped.converged
     assert stopped.n_factors > 0

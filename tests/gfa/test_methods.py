@@ -130,7 +130,7 @@ def test_arviz_summarises_and_compares(truth, method):
 def test_diagnose_notices_serially_correlated_rows(truth):
     waves = pg.GFA().fit(pg.simulate_factors().views).diagnose()
     assert waves.table().loc["serial_correlation", "status"] == "caution"
-    assert "blocks=" in str(waves)
+    assert "`blocks`" in str(waves)
     assert pg.GFA().fit(truth.views).diagnose().table().loc["serial_correlation", "status"] == "ok"
 
 

@@ -225,7 +225,7 @@ def test_an_interrupted_fit_is_kept_and_goes_on(monkeypatch, stage, stream):
         monkeypatch.setattr(fitting, "_converge", converge_with_ctrl_c)
     else:
         press_ctrl_c(monkeypatch, candidates.CandidateScorer, "fit" if stage == "starts" else "retune", 2)
-    with pytest.warns(pg.FitWarning, match="interrupted.*init="):
+    with pytest.warns(pg.FitWarning, match="interrupted.*`init`"):
         stopped = pg.MixtureGGM().fit(values, stream=stream)
     assert stopped.interrupted
     assert not stopped.converged
