@@ -6,16 +6,16 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 
 _TRIVIAL_BYTES = 1 << 26  # not worth asking the system about
 
 
-def require_memory(n_bytes: float, work: str, remedy: str) -> None:
-    """`work` begins the message, as in "A network of 100,000 variables"; `remedy` is its last sentence."""
+def require_memory(n_bytes: float, work: str, *remedies: Remedy | str) -> None:
+    """Refuse `work`, such as "A table of 100,000 rows", if it needs more memory than is available."""
     if n_bytes > _TRIVIAL_BYTES and n_bytes > (free := available_memory()):
         raise InputError(
-            f"{work} needs about {_size(n_bytes)} of memory, and {_size(free)} is available. {remedy}"
+            f"{work} needs about {_size(n_bytes)} of memory, and {_size(free)} is available.", *remedies
         )
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import pandas as pd
 
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 
 UNNAMED = "Unnamed: "  # followed by the position: what pandas calls a column without a heading
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs text that starts so
@@ -129,8 +129,9 @@ def find_name_column(
         return None if labels_allowed and is_label else repeated[0]
     if names_samples(first) or (len(column) > 2 and column.is_unique and _is_mostly_whole(column)):
         raise InputError(
-            f"Column {first!r} of {source} could hold sample names or values. Set ids={first!r} if they are "
-            "names, or ids=False if the rows have none."
+            f"Column {first!r} of {source} could hold sample names or values.",
+            Remedy("Set {ids} if they are names.", ids=first),
+            Remedy("Set {ids} if the rows have none.", ids=False),
         )
     return None
 
@@ -140,8 +141,10 @@ def check_no_hidden_ids(text: pd.DataFrame, source: str) -> None:
     for name in filter(names_samples, text.columns):
         if text[name].str.fullmatch(_WHOLE).all():
             raise InputError(
-                f"Column {name!r} of {source} seems to hold ids, not measurements. Leave it out "
-                f"(drop={name!r} when reading a file), or rename it if it is a feature."
+                f"Column {name!r} of {source} seems to hold ids, not measurements.",
+                Remedy(
+                    "Leave it out ({drop} when reading a file), or rename it if it is a feature.", drop=name
+                ),
             )
 
 

@@ -30,7 +30,7 @@ def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False)
     if _goes_by_position(frame.index, samples, values, name):
         if len(frame) != len(samples):
             raise InputError(
-                f"There are {len(frame)} rows in {name} for {len(samples)} samples. Give one each."
+                f"There are {len(frame)} rows in {name} for {len(samples)} samples.", "Give one each."
             )
         frame = frame.set_axis(samples)
     else:
@@ -39,12 +39,15 @@ def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False)
         if (positions < 0).all():
             raise InputError(
                 f"The sample names in {name} ({listed(frame.index, 3)}) do not match the data's "
-                f"({listed(samples, 3)}). Use the same names, or give an array in the data's order."
+                f"({listed(samples, 3)}).",
+                "Use the same names, or none and the data's order.",
             )
         frame = frame.reset_index(drop=True).reindex(positions).set_axis(samples)
     absent = frame.isna().any(axis=1).to_numpy()
     if absent.any() and not partial:
-        raise InputError(f"There is no value in {name} for samples {listed(samples[absent])}. Fill them in.")
+        raise InputError(
+            f"There is no value in {name} for samples {listed(samples[absent])}.", "Fill them in."
+        )
     return frame
 
 
@@ -68,7 +71,10 @@ def _side_frame(values: Any, name: str) -> pd.DataFrame:
     try:
         frame = pd.DataFrame(pd.Series(dict(values)) if isinstance(values, Mapping) else values)
     except (TypeError, ValueError):
-        raise InputError(f"Give {name} as a series, a frame, a file or one value for each sample.") from None
+        raise InputError(
+            f"Cannot match {name} to the samples.",
+            "Give a series, a frame, a file or one value for each sample.",
+        ) from None
     check_unique(frame.columns, "Column", name)
     frame = with_names_as_index(frame, name)
     return frame.set_axis(flat_names(frame.index))
@@ -91,8 +97,8 @@ def _goes_by_position(rows: pd.Index, samples: pd.Index, values: Any, name: str)
         if rows.name is not None and rows.name == samples.name:
             return False
         raise InputError(
-            f"The rows of {name} and of the data have the same numbers in different orders. Give an array "
-            "in the data's order, or give both the samples' names."
+            f"The rows of {name} and of the data have the same numbers in different orders.",
+            "Give an array in the data's order, or give both the samples' names.",
         )
     return True
 

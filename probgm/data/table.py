@@ -50,7 +50,7 @@ def as_table(source: Any, name: str = "the data") -> Table:
     table = _from_frame(source, name) if isinstance(source, pd.DataFrame) else _from_array(source, name)
     if 0 in table.values.shape:
         raise InputError(
-            f"There are no rows or no columns in {name}. Give samples in rows, features in columns."
+            f"There are no rows or no columns in {name}.", "Give samples in rows, features in columns."
         )
     check_finite(table, name)
     return table
@@ -59,14 +59,15 @@ def as_table(source: Any, name: str = "the data") -> Table:
 def check_size(rows: int, columns: int, name: str) -> None:
     if rows * columns > MAX_VALUES:
         raise InputError(
-            f"There are more than {MAX_VALUES:,} values in {name}, which is the limit. Select features first."
+            f"There are more than {MAX_VALUES:,} values in {name}, which is the limit.",
+            "Select features first.",
         )
 
 
 def check_unique(names: pd.Index, kind: str, name: str) -> None:
     if names.has_duplicates:
         repeated = listed(names[names.duplicated()].unique())
-        raise InputError(f"{kind} names are repeated in {name}: {repeated}. Make them unique.")
+        raise InputError(f"{kind} names are repeated in {name}: {repeated}.", "Make them unique.")
 
 
 def unwrapped(source: Any, name: str) -> Any:
@@ -81,7 +82,7 @@ def unwrapped(source: Any, name: str) -> Any:
                 )
         if len(shape) > 2:
             raise InputError(
-                f"There are {len(shape)} dimensions in {name}. Reshape it to samples by features."
+                f"There are {len(shape)} dimensions in {name}.", "Reshape it to samples by features."
             )
         if hasattr(source, "to_df"):  # AnnData
             source = source.to_df()
@@ -103,7 +104,8 @@ def check_finite(table: Table, name: str) -> None:
             what = "an infinite value" if np.isinf(extreme) else f"a value beyond {MAX_MAGNITUDE:g}"
             raise InputError(
                 f"There is {what} in {name}, at sample {listed([table.samples[row]])}, column "
-                f"{listed([table.features[column]])}. Replace it, or mark it as missing with NaN."
+                f"{listed([table.features[column]])}.",
+                "Replace it, or mark it as missing with NaN.",
             )
 
 
@@ -152,15 +154,15 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     samples, features = flat_names(frame.index), flat_names(frame.columns)
     check_unique(samples, "Sample", name)
     if samples.hasnans or features.hasnans:
-        raise InputError(f"A sample or column of {name} has no name. Name it, or drop it.")
+        raise InputError(f"A sample or column of {name} has no name.", "Name it, or drop it.")
     check_no_hidden_ids(_candidates(frame), name)
     kinds = frame.dtypes
     suspect = kinds.isin([kind for kind in set(kinds) if kind.kind not in "biuf"]).to_numpy()
     unusable = [features[j] for j in np.flatnonzero(suspect) if not _holds_numbers(frame.iloc[:, j])]
     if unusable:
         raise InputError(
-            f"These columns of {name} are not numeric: {listed(unusable)}. Drop them, convert them to "
-            "numbers, or make the sample names the index."
+            f"These columns of {name} are not numeric: {listed(unusable)}.",
+            "Drop them, convert them to numbers, or make the sample names the index.",
         )
     precision = np.float32 if set(kinds) == {np.dtype(np.float32)} else np.float64
     if suspect.any():
@@ -189,9 +191,12 @@ def _from_array(array: Any, name: str) -> Table:
     try:
         values = np.asarray(array)
     except ValueError:
-        raise InputError(f"The rows of {name} differ in length. Write NaN for a missing value.") from None
+        raise InputError(f"The rows of {name} differ in length.", "Write NaN for a missing value.") from None
     if values.ndim not in (1, 2) or not (values.dtype.kind in "biuf" or _holds_numbers(values)):
-        raise InputError(f"Give {name} as a frame, a file or a numeric array of samples by features.")
+        raise InputError(
+            f"Cannot use {name} as a table of numbers.",
+            "Give it as a frame, a file or a numeric array of samples by features.",
+        )
     if values.dtype == object:
         values = _from_objects(values)
     elif values.dtype != np.float32:
@@ -222,14 +227,14 @@ def match_columns(table: Table, features: pd.Index, name: str = "the data") -> n
     if not table.named_features or (nameless and (positions < 0).all()):
         if len(table.features) != len(features):
             raise InputError(
-                f"There are {len(table.features)} columns in {name}, but the fit has {len(features)}. "
-                "Give the same columns in the same order."
+                f"There are {len(table.features)} columns in {name}, but the fit has {len(features)}.",
+                "Give the same columns in the same order.",
             )
         return table.values
     if (positions < 0).any():
         raise InputError(
-            f"These fitted columns are absent from {name}: {listed(features[positions < 0])}. "
-            "Add them, filled with NaN if they were not measured."
+            f"These fitted columns are absent from {name}: {listed(features[positions < 0])}.",
+            "Add them, filled with NaN if they were not measured.",
         )
     in_order = np.array_equal(positions, np.arange(len(table.features)))
     return table.values if in_order else table.values[:, positions]

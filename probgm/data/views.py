@@ -10,7 +10,7 @@ import pandas as pd
 
 from probgm.data.side import is_by_view, is_positional
 from probgm.data.table import Table, as_table, positions_in
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 MAX_VIEWS = 2000
 
@@ -40,8 +40,8 @@ class Aligned:
             for part in values.values() if is_by_view(values) else [values]:
                 if part is not None and is_positional(part, self.samples, name):
                     raise InputError(
-                        f"The views list their samples in different orders, so {name} needs the samples' "
-                        "names. Give it as a series or a frame with those as its index."
+                        f"The views list their samples in different orders, so {name} needs sample names.",
+                        "Give it as a series or a frame with those as its index.",
                     )
 
 
@@ -53,7 +53,7 @@ def align(data: Any) -> Aligned:
     """Check the views and match their rows: by name, or by position where a view has no names."""
     sources = by_name(data)
     if not 1 <= len(sources) <= MAX_VIEWS:
-        raise InputError(f"There are {len(sources)} views. Give from 1 to {MAX_VIEWS}.")
+        raise InputError(f"There are {len(sources)} views.", f"Give from 1 to {MAX_VIEWS}.")
     tables = {name: as_table(source, place_of(name)) for name, source in sources.items()}
     tables = _with_row_numbers(tables)
     named = [name for name, table in tables.items() if table.named_samples]
@@ -79,7 +79,7 @@ def by_name(data: Any) -> dict[str, Any]:
     if isinstance(data, Mapping):
         views = {str(name): source for name, source in data.items()}
         if len(views) < len(data):
-            raise InputError(f"Two views have the same name among {listed(data)}. Rename one.")
+            raise InputError(f"Two views have the same name among {listed(data)}.", "Rename one.")
         return views
     rows_of_numbers = isinstance(data, list | tuple) and all(_is_row(item) for item in data)
     sources = data if isinstance(data, list | tuple) and not rows_of_numbers else [data]
@@ -104,7 +104,8 @@ def _with_row_numbers(tables: dict[str, Table]) -> dict[str, Table]:
         elif inside.any() and (labels.name is None or not labels.is_monotonic_increasing):
             raise InputError(
                 f"The rows of {place_of(name)} are numbered from 0, and those of {place_of(other)} have "
-                f"other numbers ({listed(labels, 3)}). Give both the samples' names as their index."
+                f"other numbers ({listed(labels, 3)}).",
+                "Give both the samples' names as their index.",
             )
     return tables
 
@@ -115,13 +116,14 @@ def _check_positional(tables: dict[str, Table], n_samples: int, reordered: bool)
             continue
         if len(table.samples) != n_samples:
             raise InputError(
-                f"There are {len(table.samples)} rows in {place_of(name)} and {n_samples} samples elsewhere. "
-                "Give every view the samples' names as its index, or the same rows in the same order."
+                f"There are {len(table.samples)} rows in {place_of(name)} and {n_samples} samples elsewhere.",
+                "Give every view the samples' names as its index, or the same rows in the same order.",
             )
         if reordered:
             raise InputError(
                 f"The rows of {place_of(name)} have no names, and the other views list theirs in different "
-                "orders. Give it the samples' names as its index."
+                "orders.",
+                "Give it the samples' names as its index.",
             )
 
 
@@ -138,16 +140,16 @@ def split_views(table: Any, by: Any) -> dict[str, pd.DataFrame]:
     named = isinstance(by, Mapping) or not labels.index.equals(pd.RangeIndex(len(labels)))
     if named and (checked.named_features or labels.index.isin(frame.columns).any()):
         if labels.index.has_duplicates:
-            raise InputError("Some columns have two labels in `by`. Give each column one.")
+            raise InputError("Some columns have two labels.", Remedy("Give each column one in {by}.", by=...))
         positions = positions_in(labels.index, frame.columns)
         if (positions < 0).any():
             raise InputError(
-                f"There is no label for columns {listed(frame.columns[positions < 0])}. "
-                "Label them, with None to leave them out."
+                f"There is no label for columns {listed(frame.columns[positions < 0])}.",
+                Remedy("Give each a label in {by}, or a missing value to leave it out.", by=...),
             )
         labels = labels.iloc[positions]
     elif len(labels) != frame.shape[1]:
-        raise InputError(f"There are {len(labels)} labels for {frame.shape[1]} columns. Give one each.")
+        raise InputError(f"There are {len(labels)} labels for {frame.shape[1]} columns.", "Give one each.")
     # Whole numbers stay whole when a missing label has made them floats.
     codes, names = pd.factorize(labels.convert_dtypes())
     return {str(name): frame.iloc[:, codes == code] for code, name in enumerate(names)}

@@ -186,7 +186,7 @@ REFUSED = {
     "summary.*'Average'": CLEAN.replace("s1", "Average"),
     "such as 'ENSG01'.*transpose=True": ",s1,s2\nENSG01,0.5,1\nENSG02.4,2,3\n",
     "one number or two cells": "a\n1,5\n2,25\n",
-    "such as '12%'.*'NAME'.$": "id,a,b\ns1,1,12%\ns2,2,3%\n",
+    "such as '12%'.*`ids`.$": "id,a,b\ns1,1,12%\ns2,2,3%\n",
     "table of labels": "id,diet,sex\ns1,x,f\ns2,y,m\n",
     "thousands separator": 'id,a\ns1,"1,234"\ns2,987\n',
     "decimal mark": "id;a\ns1;0,5\ns2;1,5\ns3;1.234\n",

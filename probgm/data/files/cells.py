@@ -13,7 +13,7 @@ from probgm.data.files.numbers import Notation, find_notation, is_missing, looks
 from probgm.data.files.rows import Row, Stream
 from probgm.data.names import clean_name, may_hold_names
 from probgm.data.table import check_size, check_unique
-from probgm.errors import InputError, counted, listed
+from probgm.errors import InputError, Remedy, counted, listed
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 400_000
 _BLOCK_CELLS = 20_000
@@ -105,7 +105,7 @@ class _Body:
 
     def cells(self, has_header: bool) -> Cells:
         if not self.lines:
-            raise InputError(f"{self.source} has no rows of values. It needs a row for each sample.")
+            raise InputError(f"{self.source} has no rows of values.", "It needs a row for each sample.")
         index = pd.Index(self.lines)
         values = np.concatenate(self.numbers) if self.numbers else None
         return Cells(
@@ -138,7 +138,8 @@ class _Body:
         if len(row.cells) < width or "".join(row.cells[width:]).strip():
             raise InputError(
                 f"Line {row.line} of {self.source} has {counted(len(row.cells), 'cell')}, but the table has "
-                f"{width} columns. Complete or delete the line, and quote any cell that holds the separator."
+                f"{width} columns.",
+                "Complete or delete the line, and quote any cell that holds the separator.",
             )
         del row.cells[width:]
         return True
@@ -167,25 +168,34 @@ def to_numbers(
     place = f"line {lines[row]}, column {names[column]!r} of {source}"
     if looks_numeric(re.sub(r"['\s]", "", cells[row * len(names) + column])):
         raise InputError(
-            f"Cannot read {shown(row, column)} at {place}. If the numbers have thousands separators, name "
-            "the decimal mark with decimal='.' or decimal=','; otherwise correct the cell."
+            f"Cannot read {shown(row, column)} at {place}.",
+            "Correct the cell, unless the numbers have thousands separators.",
+            Remedy("Set {decimal} if their decimal mark is a point.", decimal="."),
+            Remedy("Set {decimal} if it is a comma.", decimal=","),
         )
     if labels.any():
         found = [name for name, is_label in zip(names, labels, strict=True) if is_label]
-        aside = " If the file is a table of labels, read it with pg.read_annotations."
+        aside = "If the file is a table of labels, read it with pg.read_annotations."
         raise InputError(
             f"These columns of {source} hold text such as {shown(*np.argwhere(bad & labels)[0])}, not "
-            f"numbers: {listed(found)}. Leave each out, as in drop={found[0]!r}, or name the one that holds "
-            f"the sample names with ids='NAME'.{'' if present[:, ~labels].any() else aside}"
+            f"numbers: {listed(found)}.",
+            Remedy(
+                "Leave each out, as in {drop}, or name the one that holds the sample names with {ids}.",
+                drop=found[0],
+                ids=...,
+            ),
+            *([] if present[:, ~labels].any() else [aside]),
         )
     if 2 * bad[row].sum() > max(len(names), 2):
         name = clean_name(row_names[row]) if row_names else ""
         raise InputError(
-            f"Line {lines[row]} of {source} holds text such as {shown(row, column)}, not numbers. Delete it "
-            f"if it is a row of units, labels or more column names{name and f', or set drop={name!r}'}."
+            f"Line {lines[row]} of {source} holds text such as {shown(row, column)}, not numbers.",
+            "Delete it if it is a row of units, labels or more column names.",
+            *([Remedy("Or set {drop}.", drop=name)] if name else []),
         )
     raise InputError(
-        f"{shown(row, column)} at {place} is not a number. Correct it, or write NA if the value is missing."
+        f"{shown(row, column)} at {place} is not a number.",
+        "Correct it, or write NA if the value is missing.",
     )
 
 

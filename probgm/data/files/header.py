@@ -8,7 +8,7 @@ from itertools import pairwise
 from probgm.data.files.numbers import is_missing, is_word, looks_numeric
 from probgm.data.files.rows import Row
 from probgm.data.names import UNNAMED, clean_name, names_features, names_samples
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 
 _ENOUGH_TO_BE_SORTED = 8  # fewer values than this are too often in order by chance
 
@@ -51,7 +51,7 @@ def find_header(head: list[Row], header: bool | None, source: str) -> tuple[list
     rows = [row for row in head if not is_blank(row)]
     rows = [row for row in rows if not _is_comment(row, rows[-1])]
     if not rows:
-        raise InputError(f"{source} is empty. It needs a row of column names and a row for each sample.")
+        raise InputError(f"{source} is empty.", "It needs a row of column names and a row for each sample.")
     width = max(statistics.multimode(len(row.cells) for row in rows[1:] or rows))
     start = _after_titles(rows, width, header)
     first, body = rows[start], rows[start + 1 :]
@@ -60,7 +60,7 @@ def find_header(head: list[Row], header: bool | None, source: str) -> tuple[list
     if not header:
         return [f"x{j + 1}" for j in range(len(first.cells))], first.line - 1, False
     if not body:
-        raise InputError(f"{source} has no rows below its column names. It needs a row for each sample.")
+        raise InputError(f"{source} has no rows below its column names.", "It needs a row for each sample.")
 
     names = [clean_name(cell) for cell in first.cells]
     while len(names) > width and not names[-1]:
@@ -123,8 +123,9 @@ def _is_header(first: Row, body: list[Row], width: int, titled: bool, source: st
     if corner and not titled and not is_word(corner) and _reads_as_values([corner, *rest]):
         return False
     raise InputError(
-        f"Line {first.line} of {source} holds numbers where column names are expected. Set header=True if "
-        "they are names, or header=False if the file has none."
+        f"Line {first.line} of {source} holds numbers where column names are expected.",
+        Remedy("Set {header} if they are names.", header=True),
+        Remedy("Set {header} if the file has none.", header=False),
     )
 
 

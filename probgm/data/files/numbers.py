@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
 
 # "None" and "-" name real groups, so only among numbers do they mean that a value is missing.
 MISSING_TEXT = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
@@ -118,7 +118,8 @@ def find_notation(cells: Iterable[str], separator: str, source: str) -> Notation
     # Semicolons come from countries that write a thousand as 1.000.
     if marked and (decimal == "," or separator == ";") and all(map(_ONE_GROUP.fullmatch, marked)):
         raise InputError(
-            f"The mark in {marked[0]!r} in {source} could be a decimal mark or a thousands separator. "
-            "Name the decimal mark with decimal='.' or decimal=','."
+            f"The mark in {marked[0]!r} in {source} could be a decimal mark or a thousands separator.",
+            Remedy("Set {decimal} if the decimal mark is a point.", decimal="."),
+            Remedy("Set {decimal} if it is a comma.", decimal=","),
         )
     return Notation(decimal)

@@ -30,7 +30,7 @@ def parquet_cells(path: Path, request: Request) -> Cells:
     frame = frame.set_axis([clean_name(str(name)) for name in frame.columns], axis=1)
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     if frame.empty:
-        raise InputError(f"{path} is empty. It needs a row for each sample.")
+        raise InputError(f"{path} is empty.", "It needs a row for each sample.")
     check_unique(frame.columns, "Column", str(path))
     dropped = frozenset(frame.columns.intersection(list(request.drop)))
     frame = frame.drop(columns=list(dropped))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probgm.data.files.cells import Cells, Request, read_cells, to_numbers
 from probgm.data.files.numbers import MISSING_NUMBER, MISSING_TEXT, is_word
-from probgm.data.files.rows import open_stream
+from probgm.data.files.rows import OTHER_ENCODINGS, open_stream
 from probgm.data.names import (
     UNNAMED,
     are_feature_ids,
@@ -25,7 +25,7 @@ from probgm.data.names import (
     thinned,
 )
 from probgm.data.table import numbered
-from probgm.errors import InputError, check_choice, listed, warn
+from probgm.errors import InputError, Message, Remedy, check_choice, listed, warn
 
 _ENOUGH_TO_BE_A_COUNTER = 8
 
@@ -44,11 +44,14 @@ class Format:
         check_choice("decimal", self.decimal, (None, ".", ","))
         check_choice("header", self.header, (None, True, False))
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise InputError(f"separator must be one character, such as ';', not {self.separator!r}.")
+            raise InputError(
+                f"The separator must be one character, not {self.separator!r}.",
+                Remedy("Give the one between the cells, as in {separator}.", separator=";"),
+            )
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise InputError(f"There is no encoding {self.encoding!r}. Try 'cp1252' or 'utf-16'.") from None
+            raise InputError(f"There is no encoding {self.encoding!r}.", *OTHER_ENCODINGS) from None
 
 
 def read_table(
@@ -100,7 +103,7 @@ def read_numbers(
     if rows := [name for name in unknown if name in frame.index]:
         frame, unknown = frame.drop(index=rows), unknown - set(rows)
     if frame.empty:
-        raise InputError(f"Every row of {path} is dropped. Keep some.")
+        raise InputError(f"Every row of {path} is dropped.", "Keep some.")
     if transpose:
         features = frame.index if frame.index.dtype.kind == "O" else numbered(len(frame))
         frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
@@ -108,8 +111,8 @@ def read_numbers(
     dropped_samples = cells.dropped_columns if transpose else {*cells.dropped_rows, *rows}
     if summaries := summaries_among(frame.index, dropped_samples):
         raise InputError(
-            f"{path} has a summary of the samples among them: {listed(summaries)}. Delete it, or leave each "
-            f"out, as in drop={summaries[0]!r}."
+            f"{path} has a summary of the samples among them: {listed(summaries)}.",
+            Remedy("Delete it, or leave each out, as in {drop}.", drop=summaries[0]),
         )
     return frame, unknown
 
@@ -150,7 +153,8 @@ def _check_has_columns(cells: Cells, wanted: list[str], source: str) -> None:
     absent = [name for name in wanted if name not in cells.columns]
     if absent and (cells.text.iloc[:, :1] == absent[0]).any(axis=None):
         raise InputError(
-            f"{absent[0]!r} is a row of {source}. Save it as a column, in a file with a row for each sample."
+            f"{absent[0]!r} is a row of {source}.",
+            "Save it as a column, in a file with a row for each sample.",
         )
     if absent:
         raise InputError(f"{source} has no column {listed(absent)}. It has {listed(cells.columns, 10)}.")
@@ -164,9 +168,9 @@ def _read(source: str | os.PathLike[str], request: Request, options: Format) -> 
     """A file's cells, less the columns that have neither a name nor a value."""
     path = Path(source).expanduser()
     if path.is_dir():
-        raise InputError(f"{source} is a folder. Name the file or files in it.")
+        raise InputError(f"{source} is a folder.", "Name the file or files in it.")
     if not path.exists():
-        raise InputError(f"There is no file {source}. Check the name and the folder.")
+        raise InputError(f"There is no file {source}.", "Check the name and the folder.")
     if path.suffix.lower() in (".parquet", ".pq"):
         from probgm.data.files.parquet import parquet_cells
 
@@ -183,7 +187,10 @@ def _row_names(
 ) -> tuple[pd.Index, str | None]:
     """The rows' names and the column that holds them; row numbers and None if there is none."""
     if isinstance(ids, str) and ids not in cells.columns:
-        raise InputError(f"{source} has no column {ids!r} for ids. It has {listed(cells.columns)}.")
+        raise InputError(
+            f"{source} has no column {ids!r}. It has {listed(cells.columns)}.",
+            Remedy("Give {ids} one of them.", ids=...),
+        )
     if ids is None:
         column = find_name_column(cells.text, columns, source, labels_allowed)
     else:
@@ -192,22 +199,23 @@ def _row_names(
         if cells.empty_lines:
             raise InputError(
                 f"Line {cells.empty_lines[0]} of {source} is empty, and without sample names it could be a "
-                "gap or a sample with no values. Delete it, or write NA in its cells."
+                "gap or a sample with no values.",
+                "Delete it, or write NA in its cells.",
             )
         return pd.RangeIndex(len(cells.text)), None
     names = cells.text[column]
     heading = column if cells.has_header and not column.startswith(UNNAMED) else "sample"
     if (names == "").any():
         raise InputError(
-            f"The row at line {names.index[names == ''][0]} of {source} has no name in column "
-            f"{column!r}. Give it one, or delete it if it is a row of units or totals."
+            f"The row at line {names.index[names == ''][0]} of {source} has no name in column {column!r}.",
+            "Give it one, or delete it if it is a row of units or totals.",
         )
     index = pd.Index(names.tolist(), name=heading)
     if index.has_duplicates:
         repeated = index[index.duplicated()]
         raise InputError(
-            f"Names are repeated in column {column!r} of {source}: {listed(repeated.unique())}. Make them "
-            f"unique, or set drop={column!r} if they are labels, not names."
+            f"Names are repeated in column {column!r} of {source}: {listed(repeated.unique())}.",
+            Remedy("Make them unique, or set {drop} if they are labels, not names.", drop=column),
         )
     return index, column
 
@@ -222,11 +230,16 @@ def _numbers(cells: Cells, ids: str | bool | None, transpose: bool, source: str)
         columns.remove(unnamed.pop(0))  # the row numbers that R and pandas save beside the names
     if unnamed:
         position = int(unnamed[0].removeprefix(UNNAMED)) + 1
-        raise InputError(f"Column {position} of {source} has no name. Name it, or set drop={unnamed[0]!r}.")
+        raise InputError(
+            f"Column {position} of {source} has no name.", Remedy("Name it, or set {drop}.", drop=unnamed[0])
+        )
     if not columns:
         raise InputError(
-            f"There are no columns of numbers in {source}. If its cells are not split, name the character "
-            "between them, as in separator=';'."
+            f"There are no columns of numbers in {source}.",
+            Remedy(
+                "If its cells are not split, name the character between them, as in {separator}.",
+                separator=";",
+            ),
         )
     kept_as_text = [name for name in columns if name in cells.text]
     text = cells.text[kept_as_text]
@@ -251,8 +264,9 @@ def _check_rows_are_samples(names: pd.Index, heading: str, source: str) -> None:
     else:
         return
     raise InputError(
-        f"The rows of {source} {evidence}, so they seem to be features. Set transpose=True if they are, or "
-        f"ids={heading!r} if they are the samples."
+        f"The rows of {source} {evidence}, so they seem to be features.",
+        Remedy("Set {transpose} if they are.", transpose=True),
+        Remedy("Set {ids} if they are the samples.", ids=heading),
     )
 
 
@@ -260,8 +274,9 @@ def _check_no_counter(values: np.ndarray, columns: list[str], source: str) -> No
     for j in np.flatnonzero(values[1] - values[0] == 1):
         if (np.diff(values[:, j]) == 1).all():
             raise InputError(
-                f"Column {columns[j]!r} of {source} counts the rows. Set ids={columns[j]!r} if it names "
-                "the samples, or ids=False if it is a feature."
+                f"Column {columns[j]!r} of {source} counts the rows.",
+                Remedy("Set {ids} if it names the samples.", ids=columns[j]),
+                Remedy("Set {ids} if it is a feature.", ids=False),
             )
 
 
@@ -274,8 +289,10 @@ def _annotation(cells: Cells, name: str, as_text: bool, source: str) -> np.ndarr
         labels = column.mask(lowered.isin(MISSING_TEXT))
         if alike := spelled_alike(labels.dropna().unique()):
             warn(
-                f"Column {name!r} of {source} has the labels {listed(alike)}, which are kept apart. Spell "
-                "them alike if they are the same."
+                Message(
+                    f"Column {name!r} of {source} has the labels {listed(alike)}, which are kept apart.",
+                    "Spell them alike if they are the same.",
+                )
             )
         return labels.to_numpy(object)
     return to_numbers(column.tolist(), [name], list(column.index), cells.notation, source)[:, 0]

@@ -15,9 +15,13 @@ from statistics import fmean
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from probgm.data.files.numbers import looks_numeric
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 MAX_LINE = 100_000_000  # characters: five million columns at full precision
+OTHER_ENCODINGS = (
+    Remedy("Try {encoding} for text from Windows.", encoding="cp1252"),
+    Remedy("Try {encoding} for Excel's Unicode text.", encoding="utf-16"),
+)
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -56,8 +60,8 @@ class Stream:
                 yield Row(line, cells)
         except csv.Error as error:
             raise InputError(
-                f"Cannot split line {self.lines_read + 1} of {self.path} into cells: {error}. Look for an "
-                "unclosed quote."
+                f"Cannot split line {self.lines_read + 1} of {self.path} into cells: {error}.",
+                "Look for an unclosed quote.",
             ) from None
 
     def parsed(self, parse: Callable[[list[str]], Parsed | None]) -> Iterator[tuple[range, Parsed]]:
@@ -85,8 +89,9 @@ def open_stream(path: Path, separator: str | None, sheet: str | None, encoding: 
             yield Stream(path, separator or _find_separator(head, path), chain(head, lines))
     except UnicodeError:
         raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, Excel or Parquet, or "
-            "name its encoding, as in encoding='cp1252' or encoding='utf-16'."
+            f"{path} is not {encoding.removesuffix('-sig')} text.",
+            "Save it as CSV UTF-8, Excel or Parquet, or name its encoding.",
+            *OTHER_ENCODINGS,
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise unreadable(path, error) from None
@@ -94,7 +99,9 @@ def open_stream(path: Path, separator: str | None, sheet: str | None, encoding: 
 
 def unreadable(path: Path, error: Exception) -> InputError:
     cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-    return InputError(f"Cannot read {path}: {cause}. Check that it is complete and of the type in its name.")
+    return InputError(
+        f"Cannot read {path}: {cause}.", "Check that it is complete and of the type in its name."
+    )
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -125,8 +132,9 @@ def _find_separator(head: list[str], path: Path) -> str:
     lines = [line[:_SNIFFED_CHARACTERS] for line in head if line.strip()]
     if lines[1:] and "," not in lines[0] and all(re.fullmatch(r"-?\d+,\d+\s*", line) for line in lines[1:]):
         raise InputError(
-            f"{lines[1].strip()!r} in {path} could be one number or two cells. Set separator=';' if the "
-            "comma is a decimal mark, or separator=',' if it is not."
+            f"{lines[1].strip()!r} in {path} could be one number or two cells.",
+            Remedy("Set {separator} if the comma is a decimal mark.", separator=";"),
+            Remedy("Set {separator} if it is not.", separator=","),
         )
     numeric_share = {}
     for separator in "\t;,|":
@@ -157,7 +165,10 @@ def _sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
         raise unreadable(path, error) from None
     filled = [found for found in sheets if found.height]
     if not sheets or len(filled) > 1:
-        raise InputError(f"{path} has the sheets {listed(names, 10)}. Choose one with sheet='NAME'.")
+        raise InputError(
+            f"{path} has the sheets {listed(names, 10)}.",
+            Remedy("Choose one, as in {sheet}.", sheet=filled[0].name if filled else ...),
+        )
 
     def text(value: object) -> str:
         if isinstance(value, float):
