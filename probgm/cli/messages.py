@@ -49,7 +49,8 @@ _OPTIONS = {
 }
 # A quoted name is matched too, so that it is passed over whole.
 _MENTION = re.compile(
-    rf"(?:(?=\W)|(?<![\w/\\]))(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
+    r"(?:(?=[,.])|(?<![\w/\\]))"
+    rf"(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
 )
 
 
