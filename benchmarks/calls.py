@@ -3,24 +3,23 @@
 Each call gets a fit with nothing cached, so it pays for all that it needs. Imports are not counted.
 """
 
-import argparse
+import copy
 import io
 import tempfile
-import time
-import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from factor_scaling import simulate
+from measures import parser, timed
+from problems import twenty_factors
 
 import probgm as pg
 
 SHAPES = {
-    "gfa": {"small": (100, 100), "large": (2000, 5000), "holes": (2000, 5000, 0.1)},
+    "gfa": {"small": (100, 100), "large": (2000, 5000), "missing": (2000, 5000, 0.1)},
     "ggm": {"small": (600, 20), "tall": (100_000, 30), "wide": (900, 300)},
 }
 
@@ -85,30 +84,26 @@ def mixture_calls(x: pd.DataFrame, folder: Path) -> dict[str, Callable]:
 
 def measure(kind: str, shape: tuple, only: list[str] | None) -> dict[str, float]:
     if kind == "gfa":
-        model, data, own_calls = pg.GFA(), simulate(*shape), factor_calls
+        model, data, own_calls = pg.GFA(), twenty_factors(*shape), factor_calls
     else:
         data = pg.simulate_mixture((shape[0] // 3,) * 3, shape[1]).data
         model, own_calls = pg.MixtureGGM(), mixture_calls
-    start = time.process_time()
-    fit = model.fit(data, progress=False)
-    seconds = {"fit": time.process_time() - start}
+    fit, fitting = timed(partial(model.fit, data, progress=False))
+    seconds = {"fit": fitting.cpu}
     with tempfile.TemporaryDirectory() as folder:
         for name, call in (own_calls(data, Path(folder)) | common_calls(data)).items():
             if not only or name.partition("(")[0] in only:
-                fresh, start = replace(fit), time.process_time()
-                call(fresh)
-                seconds[name] = time.process_time() - start
+                seconds[name] = timed(partial(call, copy.copy(fit)))[1].cpu
     return seconds
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=SHAPES)
-    parser.add_argument("--shapes", nargs="+", help="names of shapes")
-    parser.add_argument("--only", nargs="+", help="names of calls")
-    given = parser.parse_args()
+    arguments = parser(__doc__)
+    arguments.add_argument("model", choices=SHAPES)
+    arguments.add_argument("--shapes", nargs="+", help="names of shapes")
+    arguments.add_argument("--only", nargs="+", help="names of calls")
+    given = arguments.parse_args()
     plt.switch_backend("agg")
-    warnings.simplefilter("ignore", pg.FitWarning)
     shapes = SHAPES[given.model]
     measure(given.model, shapes["small"], given.only)  # for the imports
     table = {name: measure(given.model, shapes[name], given.only) for name in given.shapes or shapes}

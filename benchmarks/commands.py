@@ -9,6 +9,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from measures import parser
 
 import probgm as pg
 
@@ -64,5 +65,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    parser(__doc__).parse_args()
     with TemporaryDirectory() as folder, chdir(folder):
         main()

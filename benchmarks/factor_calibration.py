@@ -3,13 +3,12 @@
 Each has 150 samples, views of 20 and 15 features, two shared factors and one private to each view.
 """
 
-import argparse
-import warnings
-
 import numpy as np
 import pandas as pd
+from measures import parser
 from scipy.linalg import orthogonal_procrustes
 from scipy.special import expit
+from scores import covered
 
 import probgm as pg
 
@@ -22,10 +21,6 @@ METHODS = {
     "map": pg.MAP(),
 }
 INVERSE_LINKS = {"gaussian": np.asarray, "bernoulli": expit, "poisson": lambda eta: 10 * np.exp(eta)}
-
-
-def covered(table: pd.DataFrame, truth: np.ndarray) -> float:
-    return float(((table["lower"] <= np.ravel(truth)) & (np.ravel(truth) <= table["upper"])).mean())
 
 
 def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150) -> dict[str, float]:
@@ -60,17 +55,16 @@ def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150)
             fit.intervals("loadings")[active], (loadings @ turn).ravel()[active]
         )
         result["factors"] = covered(fit.intervals("factors"), factors @ turn)
-    return result
+    return {what: holds.mean() for what, holds in result.items()}
 
 
 if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments = parser(__doc__)
     arguments.add_argument("--sets", type=int, default=200)
     arguments.add_argument("--first-seed", type=int, default=1000)
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
     arguments.add_argument("--likelihood", default="gaussian", choices=INVERSE_LINKS)
     given = arguments.parse_args()
-    warnings.simplefilter("ignore", pg.FitWarning)
     for name in given.methods:
         seeds = range(given.first_seed, given.first_seed + given.sets)
         runs = 100 * pd.DataFrame([coverage(name, seed, given.likelihood) for seed in seeds])

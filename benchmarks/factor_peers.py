@@ -1,10 +1,8 @@
 """Calls to the peers of group factor analysis. Each returns None if its peer is not installed."""
 
 import contextlib
-import importlib.util
 import io
 import os
-import shutil
 import subprocess
 import tempfile
 import warnings
@@ -12,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from factor_problems import THREADS, Views
+from measures import THREADS, installed
+from problems import Views
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, gammaln
 
@@ -67,7 +66,7 @@ def mofa(
     views: Views, max_factors: int, seed: int, binary: str | None = None, float32: bool = False
 ) -> Views | None:
     """mofapy2's fitted values, with ARD, no spike-and-slab and its "fast" stopping rule."""
-    if importlib.util.find_spec("mofapy2") is None:
+    if not installed("mofapy2"):
         return None
     from mofapy2.run.entry_point import entry_point
 
@@ -88,6 +87,36 @@ def mofa(
     }
 
 
+def ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray | None:
+    """scikit-learn's ridge regression, with its penalty cross-validated: the prediction for `new`."""
+    if not installed("sklearn"):
+        return None
+    from sklearn.linear_model import RidgeCV
+
+    return RidgeCV(np.logspace(0, 5, 31)).fit(x, y).predict(new)
+
+
+def imputers(views: Views, seed: int) -> dict[str, Views] | None:
+    """The views as each of scikit-learn's imputers fills them."""
+    if not installed("sklearn"):
+        return None
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
+    from sklearn.linear_model import Ridge
+
+    joined, edges = np.hstack(list(views.values())), np.cumsum([y.shape[1] for y in views.values()])[:-1]
+    methods = {
+        "mean": SimpleImputer(),
+        "nearest neighbours": KNNImputer(n_neighbors=10),
+        "iterative ridge": IterativeImputer(Ridge(200), max_iter=3, random_state=seed),
+    }
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            name: dict(zip(views, np.split(method.fit_transform(joined), edges, axis=1), strict=True))
+            for name, method in methods.items()
+        }
+
+
 def _switched_off(n: int, d: int, tau: float, vague: float = 1e-14) -> float:
     """What a column of zero means adds to the bound, at its best variance. CCAGFA leaves it out."""
 
@@ -105,15 +134,13 @@ def _switched_off(n: int, d: int, tau: float, vague: float = 1e-14) -> float:
 
 
 def _in_r(package: str, script: str, views: Views, threads: int, **settings: int) -> np.ndarray | None:
-    if shutil.which("Rscript") is None:
+    if not installed(package, in_r=True):
         return None
     with tempfile.TemporaryDirectory() as folder:
         for m, view in enumerate(views.values(), start=1):
             view.T.tofile(Path(folder, f"{m}.bin"))
         widths = ", ".join(str(view.shape[1]) for view in views.values())
-        code = f"if (!require({package})) quit()" + (_READ + script).format(
-            n=len(view), widths=widths, **settings
-        )
+        code = f"library({package})" + (_READ + script).format(n=len(view), widths=widths, **settings)
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": str(threads)}
         subprocess.run(
             ["Rscript", "-"],
@@ -124,4 +151,4 @@ def _in_r(package: str, script: str, views: Views, threads: int, **settings: int
             check=True,
             capture_output=True,
         )
-        return np.fromfile(Path(folder, "out.bin")) if Path(folder, "out.bin").exists() else None
+        return np.fromfile(Path(folder, "out.bin"))

@@ -4,19 +4,14 @@ Each fit runs in a new process on one thread. The cap is `ulimit -d`, which coun
 allocates. The peak is its largest resident set, Python and the libraries included. Linux only.
 """
 
-import argparse
-import re
 import resource
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import h5py
 import numpy as np
-import zarr
-from factor_problems import show
+from measures import in_new_process, installed, parser, show, timed
+from memory import peak_mb
 from threadpoolctl import threadpool_limits
 
 
@@ -25,26 +20,26 @@ def create(path: Path, kind: str, shape: tuple[int, int]):
         return np.lib.format.open_memmap(path, "w+", float, shape)
     if kind == "hdf5":
         return h5py.File(path, "w").create_dataset("values", shape, float)
+    import zarr
+
     return zarr.create_array(path, shape=shape, chunks=(2000, shape[1]), dtype=float)
 
 
 def reopen(path: Path, kind: str):
     if kind == "npy":
         return np.load(path, mmap_mode="r")
-    return h5py.File(path)["values"] if kind == "hdf5" else zarr.open_array(path, mode="r")
+    if kind == "hdf5":
+        return h5py.File(path)["values"]
+    import zarr
 
-
-def peak_mb() -> float:
-    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+    return zarr.open_array(path, mode="r")
 
 
 def measured(fit):
     """What `fit()` returns, and its cost."""
     with threadpool_limits(1):
-        wall, cpu = time.perf_counter(), time.process_time()
-        result = fit()
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return result, {"wall_s": wall, "cpu_s": cpu, "peak_mb": peak_mb()}
+        result, seconds = timed(fit)
+    return result, {"wall_s": seconds.wall, "cpu_s": seconds.cpu, "peak_mb": peak_mb()}
 
 
 def capped(cap: int, measure, *arguments):
@@ -52,22 +47,23 @@ def capped(cap: int, measure, *arguments):
     return measure(*arguments)
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main(description: str, write, measure, rows: list[int], columns: int) -> None:
     """For each size, `write(folder, kind, n, missing)`, and then print `measure(folder, kind)`."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rows", type=int, nargs="+", default=rows)
-    parser.add_argument("--formats", nargs="+", choices=["npy", "hdf5", "zarr"], default=["npy"])
-    parser.add_argument("--missing", type=float, default=0.0)
+    arguments = parser(description)
+    arguments.add_argument("--rows", type=int, nargs="+", default=rows)
+    arguments.add_argument("--formats", nargs="+", choices=["npy", "hdf5", "zarr"], default=["npy"])
+    arguments.add_argument("--missing", type=float, default=0.0)
     quarter = 8 * columns * max(rows) / 4
-    parser.add_argument("--cap", type=float, default=quarter, help=f"bytes; a quarter of {max(rows):,} rows")
-    parser.add_argument("--scratch", type=Path, help=f"a folder with {8 * columns} bytes free for each row")
-    given = parser.parse_args()
+    arguments.add_argument(
+        "--cap", type=float, default=quarter, help=f"bytes; a quarter of {max(rows):,} rows"
+    )
+    arguments.add_argument(
+        "--scratch", type=Path, help=f"a folder with {8 * columns} bytes free for each row"
+    )
+    given = arguments.parse_args()
     for kind in given.formats:
+        if kind == "zarr" and not installed("zarr"):
+            continue
         for n in given.rows:
             with tempfile.TemporaryDirectory(dir=given.scratch) as folder:
                 in_new_process(write, Path(folder), kind, n, given.missing)

@@ -4,13 +4,13 @@ Subgroups and lambdas are selected anew in each. A set whose fit has another num
 intervals to score, and is counted apart.
 """
 
-import argparse
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from measures import parser
 from scipy.optimize import linear_sum_assignment
+from scores import covered
 
 import probgm as pg
 
@@ -37,10 +37,6 @@ METHODS = {
     "svi": pg.SVI(),
     "svi_batches": pg.SVI(batch_size=100),
 }
-
-
-def covered(table: pd.DataFrame, truth: np.ndarray) -> np.ndarray:
-    return ((table["lower"] <= np.ravel(truth)) & (np.ravel(truth) <= table["upper"])).to_numpy()
 
 
 def coverage(design: Design, method: str, seed: int) -> dict[str, np.ndarray] | None:
@@ -78,13 +74,12 @@ def percentage(sets: list[np.ndarray]) -> str:
 
 
 if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments = parser(__doc__)
     arguments.add_argument("--sets", type=int, default=200)
     arguments.add_argument("--first-seed", type=int, default=1000)
     arguments.add_argument("--methods", nargs="+", default=["closed_form"], choices=METHODS)
     arguments.add_argument("--designs", nargs="+", default=["separated"], choices=DESIGNS)
     given = arguments.parse_args()
-    warnings.simplefilter("ignore", pg.FitWarning)
     for design in given.designs:
         for method in given.methods:
             seeds = range(given.first_seed, given.first_seed + given.sets)

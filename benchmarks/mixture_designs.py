@@ -1,41 +1,43 @@
 """Networks that share nothing, against a graphical lasso given the true labels and its best penalty."""
 
-import argparse
 import warnings
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from mixture_problems import Problem, f1, fit_quietly, scores, show, true_ari
-from sklearn.covariance import graphical_lasso
+from measures import installed, parser, show
+from problems import MixtureProblem
+from scores import edge_f1, fit_mixture, mixture_scores, true_ari
 
 import probgm as pg
 
 SHAPES = (((300, 300), 20), ((100, 150, 200), 30), ((150,) * 4, 40), ((200,) * 5, 20), ((60, 60), 80))
 
 
-def oracle_f1(problem: Problem) -> float:
+def oracle_f1(problem: MixtureProblem) -> float:
     """The penalty is chosen for each subgroup by the true edges."""
+    from sklearn.covariance import graphical_lasso
 
     def best(rows: np.ndarray, true: np.ndarray) -> float:
         correlation, alphas = np.corrcoef(rows.T), np.geomspace(1, 5, 15) / np.sqrt(len(rows))
         with warnings.catch_warnings(action="ignore"):
-            return max(f1(graphical_lasso(correlation, alpha)[1], true) for alpha in alphas)
+            return max(edge_f1(graphical_lasso(correlation, alpha)[1], true) for alpha in alphas)
 
     return float(np.mean([best(problem.x[problem.labels == k], t) for k, t in enumerate(problem.precisions)]))
 
 
 def measure(network: Any, sizes: tuple[int, ...], p: int, seed: int) -> dict[str, float]:
     drawn = pg.simulate_mixture(sizes, p, network=network, shared=0, seed=seed)
-    problem = Problem(drawn.data.to_numpy(), drawn.labels.to_numpy(), drawn.means, drawn.precisions)
-    found = scores(problem, fit_quietly(pg.MixtureGGM(), problem.x))
+    problem = MixtureProblem(drawn.data.to_numpy(), drawn.labels.to_numpy(), drawn.means, drawn.precisions)
+    found = mixture_scores(problem, fit_mixture(pg.MixtureGGM(), problem.x))
     right = found.pop("groups") == len(sizes)
-    return {"right": right, "true ARI": true_ari(problem), **found, "oracle F1": oracle_f1(problem)}
+    oracle = {"oracle F1": oracle_f1(problem)} if installed("sklearn") else {}
+    return {"right": right, "true ARI": true_ari(problem), **found, **oracle}
 
 
 def main() -> None:
-    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments = parser(__doc__)
     arguments.add_argument("--first-seed", type=int, default=100)
     arguments.add_argument("--seeds", type=int, default=10)
     given = arguments.parse_args()

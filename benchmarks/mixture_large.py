@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-from large_files import create, main, measured, peak_mb, reopen
+from large_files import create, main, measured, reopen
+from memory import peak_mb
+from scores import edge_f1
 
 import probgm as pg
-from probgm.data.sources import RowSource
 
 P = 50
 WEIGHTS = (5, 3, 2)
@@ -38,21 +39,23 @@ def write(folder: Path, kind: str, n: int, missing: float) -> None:
 
 
 def measure(folder: Path, kind: str) -> dict:
-    values, read, rows_read = reopen(folder / "x", kind), RowSource.read, []
+    values, rows_read = reopen(folder / "x", kind), []
+    read = type(values).__getitem__
 
-    def counted(source, span, check=False):
-        rows_read.append(len(source.rows[span]))
-        return read(source, span, check)
+    def counted(array, rows):
+        piece = read(array, rows)
+        if array is values:
+            rows_read.append(len(piece))
+        return piece
 
-    RowSource.read = counted
+    type(values).__getitem__ = counted
     fit, row = measured(lambda: pg.MixtureGGM().fit(values, stream=True, progress=False))
-    row["passes"] = sum(rows_read) / len(values)
+    row["passes"] = sum(rows_read) / values.shape[0]
     # Subgroups are numbered by falling weight, as the true ones are.
-    right = (fit.labels.to_numpy() == true_labels(len(values))).mean()
+    right = (fit.labels.to_numpy() == true_labels(values.shape[0])).mean()
     row |= {"peak_with_labels_mb": peak_mb(), "groups": fit.n_groups, "converged": fit.converged}
     if fit.n_groups == len(WEIGHTS):
-        found, true = np.triu(fit.precisions.to_numpy() != 0, 1), np.triu(truth().precisions != 0, 1)
-        row |= {"labels_right": right, "edge_f1": 2 * (found & true).sum() / (found.sum() + true.sum())}
+        row |= {"labels_right": right, "edge_f1": edge_f1(fit.precisions.to_numpy(), truth().precisions)}
     return row
 
 

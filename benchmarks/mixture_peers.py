@@ -2,15 +2,14 @@
 
 import contextlib
 import io
-import shutil
 import subprocess
 import warnings
 from pathlib import Path
 
 import numpy as np
-from mixture_problems import Answer, Problem, Seconds
-from sklearn.covariance import GraphicalLassoCV
-from sklearn.mixture import GaussianMixture
+from measures import Seconds
+from problems import MixtureProblem
+from scores import Answer
 
 _HETEROGGM = """
 suppressMessages(library(HeteroGGM))
@@ -26,11 +25,6 @@ write(fit$member.list[[fit$Opt_num]], "labels.txt", ncolumns = 1)
 write(fit$Theta_hat.list[[fit$Opt_num]], "precisions.txt", ncolumns = 1)
 write(c(timing[["elapsed"]], timing[["user.self"]] + timing[["sys.self"]]), "seconds.txt")
 """
-
-
-def has_heteroggm() -> bool:
-    command = ["Rscript", "-e", "library(HeteroGGM)"]
-    return bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def heteroggm(x: np.ndarray, folder: Path) -> tuple[Answer, Seconds]:
@@ -59,13 +53,22 @@ def gglasso(covariances: np.ndarray, sparsity: float, sharing: float, tolerance:
         ]
 
 
-def scikit_learn(problem: Problem) -> Answer:
+def mixture_by_bic(x: np.ndarray, most: int):
+    """scikit-learn's best mixture of one to `most` Gaussians."""
+    from sklearn.mixture import GaussianMixture
+
+    fits = [GaussianMixture(k, random_state=0).fit(x) for k in range(1, most + 1)]
+    return min(fits, key=lambda fit: fit.bic(x))
+
+
+def scikit_learn(problem: MixtureProblem) -> Answer:
     """A mixture of one to six Gaussians by BIC, then a cross-validated network for each true subgroup.
 
     The networks are given the true labels, so the answer carries those; the mixture only adds its time.
     """
+    from sklearn.covariance import GraphicalLassoCV
+
     with warnings.catch_warnings(action="ignore"):
-        for k in range(1, 7):
-            GaussianMixture(k, random_state=0).fit(problem.x).bic(problem.x)
+        mixture_by_bic(problem.x, 6)
         groups = (problem.x[problem.labels == group] for group in range(len(problem.means)))
         return Answer(problem.labels, np.array([GraphicalLassoCV().fit(rows).precision_ for rows in groups]))

@@ -1,60 +1,60 @@
 """How well each criterion recovers the labels of real data, beside scikit-learn's mixture chosen by BIC."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from mixture_problems import fit_quietly, parser, show, timed
-from sklearn import datasets
-from sklearn.metrics import adjusted_rand_score
-from sklearn.mixture import GaussianMixture
+from measures import installed, parser, show, timed
+from mixture_peers import mixture_by_bic
+from problems import available, read
+from scores import ari, fit_mixture
 
 import probgm as pg
 
 CRITERIA = ("ebic", "bic", "holdout")
+BUNDLED = ("iris", "wine", "breast_cancer", "digits")  # with scikit-learn
+REAL = ("sachs", "tcga_mrna", "tcga_mirna", "tcga_protein")
 
 
-def labelled_sets(shared: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    def read(name: str) -> pd.DataFrame:
-        return pd.read_csv(shared / "data" / f"{name}.csv", index_col=0)
+def labelled(name: str, data: Path | None) -> tuple[np.ndarray, np.ndarray]:
+    if name in BUNDLED:
+        from sklearn import datasets
 
-    for name in ("iris", "wine", "breast_cancer", "digits"):
-        yield name, *getattr(datasets, f"load_{name}")(return_X_y=True)
-    yield "sachs", np.log(read("sachs/proteins").to_numpy()), read("sachs/labels")["condition"].to_numpy()
-    subtypes = read("breast_tcga/labels")["subtype"]
-    for view in ("mrna", "mirna", "protein"):
-        table = read(f"breast_tcga/{view}").dropna()
-        yield f"tcga_{view}", table.to_numpy(), subtypes[table.index].to_numpy()
+        return getattr(datasets, f"load_{name}")(return_X_y=True)
+    if name == "sachs":
+        table, labels = np.log(read(data, "sachs/proteins")), read(data, "sachs/labels")["condition"]
+    else:
+        table = read(data, f"breast_tcga/{name.removeprefix('tcga_')}").dropna()
+        labels = read(data, "breast_tcga/labels")["subtype"]
+    return table.to_numpy(), labels[table.index].to_numpy()
 
 
 def by_bic(x: np.ndarray, most: int) -> np.ndarray:
     x = x[:, x.std(axis=0) > 0]
     x = (x - x.mean(axis=0)) / x.std(axis=0)
-    fits = [GaussianMixture(k, random_state=0).fit(x) for k in range(1, most + 1)]
-    return min(fits, key=lambda fit: fit.bic(x)).predict(x)
+    return mixture_by_bic(x, most).predict(x)
 
 
 def main() -> None:
-    arguments = parser(__doc__)
+    arguments = parser(__doc__, real_data=True)
     arguments.add_argument("--criteria", nargs="+", choices=CRITERIA, default=CRITERIA)
-    arguments.add_argument("--data", nargs="+", help="only the data sets with these names")
+    arguments.add_argument("--problems", nargs="+", choices=BUNDLED + REAL, default=BUNDLED + REAL)
     arguments.add_argument("--seed", type=int, default=0)
     given = arguments.parse_args()
-    for name, x, labels in labelled_sets(given.shared):
-        if given.data and name not in given.data:
+    for name in available(given.problems, REAL, given.data):
+        if name in BUNDLED and not installed("sklearn"):
             continue
+        x, labels = labelled(name, given.data)
         classes = len(set(labels))
         most = max(6, classes + 3)
         row = {"data": name, "shape": x.shape, "classes": classes}
-        found = {"scikit-learn": by_bic(x, most)}
+        found = {"scikit-learn": by_bic(x, most)} if installed("sklearn") else {}
         for criterion in given.criteria:
             model = pg.MixtureGGM(most, criterion=criterion)
-            answer, seconds = timed(partial(fit_quietly, model, x, seed=given.seed))
+            answer, seconds = timed(partial(fit_mixture, model, x, seed=given.seed))
             found[criterion], row[f"{criterion} CPU s"] = answer.labels, seconds.cpu
         for method, groups in found.items():
-            row[f"{method} groups, ARI"] = f"{len(set(groups))}, {adjusted_rand_score(labels, groups):.2f}"
+            row[f"{method} groups, ARI"] = f"{len(set(groups))}, {ari(labels, groups):.2f}"
         show([row])
 
 
