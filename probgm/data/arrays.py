@@ -1,4 +1,4 @@
-"""What lets one function run on NumPy and on JAX, and nested tuples of arrays be treated as one."""
+"""Array operations that run on both NumPy and JAX, and a map over nested tuples of arrays."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ def namespace(array: Any) -> Any:
 
 
 def set_at(array: Any, index: Any, values: Any) -> Any:
-    """Use the result: NumPy writes in place, and JAX cannot."""
+    """`array[index] = values`. Use the result: NumPy writes in place, and JAX cannot."""
     if not isinstance(array, np.ndarray):
         return array.at[index].set(values)
     array[index] = values
@@ -22,7 +22,7 @@ def set_at(array: Any, index: Any, values: Any) -> Any:
 
 
 def add_at(array: Any, index: Any, values: Any) -> Any:
-    """As `set_at`, for a sum. No entry may be indexed twice."""
+    """`array[index] += values`, as in `set_at`. No entry may be indexed twice."""
     if not isinstance(array, np.ndarray):
         return array.at[index].add(values)
     array[index] += values
@@ -32,7 +32,7 @@ def add_at(array: Any, index: Any, values: Any) -> Any:
 def repeat_while(
     xp: Any, condition: Callable[[Tree], Any], step: Callable[[Tree], Tree], state: Tree
 ) -> Tree:
-    """A loop that JAX can compile, so `step` must keep every shape."""
+    """A while loop that JAX can compile, so `step` must keep every shape."""
     if xp is not np:
         from jax import lax
 

@@ -10,7 +10,7 @@ from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
 from probgm.data.side import per_sample
 from probgm.data.table import positions_in
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 MAX_TERMS = 500
 ANY_GROUP = object()  # a label that stands for the training groups' mean
@@ -30,13 +30,16 @@ class Design:
 
     @classmethod
     def learn(cls, samples: pd.Index, groups: Any, covariates: Any, shards: Shards) -> "Design":
+        """From the training samples of every process."""
         n_samples = int(shards.sum(len(samples)))
         levels = None if groups is None else _levels(_group_column(groups, samples), shards)
         kinds = {}
         if covariates is not None:
             frame = per_sample(covariates, samples, "covariates").infer_objects()
             if frame.columns.has_duplicates:
-                raise InputError(f"Covariate names are repeated: {listed(frame.columns)}. Make them unique.")
+                raise InputError(
+                    f"Covariate names are repeated: {listed(frame.columns)}.", "Make them unique."
+                )
             kinds = {
                 name: None if c.dtype.kind in "biuf" else _levels(c, shards) for name, c in frame.items()
             }
@@ -45,7 +48,8 @@ class Design:
         if count > min(MAX_TERMS, n_samples - 2):
             raise InputError(
                 f"Groups and covariates make {count} terms for {n_samples} samples; the limit is "
-                f"{min(MAX_TERMS, n_samples - 2)}. Merge small groups, and leave out identifiers."
+                f"{min(MAX_TERMS, n_samples - 2)}.",
+                "Merge small groups, and leave out identifiers.",
             )
         require_memory(
             24.0 * len(samples) * count,
@@ -62,7 +66,7 @@ class Design:
         return cls(levels, kinds, centre, axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None])
 
     def matrix(self, samples: pd.Index, groups: Any = None, covariates: Any = None) -> np.ndarray:
-        """(samples, terms)."""
+        """The (samples, terms) design matrix of training or new samples."""
         whitened = (self._terms(samples, groups, covariates) - self.centre) @ self.whitening
         return np.column_stack([np.ones(len(samples)), whitened])
 
@@ -71,10 +75,16 @@ class Design:
             ("groups", self.groups is not None, groups),
             ("covariates", bool(self.covariates), covariates),
         ):
+            field, setting = "{" + name + "}", {name: ...}
             if fitted and given is None:
-                raise InputError(f"The fit used {name}, so new samples need theirs. Pass `{name}=`.")
+                raise InputError(
+                    f"The fit used {name}, so new samples need theirs.", Remedy(f"Pass {field}.", **setting)
+                )
             if not fitted and given is not None:
-                raise InputError(f"The fit used no {name}. Leave `{name}=` out, or fit again with them.")
+                raise InputError(
+                    f"The fit used no {name}.",
+                    Remedy(f"Leave {field} out, or fit again with them.", **setting),
+                )
         columns = [np.empty((len(samples), 0))]
         if self.groups is not None:
             labels = _group_column(groups, samples)
@@ -89,31 +99,40 @@ class Design:
 
 
 def _levels(labels: pd.Series, shards: Shards) -> pd.Index:
-    """In the order in which they first appear, in any process."""
+    """The distinct labels of every process, in order of first appearance."""
     levels = pd.Index(labels.unique())
     if shards.count == 1:
         return levels
     if not all(isinstance(level, str | int | float) for level in levels.tolist()):
-        raise InputError(f"With sharded rows, give labels such as {listed(levels, 2)} as text or numbers.")
+        raise InputError(
+            f"Labels such as {listed(levels, 2)} cannot be used with sharded rows.",
+            "Give them as text or numbers.",
+        )
     return pd.Index([level for own in shards.gather_json(levels.tolist()) for level in own]).unique()
 
 
 def _group_column(groups: Any, samples: pd.Index) -> pd.Series:
     frame = per_sample(groups, samples, "groups")
     if frame.shape[1] != 1:
-        raise InputError(f"Give groups as one label for each sample, not {frame.shape[1]} columns.")
+        raise InputError(
+            f"The groups have {frame.shape[1]} columns.",
+            Remedy("Give {groups} as one label for each sample.", groups=...),
+        )
     return frame.iloc[:, 0]
 
 
 def _covariate(frame: pd.DataFrame, name: Any, levels: pd.Index | None) -> np.ndarray:
     place = f"covariate {listed([name])}"
     if name not in frame.columns:
-        raise InputError(f"The fit used {place}, which is absent. Add it.")
+        raise InputError(f"The fit used {place}, which is absent.", "Add it.")
     if levels is not None:
         return _indicators(frame[name], levels, place)
     values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float)
     if not np.isfinite(values).all():
-        raise InputError(f"Give {place} a finite number for {listed(frame.index[~np.isfinite(values)])}.")
+        raise InputError(
+            f"Samples {listed(frame.index[~np.isfinite(values)])} have no finite number in {place}.",
+            "Give each one.",
+        )
     return values
 
 
@@ -123,7 +142,7 @@ def _indicators(labels: pd.Series, levels: pd.Index, place: str) -> np.ndarray:
         codes = positions_in(levels, pd.Index(labels))
     if (codes < 0).any():
         raise InputError(
-            f"The fit has not seen {listed(labels[codes < 0].unique())} in {place}. "
-            f"Use one of {listed(levels)}, or fit again with these samples."
+            f"The fit has not seen {listed(labels[codes < 0].unique())} in {place}.",
+            f"Use one of {listed(levels)}, or fit again with these samples.",
         )
     return np.eye(len(levels))[codes]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgm.data.table import Table, check_finite, numbered
-from probgm.errors import InputError, check_choice
+from probgm.data.table import Table, as_table, check_finite, numbered
+from probgm.errors import InputError, Remedy, check_choice
 
 PIECE_CELLS = 1 << 20  # read at once: 8 MB
 SMALL_CELLS = 1 << 22  # data up to this size are simply loaded, which leaves every option open
@@ -19,7 +19,7 @@ _MOST_STORED_CELLS = 1 << 24  # the largest block of a chunked file that is read
 
 
 def is_out_of_core(source: Any) -> bool:
-    """Whether the whole of it, dense and in memory, would be a new copy. Known by its attributes."""
+    """Whether a table is on disk or sparse, so that loading it would copy it. Known by its attributes."""
     if isinstance(source, RowSource | np.memmap):
         return True
     if isinstance(source, np.ndarray | pd.DataFrame | pd.Series) or hasattr(source, "coords"):
@@ -28,14 +28,22 @@ def is_out_of_core(source: Any) -> bool:
 
 
 def reads_in_pieces(tables: Collection[Any], stream: bool | None, sharded: bool) -> bool:
-    """Settle the `stream` argument of `fit`, for the tables as they were given."""
+    """Whether to stream these tables, given the `stream` and `sharded` arguments of `fit`."""
     check_choice("stream", stream, (None, True, False))
     if not sharded and any(isinstance(table, RowSource) and table.is_shard for table in tables):
-        raise InputError("These are one process's rows, from `pg.shard`. Pass sharded=True to fit them all.")
+        raise InputError(
+            "These are one process's rows, from `pg.shard`.",
+            Remedy("Pass {sharded} to fit them all.", sharded=True),
+        )
     if sharded and stream is False:
-        raise InputError("Sharded rows are always read in pieces. Leave `stream` out.")
+        raise InputError("Sharded rows are always read in pieces.", Remedy("Leave {stream} out.", stream=...))
     cells = sum(math.prod(table.shape) for table in tables if is_out_of_core(table))
     return bool(sharded or (cells > SMALL_CELLS if stream is None else stream))
+
+
+def open_table(data: Any, name: str = "the data") -> Table:
+    """As `as_table`, but out-of-core data are not read: the table's `values` are then a `RowSource`."""
+    return RowSource.of(data, name).table() if is_out_of_core(data) else as_table(data, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +58,24 @@ class RowSource:
 
     @classmethod
     def of(cls, source: Any, name: str = "the data") -> "RowSource":
+        """Every row of an array, with numbered features."""
         if isinstance(source, RowSource):
             return replace(source, name=name)
         if len(source.shape) != 2 or 0 in source.shape or np.dtype(source.dtype).kind not in "biuf":
             raise InputError(
-                f"Give {name} as a numeric array of samples by features, not {source.dtype} of shape "
-                f"{source.shape}."
+                f"The array for {name} is {source.dtype} of shape {source.shape}.",
+                "Give a numeric array of samples by features.",
             )
         array = source.tocsr() if hasattr(source, "tocsr") else source
         return cls(array, name, range(source.shape[0]), numbered(source.shape[1]))
+
+    @classmethod
+    def of_table(cls, table: Table, name: str = "the data") -> "RowSource":
+        """The rows of a table from `open_table`, whether or not they are in memory."""
+        values: Any = table.values
+        return (
+            values if isinstance(values, RowSource) else cls(values, name, range(len(values)), table.features)
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,8 +99,8 @@ class RowSource:
             values = self.array[rows.start : rows.stop]
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(
-                f"Rows {rows.start} to {rows.stop} of {self.name} cannot be read ({error}). Keep the file "
-                "open and unchanged while its fit is in use."
+                f"Rows {rows.start} to {rows.stop} of {self.name} cannot be read ({error}).",
+                "Keep the file open and unchanged while its fit is in use.",
             ) from error
         values = np.asarray(values.toarray() if hasattr(values, "toarray") else values, self.dtype)
         _release_pages(self.array)
@@ -95,13 +112,13 @@ class RowSource:
         return np.array(self.read(slice(None)), dtype, copy=copy)
 
     def table(self) -> Table:
-        """For lining it up with other tables. Its `values` are this source."""
+        """A table whose `values` are this source, for aligning it with others."""
         samples = pd.RangeIndex.from_range(self.rows, name="sample")
         return Table(self, samples, self.features, False, False)  # type: ignore[arg-type]
 
 
 def spans(n_rows: int, width: int, stored_rows: int = 1, cells: int | None = None) -> Iterator[slice]:
-    """Pieces of about `cells` values, all but the last of one length, in whole blocks of the file."""
+    """Chunks of about `cells` values, all but the last of one length, in whole blocks of the file."""
     length = max((cells or PIECE_CELLS) // width, _LEAST_ROWS)
     if stored_rows * width <= _MOST_STORED_CELLS:
         length = max(length // stored_rows, 1) * stored_rows
@@ -111,7 +128,7 @@ def spans(n_rows: int, width: int, stored_rows: int = 1, cells: int | None = Non
 
 
 def _release_pages(array: Any) -> None:
-    """Hand a read-only map's pages back, or they would count as this process's memory. They stay readable."""
+    """Release a read-only map's pages, or they would count as resident memory. They stay readable."""
     if isinstance(array, np.memmap) and array.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
         base: Any = array
         while isinstance(base, np.ndarray):

@@ -13,8 +13,8 @@ from probgm.errors import InputError, check_choice, check_count, check_positive,
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
 from probgm.gfa.data.coding import LIKELIHOODS
-from probgm.gfa.data.streamed import prepare_streamed
-from probgm.gfa.data.study import Study, prepare
+from probgm.gfa.data.prepare import prepare
+from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.checks import warnings_on
 from probgm.gfa.posterior.near_duplicates import near_copies, with_copies_completed
 from probgm.gfa.result import FactorFit, Run
@@ -225,7 +225,7 @@ class GFA:
         """Given `shards`, be it one process, the rows are left where they are."""
         # Only a feature's own precision can grow without bound to explain its copy.
         given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
-        return prepare(*given) if shards is None else prepare_streamed(*given, shards)
+        return prepare(*given, shards)
 
 
 def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:

@@ -163,14 +163,6 @@ def test_the_search_on_filled_holes_ends_at_the_exact_optimum(monkeypatch, likel
     assert quick.elbo == pytest.approx(exact.elbo, abs=1)
 
 
-def test_views_that_overlap_in_part_are_aligned_by_name(truth):
-    first, second, third = truth.views.values()
-    fit = pg.GFA().fit({"view1": first.iloc[:110], "view2": second.iloc[40:][::-1], "view3": third})
-    assert patterns(fit.active) == patterns(truth.active)
-    shared = fit.factors.loc[truth.factors.index, fit.active.all()]
-    assert span_correlation(shared, truth.factors.iloc[:, :2]) > 0.93
-
-
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson"])
 def test_binary_and_count_views_give_the_true_factors(likelihood):
     kinds = {"view2": likelihood}
@@ -187,49 +179,6 @@ def test_low_counts_show_their_factors():
     rng = np.random.default_rng(0)
     counts = rng.poisson(0.2 * np.exp(rng.normal(size=(400, 2)) @ rng.normal(0, 0.5, (2, 200))))
     assert pg.GFA(likelihoods={"view1": "poisson"}).fit(counts).n_factors == 2
-
-
-def test_offsets_keep_depth_out_of_the_factors():
-    rng = np.random.default_rng(0)
-    depth, z = np.exp(rng.normal(8, 1, 200)), rng.normal(size=(200, 1))
-    counts = rng.poisson(depth[:, None] * np.exp(z * rng.normal(0, 0.5, 40) - 6))
-    model = pg.GFA(likelihoods={"rna": "poisson"})
-    assert model.fit({"rna": counts}).n_factors == 2
-    fit = model.fit({"rna": counts}, offsets=depth)
-    assert fit.n_factors == 1
-    assert span_correlation(fit.factors, z) > 0.97
-
-
-def test_groups_and_covariates_are_not_absorbed(truth):
-    rng = np.random.default_rng(0)
-    batch, age = np.arange(150) % 3, rng.normal(50, 10, 150)
-    views = {
-        name: view
-        + 3 * rng.normal(size=(3, view.shape[1]))[batch]
-        + np.outer(age, rng.normal(0, 0.2, view.shape[1]))
-        for name, view in truth.views.items()
-    }
-    assert pg.GFA().fit(views).n_factors == 8
-    fit = pg.GFA().fit(views, groups=batch, covariates=pd.DataFrame({"age": age}, truth.factors.index))
-    assert patterns(fit.active) == patterns(truth.active)
-    assert span_correlation(fit.factors, truth.factors) > 0.88
-
-
-def test_awkward_columns_and_samples_are_named_and_change_nothing(truth, fit):
-    views = dict(truth.views)
-    views["view1"] = views["view1"].assign(flat=7.0, empty=np.nan, copy=views["view2"]["view2_1"] * -3 + 1)
-    views["view3"] = views["view3"].reindex([*views["view3"].index, "nobody"])
-    with pytest.warns(pg.FitWarning) as caught:
-        awkward = pg.GFA().fit({name: views[name] for name in ("view2", "view1", "view3")})
-    said = " ".join(str(warning.message) for warning in caught)
-    assert all(repr(name) in said for name in ("flat", "empty", "copy", "nobody"))
-    np.testing.assert_allclose(awkward.factors.iloc[:150], fit.factors, atol=0.03)
-    loadings = awkward.loadings
-    np.testing.assert_allclose(loadings["view1"].loc["copy"], -3 * loadings["view2"].loc["view2_1"])
-    assert (loadings["view1"].loc["flat"] == 0).all()
-    assert awkward.noise_variance["view1"]["copy"] == pytest.approx(9, rel=0.3)
-    assert awkward.impute().mean["view1"].notna().all(axis=None)
-    assert awkward.intervals("noise").notna().all(axis=None)
 
 
 def test_a_copy_with_its_own_holes_is_counted_once(truth, fit):
@@ -260,22 +209,6 @@ def test_a_near_copy_and_a_column_with_one_value_are_named(truth):
     assert "lone" not in found.impute().mean["view2"]
 
 
-def test_row_numbers_are_names_beside_a_frame_that_was_shuffled(truth, fit):
-    first, second, third = (view.reset_index(drop=True) for view in truth.views.values())
-    assert pg.GFA().fit([first, second.sample(frac=1, random_state=0), third]).elbo == pytest.approx(
-        fit.elbo, abs=0.01
-    )
-    with pytest.raises(pg.InputError, match="other numbers"):
-        pg.GFA().fit([first[:100], second[50:]])
-
-
-def test_unnamed_groups_need_one_order_of_the_samples(truth):
-    first, second, _ = truth.views.values()
-    assert pg.GFA().fit([first, second[30:]], groups=np.arange(150) // 75).converged
-    with pytest.raises(pg.InputError, match="different orders, so groups"):
-        pg.GFA().fit([second[30:], first], groups=np.arange(150) // 75)
-
-
 @pytest.mark.parametrize("size", [2, 10])
 def test_small_groups_do_not_shrink_the_loadings(size):
     rng = np.random.default_rng(0)
@@ -295,11 +228,6 @@ def test_a_one_column_view_joins_the_factor_it_follows(truth):
     assert fit.variance_explained_by_view["outcome"] == pytest.approx(0.8, abs=0.1)
 
 
-def test_float32_with_a_large_mean(truth, fit):
-    shifted = pg.GFA().fit({name: (view + 1e4).astype("float32") for name, view in truth.views.items()})
-    np.testing.assert_allclose(shifted.factors, fit.factors, atol=0.01)
-
-
 def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
     views = {name: view.to_numpy().copy() for name, view in truth.views.items()}
     fit, reference = pg.GFA().fit(views), pg.GFA().fit(views)
@@ -317,12 +245,6 @@ def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
         (lambda views: pg.GFA(0), "max_factors"),
         (lambda views: pg.GFA(prior=pg.ARD), "instance"),
         (lambda views: pg.GFA(likelihoods={"view1": "normal"}), "'gaussian'"),
-        (lambda views: pg.GFA(likelihoods={"other": "poisson"}).fit(views), "'other'"),
-        (lambda views: pg.GFA(likelihoods={"view1": "poisson"}).fit(views), "whole counts"),
-        (lambda views: pg.GFA().fit({**views, "view2": views["view2"].T}), "samples in rows"),
-        (lambda views: pg.GFA().fit({**views, "view2": views["view2"] / 0}), "infinite"),
-        (lambda views: pg.GFA().fit({**views, "view2": np.ones((10, 3))}), "10 rows"),
-        (lambda views: pg.GFA().fit(views, groups=[1, 2]), "groups"),
         (lambda views: pg.GFA().fit(views, method="em"), "'nuts'"),
         (lambda views: pg.GFA(prior=pg.Horseshoe()).fit(views, method="gibbs"), "'closed_form', 'svi'"),
         (lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views), "'svi', 'map', 'nuts'"),

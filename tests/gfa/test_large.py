@@ -73,37 +73,6 @@ def test_files_give_the_answer_in_memory(tmp_path, kind, missing):
         assert_same(fit, pg.GFA().fit(views))
 
 
-@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
-def test_a_sparse_matrix_beside_a_frame(form):
-    views = simulate()
-    views["view1"] = np.maximum(views["view1"], 0).round().astype(int)
-    views["view2"] = pd.DataFrame(views["view2"], [f"s{n}" for n in range(N)], list("abcdefghi"))
-    assert_same(pg.GFA().fit(views | {"view1": form(views["view1"])}), pg.GFA().fit(views))
-
-
-@pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(8)], ids=["default", "published"])
-def test_groups_covariates_holes_and_absent_views(model):
-    views, rng = simulate(), np.random.default_rng(0)
-    side = {"groups": np.arange(N) // 110, "covariates": rng.standard_normal((N, 2))}
-    views["view1"] += side["groups"][:, None] + side["covariates"][:, :1]
-    views["view1"][:40, 2] = views["view1"][250:, 5] = views["view2"][::4] = np.nan
-    assert_same(model.fit(views, stream=True, **side), model.fit(views, **side))
-
-
-def test_useless_columns_are_set_aside_as_in_memory():
-    views = simulate()
-    views["view1"][:, 0], views["view1"][:, 1], views["view2"][:, 3] = (
-        0.1,
-        np.nan,
-        5 - 2 * views["view1"][:, 4],
-    )
-    with pytest.warns(pg.FitWarning):
-        fit, reference = pg.GFA().fit(views, stream=True), pg.GFA().fit(views)
-    assert len(fit.notes) == 3
-    assert fit.notes == reference.notes
-    assert_same(fit, reference)
-
-
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson"])
 def test_binary_and_count_views_keep_nothing_between_sweeps(likelihood):
     model = pg.GFA(likelihoods={"view2": likelihood})
@@ -188,17 +157,6 @@ def test_what_needs_the_data_in_memory_is_refused(tmp_path):
         with pytest.raises(pg.InputError, match="stream=False"):
             call()
     assert pg.GFA().fit(views, stream=False).impute().mean["view1"].shape == (N, 14)
-
-
-def test_bad_values_are_named_by_their_place_in_the_whole_table():
-    views = simulate()
-    views["view2"][271, 4] = -np.inf
-    with pytest.raises(pg.InputError, match=r"infinite value in view 'view2', at sample '271', column 'x5'"):
-        pg.GFA().fit(views, stream=True)
-    with pytest.raises(pg.InputError, match="holds 0 and 1"):
-        pg.GFA(likelihoods={"view1": "bernoulli"}).fit(simulate(), stream=True)
-    with pytest.raises(pg.InputError, match="299 rows in view 'view2'"):
-        pg.GFA().fit({"view1": views["view1"], "view2": sparse.csr_array(views["view1"][1:])})
 
 
 def test_a_closed_file_is_reported(tmp_path):

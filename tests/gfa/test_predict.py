@@ -110,7 +110,7 @@ def test_new_samples_bring_their_own_groups(truth):
     fit = pg.GFA().fit(training, groups=batch)
     errors = fit.predict({"view1": new["view1"]}, groups=batch).mean["view2"] - new["view2"]
     assert errors.std().max() < 3
-    with pytest.raises(pg.InputError, match="groups="):
+    with pytest.raises(pg.InputError, match="Pass `groups`"):
         fit.transform(new)
     with pytest.raises(pg.InputError, match="'z'"):
         fit.transform(new, groups=["z"] * 400)

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.arrays import namespace, set_at
-from probgm.data.views import place_of
-from probgm.errors import InputError, listed
+from probgm.gfa.data.likelihoods import check_support, is_gaussian
 
 LIKELIHOODS = ("gaussian", "bernoulli", "poisson")
 TILE_CELLS = 1 << 21
 
 
 class Tally(NamedTuple):
-    """Where a view has values, without the values."""
+    """A view's counts of observed values, and the features that some present sample misses."""
 
     likelihood: str
     counts: np.ndarray  # each feature's observed cells
@@ -51,8 +50,8 @@ class View:
         """From whether each cell is observed, or None if all are."""
         if observed is None:
             rows = len(values)
-            present, no_holes = np.ones(rows, bool), np.empty((rows, 0), bool)
-            return cls(likelihood, values, present, np.empty(0, int), no_holes, offset)
+            present, none_missing = np.ones(rows, bool), np.empty((rows, 0), bool)
+            return cls(likelihood, values, present, np.empty(0, int), none_missing, offset)
         present = np.asarray(observed.any(axis=1))
         if holed is None:
             holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
@@ -123,21 +122,19 @@ class Coding:
     def encode(
         self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray, holed: np.ndarray | None = None
     ) -> View:
-        """Samples with every one of `columns` and NaN for missing. A piece of a view is given its `holed`."""
+        """Samples with every one of `columns` and NaN for missing. A chunk of a view is given its `holed`."""
         values = np.array(
             raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
         )
-        if self.likelihood == "gaussian":
-            subtract_product(values, design, self.baseline[:, self.fitted])
-            values /= self.scale[self.fitted]
-        else:
-            check_support(raw, self.likelihood, self.name, self.columns)
-        missing = np.isnan(values)
-        np.copyto(values, 0.0, where=missing)
-        offset = None if self.likelihood == "gaussian" else self.offset(design, log_depth)
-        return View.of(self.likelihood, values, ~missing, offset, holed)
+        check_support(raw, self.likelihood, self.name, self.columns)
+        if not is_gaussian(self.likelihood):
+            return masked_view(self.likelihood, values, self.offset(design, log_depth), holed)
+        subtract_product(values, design, self.baseline[:, self.fitted])
+        values /= self.scale[self.fitted]
+        return masked_view(self.likelihood, values, None, holed)
 
     def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
+        """The known part of the (samples, fitted) linear predictor."""
         return design @ self.baseline[:, self.fitted] + log_depth[:, None]
 
     def restore(self, modelled: Mapping[str, np.ndarray], signed: bool = True) -> np.ndarray:
@@ -156,7 +153,7 @@ class Coding:
     def values(self, modelled: Mapping[str, np.ndarray], design: np.ndarray) -> np.ndarray:
         """The reverse of `encode`, for each view's (samples, fitted) values."""
         values = self.restore(modelled)
-        if self.likelihood == "gaussian":
+        if is_gaussian(self.likelihood):
             subtract_product(values, design, -self.baseline)
         else:
             values[:, self.aside] = self.mean[self.aside]
@@ -168,17 +165,13 @@ class Coding:
         return frame if len(self.reported) == len(self.columns) else frame.iloc[:, self.reported]
 
 
-def check_support(raw: np.ndarray, likelihood: str, name: str, columns: pd.Index) -> None:
-    if likelihood == "gaussian":
-        return
-    allowed = "0 and 1" if likelihood == "bernoulli" else "whole counts from 0"
-    wrong = (raw < 0) | (raw > np.floor(raw)) | (raw > (1 if likelihood == "bernoulli" else np.inf))
-    if wrong.any():
-        row, column = np.argwhere(wrong)[0]
-        raise InputError(
-            f"A {likelihood} view holds {allowed}, but {place_of(name)} has {raw[row, column]:g} in column "
-            f"{listed([columns[column]])}. Give the raw values, or use the gaussian likelihood."
-        )
+def masked_view(
+    likelihood: str, values: np.ndarray, offset: np.ndarray | None = None, holed: np.ndarray | None = None
+) -> View:
+    """A view of C-ordered values with NaN for missing, which are set to 0 in place."""
+    missing = np.isnan(values)
+    np.copyto(values, 0.0, where=missing)
+    return View.of(likelihood, values, np.logical_not(missing, out=missing), offset, holed)
 
 
 def subtract_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

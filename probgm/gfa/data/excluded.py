@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from probgm.data.views import place_of
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Message, listed
 from probgm.gfa.data.coding import Coding, Twin
 from probgm.gfa.data.duplicates import find_duplicates
 
@@ -14,7 +14,7 @@ Copies = dict[tuple[str, int], tuple[str, int, float]]  # a view's column -> the
 
 
 def copies_among(views: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Copies:
-    """From each view's centred columns, their norms and their counts of values."""
+    """The duplicate columns, from each view's centred columns, their norms and their counts of values."""
     if not views:
         return {}
     names, found = list(views), find_duplicates(*zip(*views.values(), strict=True))
@@ -36,7 +36,7 @@ def set_aside(
     for name, flags in aside.items():
         if flags.all():
             raise InputError(
-                f"Every column of {place_of(name)} is empty, constant or a copy. Leave that view out."
+                f"Every column of {place_of(name)} is empty, constant or a copy.", "Leave that view out."
             )
     codings = {
         name: replace(coding, fitted=np.flatnonzero(~aside[name]), twins=tuple(twins[name]))
@@ -46,21 +46,20 @@ def set_aside(
 
 
 def column_notes(coding: Coding, variances: np.ndarray, precision: np.dtype, explained: bool) -> list[str]:
+    """Notes on the columns that are empty, constant, or too coarsely stored for their variance."""
     empty = np.isnan(coding.mean)
     spread = np.sqrt(variances) * coding.scale
     coarse = (variances > 0) & (spread < 2 * np.finfo(precision).eps * np.abs(coding.mean))
     constant = "are constant" + (", or set by the groups and covariates" if explained else "")
+    rounding = f"vary by little more than the rounding of {precision}"
     findings = [
-        (empty, "have fewer than two values, and are left out of the results"),
-        (~empty & (variances == 0), f"{constant}, so their loadings are zero"),
-        (
-            coarse,
-            f"vary by little more than the rounding of {precision}; subtract their mean before storing them",
-        ),
+        (empty, "have fewer than two values, and are left out of the results", []),
+        (~empty & (variances == 0), f"{constant}, so their loadings are zero", []),
+        (coarse, rounding, ["Subtract their mean before storing them."]),
     ]
     return [
-        f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}."
-        for flags, finding in findings
+        Message(f"Columns {listed(coding.columns[flags])} of {place_of(coding.name)} {finding}.", *remedies)
+        for flags, finding, remedies in findings
         if flags.any()
     ]
 
@@ -87,6 +86,6 @@ def fill_from_twins(raws: dict[str, np.ndarray], codings: Mapping[str, Coding], 
             centred = raws[name][:, twin.column] - design @ own.baseline[:, twin.column]
             modelled = centred / own.scale[twin.column]
             values = design @ source.baseline[:, at] + source.scale[at] * modelled / twin.gain
-            if (holes := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
+            if (gaps := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
                 raws[twin.view] = np.array(raws[twin.view], float)  # it may be the user's own array
-                raws[twin.view][holes, at] = values[holes]
+                raws[twin.view][gaps, at] = values[gaps]

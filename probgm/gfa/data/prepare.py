@@ -1,0 +1,286 @@
+"""Preparation of the training views, in passes over chunks of rows. Data in memory are one chunk.
+
+A view takes one pass for its means. A Gaussian view takes another for its variances, and between them one
+for the effects of any groups and covariates.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probgm.data.design import Design
+from probgm.data.memory import require_memory
+from probgm.data.shards import Chunks, Shards
+from probgm.data.sources import RowSource, open_table, spans
+from probgm.data.views import Aligned, align, by_name, place_of
+from probgm.errors import InputError, Remedy, listed
+from probgm.gfa.data.coding import TILE_CELLS, Coding, Tally, View, masked_view, subtract_product
+from probgm.gfa.data.excluded import column_notes, copies_among, copy_notes, set_aside
+from probgm.gfa.data.likelihoods import check_support, is_gaussian, level_sums, link_level, takes_offsets
+from probgm.gfa.data.offsets import depths_by_view, log_depth_of
+from probgm.gfa.data.study import Samples, StreamedRows, Study, check_known, require_room
+
+MIN_SAMPLES = 3
+_SKETCH_ROWS = 32  # random projections of the rows, which keep the distance between two columns to a quarter
+
+
+class _Learned(NamedTuple):
+    """What the passes find in one view, for every one of its columns."""
+
+    coding: Coding
+    variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
+    tally: Tally
+    present: np.ndarray  # whether each of this process's samples has any value here
+    view: View | None  # if the rows are held
+    compared: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # for `copies_among`, if Gaussian
+
+
+def prepare(
+    data: Any,
+    likelihoods: Mapping[str, str],
+    groups: Any,
+    covariates: Any,
+    offsets: Any,
+    standardise: bool,
+    merge_duplicates: bool,
+    shards: Shards | None = None,
+) -> Study:
+    """Align, check and code the training data. Stream them if `shards` is given, even of one process."""
+    hold, shards = shards is None, shards or Shards()
+    aligned = _align(data, hold, shards)
+    names = aligned.samples
+    if (n_samples := int(shards.sum(len(names)))) < MIN_SAMPLES:
+        raise InputError(
+            f"There are {n_samples} samples; at least {MIN_SAMPLES} are needed.", "Put samples in rows."
+        )
+    check_known("likelihoods", likelihoods, aligned.tables)
+    aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
+    log_depths, typical = _log_depths(aligned, likelihoods, offsets, shards)
+    design = Design.learn(names, groups, covariates, shards)
+    matrix = design.matrix(names, groups, covariates)
+
+    learned, sources, notes = {}, {}, []
+    width = sum(len(table.features) for table in aligned.tables.values())
+    for name, table in aligned.tables.items():
+        source = RowSource.of_table(replace(table, values=aligned.spread(name, table.values)), place_of(name))
+        chunks = Chunks(source, shards, None if hold else spans(len(names), width, source.stored_rows))
+        likelihood = likelihoods.get(name, "gaussian")
+        learned[name] = own = _learn(
+            chunks, name, likelihood, table.features, matrix, log_depths[name], standardise
+        )
+        notes += column_notes(own.coding, own.variances, source.dtype, explained=matrix.shape[1] > 1)
+        if not hold:
+            sources[name] = source
+
+    compared = {name: own.compared for name, own in learned.items() if own.compared and merge_duplicates}
+    codings, variances = set_aside(
+        {name: own.coding for name, own in learned.items()},
+        {name: own.variances for name, own in learned.items()},
+        copies_among(compared),
+    )
+    views, aside, tallies, present = {}, {}, {}, {}
+    for name, coding in codings.items():
+        own, fitted = learned.pop(name), coding.fitted  # which frees the unselected copy
+        if own.view is None:
+            tallies[name] = Tally.of(own.tally.likelihood, own.tally.counts[fitted], own.tally.n_present)
+        else:
+            views[name] = own.view.select(fitted)
+            aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
+        present[name] = views.get(name, own).present
+    notes += copy_notes(codings) + _sample_notes(names, present, shards)
+    study = Study(
+        Samples(names, views, matrix, log_depths, aside), design, codings, variances, typical, tuple(notes)
+    )
+    return study if hold else replace(study, streamed=StreamedRows(sources, tallies), total_samples=n_samples)
+
+
+def _align(data: Any, hold: bool, shards: Shards) -> Aligned:
+    """Match the views' rows. Those that stay on disk have no names, and so are matched by position."""
+    if hold:
+        aligned = align(data)
+        require_room(
+            aligned, Remedy("Pass {stream} to read them in pieces, or select features.", stream=True)
+        )
+        return aligned
+    aligned = align({name: open_table(view, place_of(name)) for name, view in by_name(data).items()})
+    shards.require_same_columns({name: table.features.tolist() for name, table in aligned.tables.items()})
+    return aligned
+
+
+def _log_depths(
+    aligned: Aligned, likelihoods: Mapping[str, str], offsets: Any, shards: Shards
+) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+    """Every view's centred log depths, which are 0 without offsets, and the means of those that have them."""
+    counted = [name for name, likelihood in likelihoods.items() if takes_offsets(likelihood)]
+    depths, n_rows = depths_by_view(offsets, counted), len(aligned.samples)
+    check_known("offsets, which are for poisson views", depths, counted)
+    log_depths, typical = dict.fromkeys(aligned.tables, np.zeros(n_rows)), {}
+    for name, given in depths.items():
+        values = aligned.tables[name].values
+        # Rows that are not yet read are all taken to have counts.
+        raw = aligned.spread(name, values) if isinstance(values, np.ndarray) else np.zeros((n_rows, 1))
+        logs = log_depth_of(given, aligned.samples, name, raw)
+        total, known = shards.sum((np.nansum(logs), np.isfinite(logs).sum()))
+        typical[name] = float(total / known)
+        log_depths[name] = np.nan_to_num(logs - typical[name])
+    return log_depths, typical
+
+
+def _learn(
+    chunks: Chunks,
+    name: str,
+    likelihood: str,
+    columns: pd.Index,
+    design: np.ndarray,
+    log_depth: np.ndarray,
+    standardise: bool,
+) -> _Learned:
+    """Estimate one view's baseline and scale. Held rows are copied once, and then changed in place."""
+    present = np.ones(len(design), bool)
+
+    def first_pass(span: slice, raw: np.ndarray) -> tuple[Any, ...]:
+        check_support(raw, likelihood, name, columns)
+        counts, totals, present[span] = _observed_sums(raw)
+        return len(raw), present[span].sum(), counts, totals, level_sums(likelihood, raw, log_depth[span])
+
+    [(n_samples, n_present, counts, totals, levels)] = chunks.sums(first_pass)
+    tally, divisor = Tally.of(likelihood, counts, int(n_present)), np.maximum(counts, 1)
+    mean, complete = totals / divisor, counts.min() == n_samples
+
+    def centred(span: slice, raw: np.ndarray) -> View:
+        values = np.subtract(raw, mean * is_gaussian(likelihood), order="C")
+        return (
+            View.of(likelihood, values, None)
+            if complete
+            else masked_view(likelihood, values, None, tally.holed)
+        )
+
+    chunks.apply(centred)
+    view, compared, scale = chunks.held, None, np.ones(len(columns))
+    if is_gaussian(likelihood):
+        effects, total = _remove_design(chunks, design, tally, n_samples)
+        baseline = np.vstack([effects[0] + mean, effects[1:]])
+        variances, sketch = _residual_variances(chunks, mean, divisor, total)
+        if standardise:
+            scale, variances = np.sqrt(variances), np.sign(variances)
+        if view is None:
+            compared = sketch, np.linalg.norm(sketch, axis=0) * (variances > 0), counts
+        else:
+            compared = view.values, np.sqrt(variances * counts), counts
+            if standardise:
+                np.multiply(view.values, 1 / np.where(variances > 0, scale, np.inf), out=view.values)
+    else:
+        # The model's intercept carries the effects of groups and covariates.
+        baseline = np.zeros((design.shape[1], len(columns)))
+        baseline[0], variances = link_level(likelihood, mean, levels / divisor)
+        view = view and replace(view, offset=design @ baseline + log_depth[:, None])
+
+    # A column with one value counts as empty: its variance is unknown, and its mean would be that value.
+    kept = counts > 1
+    mean, baseline, variances = np.where(kept, mean, np.nan), baseline * kept, np.where(kept, variances, 0.0)
+    coding = Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns)))
+    return _Learned(coding, variances, tally, present, view, compared)
+
+
+def _observed_sums(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Each column's count and sum of observed values, and whether each row has any."""
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        return np.ones(len(values)) @ values if values.dtype == float else values.sum(axis=0, dtype=float)
+
+    if not np.isnan(totals := sums(raw)).any():
+        return np.full(len(totals), float(len(raw))), totals, True
+    observed = ~np.isnan(raw)
+    return observed.sum(axis=0).astype(float), sums(np.where(observed, raw, 0)), observed.any(axis=1)
+
+
+def _sums_of_squares(view: View) -> np.ndarray:
+    return np.einsum("nd,nd->d", view.values, view.values)
+
+
+def _remove_design(
+    chunks: Chunks, design: np.ndarray, tally: Tally, n_samples: int
+) -> tuple[np.ndarray, np.ndarray | float]:
+    """Regress each centred column on the design over its observed rows, and leave the residuals in `chunks`.
+
+    Returns the (terms, columns) effects, with 0 for those that a column cannot identify, and each column's
+    sum of squares before the regression, or 0 if there is only the intercept.
+    """
+    terms, holed = design.shape[1], tally.holed
+    if terms == 1:
+        return np.zeros((1, len(tally.counts))), 0.0
+
+    def normal_equations(span: slice, view: View) -> tuple[np.ndarray, ...]:
+        seen = design[span][view.present]
+        return seen.T @ seen, design[span].T @ view.values, _sums_of_squares(view)
+
+    def own_grams(tile: slice, span: slice, view: View) -> np.ndarray:
+        """(features, terms, terms) X'X over the observed rows of some features with missing values."""
+        weights, rows = view.observed[:, tile].T.astype(float), design[span]
+        return np.stack([weights @ (rows * column[:, None]) for column in rows.T], axis=1)
+
+    def residuals(span: slice, view: View) -> View:
+        subtract_product(view.values, design[span], effects)
+        if len(view.holed) or not view.present.all():
+            np.multiply(view.values, view.mask(), out=view.values)
+        return view
+
+    if chunks.held is None:
+        work = f"Taking {terms} groups and covariates out of columns with missing values"
+        require_memory(24 * terms**2 * len(holed), work, "Merge small groups.")
+    step = max(1, TILE_CELLS // max(len(design), terms**2) if chunks.held else len(holed))
+    tiles = [slice(first, first + step) for first in range(0, len(holed), step)]
+    sums = chunks.sums(normal_equations, *(partial(own_grams, tile) for tile in tiles))
+    gram, right, total = next(sums)
+    effects, ridge = (
+        np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ right,
+        1e-10 * n_samples * np.eye(terms),
+    )
+    for tile, grams in zip(tiles, sums, strict=True):
+        effects[:, holed[tile]] = np.linalg.solve(grams + ridge, right.T[holed[tile], :, None])[..., 0].T
+    chunks.apply(residuals)
+    return effects, total
+
+
+def _residual_variances(
+    chunks: Chunks, mean: np.ndarray, counts: np.ndarray, total: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's variance, which is 0 if only rounding is left, and a random sketch of streamed rows."""
+    # What is left of a constant column is the rounding error of its mean, which grows with the sum's length.
+    rounding = counts * (np.finfo(float).eps * (4 + np.sqrt(counts)) * mean) ** 2
+    rng = None if chunks.held else np.random.default_rng(chunks.shards.index)
+
+    def moments(span: slice, view: View) -> tuple[Any, ...]:
+        squares, sums = _sums_of_squares(view), np.zeros(len(mean))
+        tiny = squares < rounding * counts
+        sums[tiny] = view.values[:, tiny].sum(axis=0)
+        return squares, sums, rng and rng.standard_normal((len(view.values), _SKETCH_ROWS)).T @ view.values
+
+    [(squares, sums, sketch)] = chunks.sums(moments)
+    # Where that error is larger than usual, the residuals are still all equal, and so n sum(r^2) = sum(r)^2.
+    flat = (squares <= rounding + 1e-14 * total) | (sums**2 >= (1 - 1e-9) * counts * squares)
+    return np.where(flat, 0.0, squares / counts), sketch
+
+
+def _sample_notes(names: pd.Index, present: dict[str, np.ndarray], shards: Shards) -> list[str]:
+    """Refuse a view that shares no sample, and note those without data. No process knows another's names."""
+    n_views, named = sum(present.values(), np.zeros(len(names), np.int16)), shards.count == 1
+    n_shared, n_empty = shards.sum(
+        ([(n_views[rows] > 1).sum() for rows in present.values()], (n_views == 0).sum())
+    )
+    for (name, rows), count in zip(present.items(), n_shared, strict=True):
+        if len(present) > 1 and not count:
+            which = f" ({listed(names[rows], 3)})" if named else ""
+            raise InputError(
+                f"No sample of {place_of(name)}{which} is in another view.",
+                "Give the views the same sample names, with samples in rows.",
+                Remedy("A file with features in rows needs {transpose}.", transpose=True),
+            )
+    if not n_empty:
+        return []
+    which = f"Samples {listed(names[n_views == 0])}" if named else f"{int(n_empty):,} samples"
+    return [f"{which} have no data, so their factors are zero."]
