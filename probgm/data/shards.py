@@ -117,16 +117,16 @@ class Chunks:
     """
 
     def __init__(self, source: RowSource, shards: Shards, spans: Iterable[slice] | None = None) -> None:
-        self.source, self.shards = source, shards
-        self.spans = [slice(None)] if spans is None else list(spans)
+        self.shards, self.spans = shards, [slice(None)] if spans is None else list(spans)
         self.held: Any = source.read(slice(None)) if spans is None else None
+        self._source: Any = None if spans is None else source
         self._transforms: list[Callable[[slice, Any], Any]] = []
 
     def read(self, span: slice) -> Any:
         """The chunk of one of `spans`. Streamed values are checked until there is a transform."""
         if self.held is not None:
             return self.held
-        chunk = self.source.read(span, check=not self._transforms)
+        chunk = self._source.read(span, check=not self._transforms)
         for transform in self._transforms:
             chunk = transform(span, chunk)
         return chunk

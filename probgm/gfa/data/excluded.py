@@ -10,11 +10,12 @@ from probgm.errors import InputError, Message, listed
 from probgm.gfa.data.coding import Coding, Twin
 from probgm.gfa.data.duplicates import find_duplicates
 
+Compared = tuple[np.ndarray, np.ndarray, np.ndarray]  # centred columns, their norms and counts of values
 Copies = dict[tuple[str, int], tuple[str, int, float]]  # a view's column -> the one it repeats, and the sign
 
 
-def copies_among(views: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Copies:
-    """The duplicate columns, from each view's centred columns, their norms and their counts of values."""
+def copies_among(views: Mapping[str, Compared]) -> Copies:
+    """The columns that duplicate an earlier one, in any view."""
     if not views:
         return {}
     names, found = list(views), find_duplicates(*zip(*views.values(), strict=True))

@@ -36,7 +36,11 @@ def level_sums(likelihood: str, raw: np.ndarray, log_depth: np.ndarray) -> np.nd
     """Each column's sum of the statistic that `link_level` needs beside the mean: log rates, for counts."""
     if likelihood != "poisson":
         return np.zeros(raw.shape[1])
-    return np.nansum(np.log(np.add(raw, 0.5, dtype=float)) - log_depth[:, None], axis=0)
+    rates = np.add(raw, 0.5, dtype=float)
+    np.log(rates, out=rates)
+    rates -= log_depth[:, None]
+    np.copyto(rates, 0.0, where=np.isnan(rates))
+    return rates.sum(axis=0)
 
 
 def link_level(likelihood: str, mean: np.ndarray, statistic: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,9 @@ for the effects of any groups and covariates.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,11 @@ import pandas as pd
 from probgm.data.design import Design
 from probgm.data.memory import require_memory
 from probgm.data.shards import Chunks, Shards
-from probgm.data.sources import RowSource, open_table, spans
+from probgm.data.sources import RowSource, open_table
 from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.data.coding import TILE_CELLS, Coding, Tally, View, masked_view, subtract_product
-from probgm.gfa.data.excluded import column_notes, copies_among, copy_notes, set_aside
+from probgm.gfa.data.excluded import Compared, column_notes, copies_among, copy_notes, set_aside
 from probgm.gfa.data.likelihoods import check_support, is_gaussian, level_sums, link_level, takes_offsets
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
 from probgm.gfa.data.study import Samples, StreamedRows, Study, check_known, require_room
@@ -28,15 +28,22 @@ MIN_SAMPLES = 3
 _SKETCH_ROWS = 32  # random projections of the rows, which keep the distance between two columns to a quarter
 
 
-class _Learned(NamedTuple):
-    """What the passes find in one view, for every one of its columns."""
+@dataclass(eq=False)
+class _Learned:
+    """What the passes have found so far in one view, for every one of its columns."""
 
+    chunks: Chunks  # of `View`s, less their baseline if they are Gaussian
     coding: Coding
-    variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
     tally: Tally
     present: np.ndarray  # whether each of this process's samples has any value here
-    view: View | None  # if the rows are held
-    compared: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # for `copies_among`, if Gaussian
+    variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
+    centred_squares: np.ndarray | float  # sums of squares about the mean, if the design was regressed out
+
+    @cached_property
+    def rounding(self) -> np.ndarray:
+        """The sum of squares that the usual rounding error of its mean would leave in a constant column."""
+        counts = self.tally.counts
+        return counts * (np.finfo(float).eps * (4 + np.sqrt(counts)) * self.coding.mean) ** 2
 
 
 def prepare(
@@ -63,39 +70,48 @@ def prepare(
     design = Design.learn(names, groups, covariates, shards)
     matrix = design.matrix(names, groups, covariates)
 
-    learned, sources, notes = {}, {}, []
-    width = sum(len(table.features) for table in aligned.tables.values())
-    for name, table in aligned.tables.items():
-        source = RowSource.of_table(replace(table, values=aligned.spread(name, table.values)), place_of(name))
-        chunks = Chunks(source, shards, None if hold else spans(len(names), width, source.stored_rows))
-        likelihood = likelihoods.get(name, "gaussian")
-        learned[name] = own = _learn(
-            chunks, name, likelihood, table.features, matrix, log_depths[name], standardise
-        )
-        notes += column_notes(own.coding, own.variances, source.dtype, explained=matrix.shape[1] > 1)
-        if not hold:
-            sources[name] = source
+    def source(name: str) -> RowSource:
+        table = aligned.tables[name]
+        return RowSource.of_table(replace(table, values=aligned.spread(name, table.values)), place_of(name))
 
-    compared = {name: own.compared for name, own in learned.items() if own.compared and merge_duplicates}
+    streamed = None if hold else StreamedRows({name: source(name) for name in aligned.tables}, {})
+    learned = {}
+    for name, table in aligned.tables.items():
+        chunks = (
+            Chunks(streamed.sources[name], shards, streamed.spans())
+            if streamed
+            else Chunks(source(name), shards)
+        )
+        likelihood = likelihoods.get(name, "gaussian")
+        learned[name] = _learn_baseline(chunks, name, likelihood, table.features, matrix, log_depths[name])
+    compared = _learn_scales(
+        [own for own in learned.values() if is_gaussian(own.coding.likelihood)], standardise
+    )
+
+    notes = []
+    for name, own in learned.items():
+        precision = aligned.tables[name].values.dtype
+        notes += column_notes(own.coding, own.variances, precision, explained=matrix.shape[1] > 1)
     codings, variances = set_aside(
         {name: own.coding for name, own in learned.items()},
         {name: own.variances for name, own in learned.items()},
-        copies_among(compared),
+        copies_among(compared) if merge_duplicates else {},
     )
-    views, aside, tallies, present = {}, {}, {}, {}
+    samples, present = Samples(names, {}, matrix, log_depths, {}), {}
     for name, coding in codings.items():
         own, fitted = learned.pop(name), coding.fitted  # which frees the unselected copy
-        if own.view is None:
-            tallies[name] = Tally.of(own.tally.likelihood, own.tally.counts[fitted], own.tally.n_present)
+        if streamed:
+            streamed.tallies[name] = Tally.of(
+                coding.likelihood, own.tally.counts[fitted], own.tally.n_present
+            )
         else:
-            views[name] = own.view.select(fitted)
-            aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
-        present[name] = views.get(name, own).present
+            samples.views[name] = own.chunks.held.select(fitted)
+            samples.aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
+        present[name] = samples.views.get(name, own).present
     notes += copy_notes(codings) + _sample_notes(names, present, shards)
-    study = Study(
-        Samples(names, views, matrix, log_depths, aside), design, codings, variances, typical, tuple(notes)
+    return Study(
+        samples, design, codings, variances, typical, tuple(notes), streamed, None if hold else n_samples
     )
-    return study if hold else replace(study, streamed=StreamedRows(sources, tallies), total_samples=n_samples)
 
 
 def _align(data: Any, hold: bool, shards: Shards) -> Aligned:
@@ -130,16 +146,10 @@ def _log_depths(
     return log_depths, typical
 
 
-def _learn(
-    chunks: Chunks,
-    name: str,
-    likelihood: str,
-    columns: pd.Index,
-    design: np.ndarray,
-    log_depth: np.ndarray,
-    standardise: bool,
+def _learn_baseline(
+    chunks: Chunks, name: str, likelihood: str, columns: pd.Index, design: np.ndarray, log_depth: np.ndarray
 ) -> _Learned:
-    """Estimate one view's baseline and scale. Held rows are copied once, and then changed in place."""
+    """Check a view and estimate its baseline. Held rows are copied once here, and then changed in place."""
     present = np.ones(len(design), bool)
 
     def first_pass(span: slice, raw: np.ndarray) -> tuple[Any, ...]:
@@ -160,30 +170,19 @@ def _learn(
         )
 
     chunks.apply(centred)
-    view, compared, scale = chunks.held, None, np.ones(len(columns))
     if is_gaussian(likelihood):
-        effects, total = _remove_design(chunks, design, tally, n_samples)
-        baseline = np.vstack([effects[0] + mean, effects[1:]])
-        variances, sketch = _residual_variances(chunks, mean, divisor, total)
-        if standardise:
-            scale, variances = np.sqrt(variances), np.sign(variances)
-        if view is None:
-            compared = sketch, np.linalg.norm(sketch, axis=0) * (variances > 0), counts
-        else:
-            compared = view.values, np.sqrt(variances * counts), counts
-            if standardise:
-                np.multiply(view.values, 1 / np.where(variances > 0, scale, np.inf), out=view.values)
+        effects, squares = _remove_design(chunks, design, tally, n_samples)
+        baseline, varies = np.vstack([effects[0] + mean, effects[1:]]), np.ones(len(columns), bool)
     else:
         # The model's intercept carries the effects of groups and covariates.
-        baseline = np.zeros((design.shape[1], len(columns)))
-        baseline[0], variances = link_level(likelihood, mean, levels / divisor)
-        view = view and replace(view, offset=design @ baseline + log_depth[:, None])
+        baseline, squares = np.zeros((design.shape[1], len(columns))), 0.0
+        baseline[0], varies = link_level(likelihood, mean, levels / divisor)
+        chunks.apply(lambda span, view: replace(view, offset=design[span] @ baseline + log_depth[span, None]))
 
     # A column with one value counts as empty: its variance is unknown, and its mean would be that value.
-    kept = counts > 1
-    mean, baseline, variances = np.where(kept, mean, np.nan), baseline * kept, np.where(kept, variances, 0.0)
-    coding = Coding(name, likelihood, columns, mean, baseline, scale, np.arange(len(columns)))
-    return _Learned(coding, variances, tally, present, view, compared)
+    kept, scale, every = counts > 1, np.ones(len(columns)), np.arange(len(columns))
+    coding = Coding(name, likelihood, columns, np.where(kept, mean, np.nan), baseline * kept, scale, every)
+    return _Learned(chunks, coding, tally, present, 1.0 * (varies & kept), squares)
 
 
 def _observed_sums(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -246,24 +245,44 @@ def _remove_design(
     return effects, total
 
 
-def _residual_variances(
-    chunks: Chunks, mean: np.ndarray, counts: np.ndarray, total: np.ndarray | float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's variance, which is 0 if only rounding is left, and a random sketch of streamed rows."""
-    # What is left of a constant column is the rounding error of its mean, which grows with the sum's length.
-    rounding = counts * (np.finfo(float).eps * (4 + np.sqrt(counts)) * mean) ** 2
-    rng = None if chunks.held else np.random.default_rng(chunks.shards.index)
+def _learn_scales(gaussian: list[_Learned], standardise: bool) -> dict[str, Compared]:
+    """Set the Gaussian views' variances and scales, in one pass over them all.
 
-    def moments(span: slice, view: View) -> tuple[Any, ...]:
-        squares, sums = _sums_of_squares(view), np.zeros(len(mean))
-        tiny = squares < rounding * counts
-        sums[tiny] = view.values[:, tiny].sum(axis=0)
-        return squares, sums, rng and rng.standard_normal((len(view.values), _SKETCH_ROWS)).T @ view.values
+    Returns the columns in which to look for duplicates: the held rows, or a random sketch of streamed ones.
+    """
+    if not gaussian:
+        return {}
+    first = gaussian[0].chunks
+    rng = None if first.held else np.random.default_rng(first.shards.index)
 
-    [(squares, sums, sketch)] = chunks.sums(moments)
-    # Where that error is larger than usual, the residuals are still all equal, and so n sum(r^2) = sum(r)^2.
-    flat = (squares <= rounding + 1e-14 * total) | (sums**2 >= (1 - 1e-9) * counts * squares)
-    return np.where(flat, 0.0, squares / counts), sketch
+    def moments(span: slice) -> list[tuple[Any, ...]]:
+        probes = rng.standard_normal((span.stop - span.start, _SKETCH_ROWS)).T if rng else None
+        return [_moments(own, own.chunks.read(span), probes) for own in gaussian]
+
+    compared = {}
+    for own, (squares, sums, sketch) in zip(
+        gaussian, first.shards.sum_over(map(moments, first.spans)), strict=True
+    ):
+        counts, held = own.tally.counts, own.chunks.held
+        varies = (own.variances > 0) & (squares > own.rounding + 1e-14 * own.centred_squares)
+        # However large the error in a constant's mean, its residuals are equal, and so sum(r)^2 = n sum(r^2).
+        varies &= sums**2 < (1 - 1e-9) * counts * squares
+        own.variances = varies * squares / np.maximum(counts, 1)
+        if standardise:
+            own.coding, own.variances = replace(own.coding, scale=np.sqrt(own.variances)), 1.0 * varies
+            if held:
+                np.multiply(held.values, 1 / np.where(varies, own.coding.scale, np.inf), out=held.values)
+        norms = np.sqrt(own.variances * counts) if held else varies * np.linalg.norm(sketch, axis=0)
+        compared[own.coding.name] = held.values if held else sketch, norms, counts
+    return compared
+
+
+def _moments(own: _Learned, view: View, probes: np.ndarray | None) -> tuple[Any, ...]:
+    """A chunk's sums of squares, its sums in the columns that may be constant, and its sketch."""
+    squares, sums = _sums_of_squares(view), np.zeros(len(own.variances))
+    tiny = squares < own.rounding * own.tally.counts
+    sums[tiny] = view.values[:, tiny].sum(axis=0)
+    return squares, sums, None if probes is None else probes @ view.values
 
 
 def _sample_notes(names: pd.Index, present: dict[str, np.ndarray], shards: Shards) -> list[str]:

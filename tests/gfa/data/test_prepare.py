@@ -86,8 +86,7 @@ def test_a_column_that_the_groups_determine_is_set_aside(prepare, rng):
     assert "'x2' of view 'a' are constant, or set by the groups" in study.notes[0]
 
 
-def test_a_duplicate_is_found_in_a_view_that_is_chunked_differently(prepare, rng, monkeypatch):
-    monkeypatch.setattr(sources, "PIECE_CELLS", 1000)
+def test_a_duplicate_is_found_in_another_view_and_a_near_one_is_kept(prepare, rng):
     wide = rng.normal(size=(N, 9))
     narrow = np.column_stack([wide[:, 0] + rng.normal(0, 0.05, N), 1 - 3 * wide[:, 4]])
     [twin] = prepare({"wide": wide, "narrow": narrow}, standardise=False).codings["narrow"].twins
