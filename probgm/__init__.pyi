@@ -1,5 +1,9 @@
 from .core.custom import CustomFit as CustomFit
-from .core.custom import infer as infer
+from .core.fit import Fit as Fit
+from .core.infer import infer as infer
+from .core.job import Job as Job
+from .core.model import Model as Model
+from .core.prediction import Prediction as Prediction
 from .core.validation import cross_validate as cross_validate
 from .data.files import read_annotations as read_annotations
 from .data.files import read_table as read_table
@@ -9,7 +13,6 @@ from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .errors import Remedy as Remedy
 from .gfa.model import GFA as GFA
-from .gfa.posterior.predict import Prediction as Prediction
 from .gfa.result import FactorFit as FactorFit
 from .gfa.simulate import simulate_factors as simulate_factors
 from .ggm.em.lambdas import Grid as Grid

@@ -59,7 +59,7 @@ class Run:
             save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
         except InputError as error:  # the other results are still worth having
             warn(f"{FIT} is not written. {error}")
-        report = describe(fit, color, coordinates, in_options)
+        report = describe(fit, color, in_options, **given({"coordinates": coordinates}))
         report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings
         self.write_tables(fit.tables())

@@ -1,170 +1,265 @@
-"""The same methods for a NumPyro model of the user's own."""
+"""`CustomFit`: the posterior of a user's own model, as draws."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
-from numpyro import distributions as dist
-from numpyro import handlers
-from numpyro.infer import Predictive, log_likelihood
-from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
+import xarray as xr
 
-from probgm.errors import InputError, check_choice, check_count, listed, warn
-from probgm.inference.compiling import compiled
-from probgm.inference.diagnostics import MOST_R_HAT, Diagnosis, convergence, draw_findings, mixing
-from probgm.inference.draws import Draws, check_memory
-from probgm.inference.guides import fit_guide
+from probgm.core.fit import Fit, Run, data_needed
+from probgm.core.prediction import Prediction
+from probgm.errors import InputError, listed
+from probgm.inference.diagnostics import Finding, draw_findings
+from probgm.inference.draws import Draws
+from probgm.inference.export import Export
 from probgm.inference.intervals import draw_intervals
-from probgm.inference.methods import MAP, NUTS, SVI, Method, resolve_method
-from probgm.inference.nuts import run_nuts
-from probgm.inference.programs import Program, Values, WholeData, is_latent, sites_of
-from probgm.inference.svi import Approximation
+from probgm.inference.methods import ClosedForm
 
-_LEARNING_RATE = 0.03  # the methods' default suits a closer start than is known here
-_MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
+
+class Sites(NamedTuple):
+    """The names of a declaration's sites, by their role."""
+
+    latent: tuple[str, ...]
+    local: tuple[str, ...]  # the latent and deterministic sites that have a value for each sample
+    dims: Mapping[str, tuple[str, ...]]  # the model's, which a loaded fit needs without the model's code
+
+    @classmethod
+    def of(cls, model: Any, data: xr.Dataset) -> "Sites":
+        from probgm.inference.predictive import shapes
+
+        latent, drawn = shapes(partial(model.declare, data))
+        local = []
+        if n_samples := data.sizes.get("sample"):
+            more = shapes(partial(model.declare, data.isel(sample=[*range(n_samples), 0])))[1]
+            local = [name for name, shape in drawn.items() if more.get(name) != shape]
+        for name, dims in model.dims.items():
+            sizes = tuple(
+                data.sizes.get(dim, size) for dim, size in zip(dims, drawn.get(name, ()), strict=False)
+            )
+            if name in drawn and (sizes != drawn[name] or len(dims) != len(sizes)):
+                raise InputError(
+                    f"The site {name!r} has shape {drawn[name]}, which its dims {dims} do not match.",
+                    f"Give one for each axis. The data have {dict(data.sizes)}.",
+                )
+        return cls(tuple(latent), tuple(local), dict(model.dims))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CustomFit:
-    """The posterior of a user's own model. Draws are as the method gave them, with no alignment."""
+class CustomFit(Fit[Any]):
+    """The posterior of a `pg.Model` of your own, or of a function given to `pg.infer`.
 
-    model: Program
-    method: Method
-    draws: Draws
-    trace: np.ndarray
-    converged: bool
-    params: Values = field(default_factory=dict)  # the fitted values of the model's `numpyro.param` sites
+    Draws are as the method gave them, with no alignment.
+
+    Attributes
+    ----------
+    data : xarray.Dataset
+        What the model's `prepare` returned. A fit that was saved without its data lacks the variables that
+        have the dimension `sample`. After `pg.infer` it is empty.
+    params : dict of ndarray
+        The fitted values of the model's `numpyro.param` sites.
+    has_data : bool
+        Whether the fit holds its training data.
+    sites
+        Internal: the names of the sites, by their role.
+    """
+
+    data: xr.Dataset
+    sites: Sites
+    params: Mapping[str, np.ndarray] = field(default_factory=dict)
+    has_data: bool = True
+    kind = "custom"
+
+    @classmethod
+    def from_draws(
+        cls, model: Any, data: xr.Dataset, draws: Mapping[str, Any], converged: bool = True
+    ) -> "CustomFit":
+        """A fit from a solver of your own, for a model's `solve` to return.
+
+        Parameters
+        ----------
+        model : Model
+            The model.
+        data : xarray.Dataset
+            What its `prepare` returned.
+        draws : dict of ndarray of shape (draws, ...)
+            Independent draws of every latent site. The deterministic sites are computed from them.
+        converged : bool, default True
+            Whether the solver did.
+
+        Returns
+        -------
+        CustomFit
+            With the method "closed_form".
+        """
+        from probgm.inference.predictive import with_deterministic
+
+        sites = Sites.of(model, data)
+        if lacking := [name for name in sites.latent if name not in draws]:
+            raise InputError(f"There are no draws of {listed(lacking)}.", "Give some for each latent site.")
+        latent = {name: np.asarray(draws[name], float)[None] for name in sites.latent}
+        values = with_deterministic(partial(model.declare, data), latent)
+        run = Run(ClosedForm(), np.empty(0), converged)
+        return cls(model, data, sites, run=run, draws=Draws(values, "the model's own solver."))
 
     @property
     def samples(self) -> dict[str, np.ndarray]:
-        """Each latent and deterministic site, with the draw first."""
-        return {name: self.draws.pooled(name) for name in self.draws.values}
+        """dict of ndarray of shape (draws, ...): each latent and deterministic site, chain after chain."""
+        return {name: self._draws.pooled(name) for name in self._draws.values}
 
-    def intervals(self, site: str, prob: float = 0.9) -> pd.DataFrame:
-        check_choice("site", site, self.draws.values)
-        draws = self.draws.pooled(site)
-        entries = [f"{site}{list(index) or ''}" for index in np.ndindex(draws.shape[1:])]
-        return draw_intervals(pd.Index(entries), draws, prob)
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """tuple of str: the sites that tables show and convergence is judged on: those in `dims`, or all."""
+        return tuple(name for name in self.sites.dims if name in self._draws.values) or (*self._draws.values,)
 
-    def summary(self) -> str:
-        table = pd.concat([self.intervals(site) for site in self.draws.values])
-        return f"{self!r}\n\n{table.to_string(max_rows=60, float_format='{:.3g}'.format)}"
+    @property
+    def quantities(self) -> tuple[str, ...]:
+        """tuple of str: every latent and deterministic site, the `reported` ones first."""
+        return tuple(dict.fromkeys([*self.reported, *self._draws.values]))
 
-    def diagnose(self) -> Diagnosis:
-        return Diagnosis(
-            (convergence(self.converged, self.method), *draw_findings(self.draws, self.draws.values))
-        )
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """dict of ndarray: the last draw of each latent site, and `params`, to start other tools at."""
+        return {name: np.array(x[-1, -1]) for name, x in self._latent(self._draws).items()} | {**self.params}
 
-    def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
-        """At most `draws` draws of each chain, with the observed sites' log likelihood and predictive."""
-        from probgm.inference.export import draws_to_arviz
+    def intervals(self, site: str | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """Central posterior intervals for every entry of one site.
 
-        check_count("draws", draws)
-        kept = self.draws.thinned(draws)
-        with jax.enable_x64(True):
-            first = handlers.substitute(self.model, {name: x[0, 0] for name, x in kept.values.items()})
-            observed = {
-                name: np.asarray(site["value"])
-                for name, site in handlers.trace(handlers.seed(first, 0)).get_trace().items()
-                if site.get("is_observed") and not isinstance(site["fn"], dist.Unit)
-            }
-            check_memory(kept.shape[0] * kept.shape[1], 2 * sum(x.size for x in observed.values()) + 1)
-            values = dict(kept.values)
-            pointwise = log_likelihood(self.model, values, batch_ndims=2)
-            free = handlers.uncondition(self.model)
-            predictive = Predictive(free, values, return_sites=list(observed), batch_ndims=2)(
-                jax.random.key(seed)
+        Parameters
+        ----------
+        site : str, optional
+            One of `quantities`; by default the first.
+        prob : float, default 0.9
+            The probability inside each interval.
+
+        Returns
+        -------
+        DataFrame
+            One row for each entry, with `mean`, `sd`, `lower` and `upper` in the site's units. Rows are
+            labelled by the site's `dims`, or else as `slopes[0]`.
+        """
+        return super().intervals(site, prob)
+
+    def numpyro_model(self) -> Callable[[], Any]:
+        if not self.has_data:
+            raise data_needed("the NumPyro model")
+        return self._program(self.data)
+
+    def predict(self, data: Any, seed: int = 0, **side: Any) -> Prediction:
+        """The posterior predictive of the observed sites, for new samples.
+
+        Latent variables that each sample has of its own are drawn from their prior.
+
+        Parameters
+        ----------
+        data : table or dict of tables
+            As for `fit`, less the tables that are to be predicted.
+        seed : int, default 0
+            The same seed gives the same result.
+        **side
+            Side information, as for `fit`.
+
+        Returns
+        -------
+        Prediction
+            For each observed site, samples by features, in the site's units.
+        """
+        from probgm.inference.predictive import predictive_moments
+
+        new = self.model.prepare(data, training=self.data, **side)
+        moments = predictive_moments(self._program(new), self._global_draws(), seed)
+        return Prediction(*(self._frames(part, new) for part in moments))
+
+    def score_samples(self, data: Any, **side: Any) -> pd.Series:
+        from probgm.inference.predictive import log_predictive_density
+
+        if local := [name for name in self.sites.latent if name in self.sites.local]:
+            raise InputError(
+                f"Each sample has its own {listed(local)}, which a new sample's density must sum over.",
+                "Sum it out in the declaration.",
             )
-        groups = ({name: np.asarray(group[name]) for name in observed} for group in (pointwise, predictive))
-        return draws_to_arviz(kept, next(groups), next(groups), observed, {}, {})
+        new = self.model.prepare(data, training=self.data, **side)
+        samples = new.indexes["sample"]
+        density = log_predictive_density(self._program(new), self._global_draws(), len(samples))
+        if np.isnan(density).any():
+            problem = f"The density of samples {listed(samples[np.isnan(density)])} is not a number."
+            raise InputError(problem, "Give every table, and mask missing values in the declaration.")
+        return pd.Series(density, samples, name="log_density")
+
+    def score(self, data: Any, **side: Any) -> float:
+        return float(self.score_samples(data, **side).mean())
 
     def __repr__(self) -> str:
-        return f"Posterior of {', '.join(self.draws.values)}, from {self.draws.approximation}"
+        return f"Posterior of {', '.join(self.reported)}, from {self._draws.approximation}"
 
+    def _intervals(self, what: str, prob: float) -> pd.DataFrame:
+        draws, dims = self._draws.pooled(what), self.sites.dims.get(what)
+        if not dims:
+            index = pd.Index([f"{what}{list(entry) or ''}" for entry in np.ndindex(draws.shape[1:])])
+        else:
+            labels = [_labels(self.data, *each) for each in zip(dims, draws.shape[1:], strict=True)]
+            index = pd.MultiIndex.from_product(labels) if len(labels) > 1 else labels[0]
+        return draw_intervals(index, draws, prob)
 
-class _Sites(NamedTuple):
-    drawn: dict[str, int]  # the latent and the deterministic, with their sizes
-    params: list[str]
+    def _checks(self) -> list[Finding]:
+        return draw_findings(self._draws, {name: self._draws.values[name] for name in self.reported})
 
+    def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
+        def renamed(dim: Any) -> str:
+            return "observation" if dim == "sample" else dim  # ArviZ has its own `sample`
 
-def infer(
-    model: Program,
-    method: str | Method = "nuts",
-    *,
-    init: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    progress: bool = True,
-) -> CustomFit:
-    """Fit any NumPyro model, in float64.
-
-    Args:
-        model: A function of no arguments; bind the data with a closure or `functools.partial`.
-        method: "nuts", "svi" (`AutoNormal`, unless `pg.SVI` names a guide) or "map", or their objects.
-        init: Values to start some sites at, such as a fit's `parameters`.
-        seed: The same seed gives the same result.
-        progress: Show a bar if the work takes a while.
-    """
-    by_name = isinstance(method, str)
-    method = resolve_method(method, ("map", "svi", "nuts"), "A model of your own")
-    check_count("seed", seed, least=0)
-    if isinstance(method, SVI) and (method.batch_size or method.summed_out):
-        raise InputError(
-            "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
+        dims = {str(name): x.dims for name, x in self.data.items() if name not in draws.values}
+        export = Export(
+            draws.values,
+            {renamed(dim): index for dim, index in self.data.indexes.items()},
+            {name: [*map(renamed, each)] for name, each in (dims | {**self.sites.dims}).items()},
         )
-    whole, start = WholeData(model), {name: np.array(value) for name, value in (init or {}).items()}
-    sites = _sites(whole, start)
-    if start and not start.keys() & {*sites.drawn, *sites.params}:
-        raise InputError(f"init names none of the model's variables, which are {listed(sites.drawn)}.")
-    if isinstance(method, NUTS):
-        draws = run_nuts(whole, method, seed, [start] * method.chains, progress)
-        fit = CustomFit(whole, method, draws, draws.stats["lp"].ravel(), mixing(draws.values)[0] < MOST_R_HAT)
-    else:
-        assert isinstance(method, SVI | MAP)
-        method = replace(method, learning_rate=_LEARNING_RATE, steps=20_000) if by_name else method
-        fit = _by_gradient(model, sites, method, start, seed, progress)
-    if not fit.converged:
-        warn(convergence(False, method).message)
-    return fit
+        if not self.has_data:
+            return export
+        from probgm.inference import predictive
+
+        program = self.numpyro_model()
+        return export._replace(
+            observed=predictive.observed(program, self.parameters),
+            log_likelihood=lambda some: predictive.pointwise(program, self._latent(some)),
+            replicates=lambda some: predictive.replicates(program, self._latent(some), rng),
+        )
+
+    def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> dict[str, pd.DataFrame]:
+        from probgm.inference.predictive import replicates
+
+        values = replicates(self.numpyro_model(), {n: draw[n][None, None] for n in self.sites.latent}, rng)
+        return self._frames({name: x[0, 0] for name, x in values.items()}, self.data)
+
+    @property
+    def _draws(self) -> Draws:
+        assert self.draws is not None
+        return self.draws
+
+    def _latent(self, draws: Draws) -> dict[str, np.ndarray]:
+        return {name: draws.values[name] for name in self.sites.latent}
+
+    def _global_draws(self) -> dict[str, np.ndarray]:
+        return {name: self._draws.pooled(name) for name in self.sites.latent if name not in self.sites.local}
+
+    def _program(self, data: xr.Dataset) -> Callable[[], Any]:
+        from probgm.inference.predictive import at_params
+
+        return at_params(partial(self.model.declare, data), self.params)
+
+    def _frames(self, sites: Mapping[str, np.ndarray], data: xr.Dataset) -> dict[str, pd.DataFrame]:
+        """Observed sites' values, labelled by their `dims` or as the table of the same name."""
+        frames = {}
+        for name, values in sites.items():
+            frame = frames[name] = pd.DataFrame(values.reshape(len(np.atleast_1d(values)), -1))
+            dims = self.sites.dims.get(name) or (data[name].dims if name in data else ("sample",))
+            for axis, dim in enumerate(dims[:2]):
+                frames[name] = frames[name].set_axis(_labels(data, dim, frame.shape[axis]), axis=axis)
+        return frames
 
 
-def _sites(model: Program, start: Values) -> _Sites:
-    def size(site: Mapping[str, Any]) -> int | None:
-        return np.size(site["value"]) if is_latent(site) or site["type"] == "deterministic" else None
-
-    params = sites_of(model, start, lambda site: site["type"] == "param" or None)
-    return _Sites(sites_of(model, start, size), list(params))
-
-
-def _by_gradient(
-    model: Program, sites: _Sites, method: SVI | MAP, start: Values, seed: int, progress: bool
-) -> CustomFit:
-    if isinstance(method, MAP):
-        mode = fit_guide(AutoLaplaceApproximation, WholeData(model), start, method, seed, progress)
-        found, words = _laplace(mode, seed), "a Laplace approximation at the mode."
-    else:
-        found = fit_guide(method.guide or AutoNormal, model, start, method, seed, progress)
-        words = "a variational posterior."
-    draws = found.posterior(sites.drawn, words, seed, max(sum(sites.drawn.values()), 1))[0]
-    params = {name: found.params[name] for name in sites.params}
-    fitted = handlers.substitute(WholeData(model), params)
-    return CustomFit(fitted, method, draws, found.trace, found.converged, params)
-
-
-def _laplace(mode: Approximation, seed: int) -> Approximation:
-    """The normal at the mode, as a guide, so that it is judged as any other is."""
-    point: Any = mode.guide
-    if point.latent_dim > _MOST_LAPLACE:
-        raise InputError(f"A Laplace approximation takes {_MOST_LAPLACE} parameters at most. Use 'svi'.")
-    with jax.enable_x64(True):
-        root = np.asarray(compiled(lambda params: point.get_transform(params).scale_tril)(dict(mode.params)))
-        if not (root.diagonal() > 0).all():
-            raise InputError(
-                "The density has no peak where the climb ended, as happens with hierarchical scales, so "
-                "there is no Laplace approximation. Use 'nuts' or 'svi'."
-            )
-        normal = AutoMultivariateNormal(mode.model, init_loc_fn=point.init_loc_fn)
-        handlers.seed(normal, seed)()  # an autoguide's first run cannot be traced
-    return replace(mode, guide=normal, params={**mode.params, "auto_scale_tril": root})
+def _labels(data: xr.Dataset, dim: Any, size: int) -> pd.Index:
+    known = data.indexes.get(dim)
+    return pd.RangeIndex(size, name=dim) if known is None or len(known) != size else known.rename(dim)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from probgm.data.table import (
@@ -105,4 +104,4 @@ def _goes_by_position(rows: pd.Index, samples: pd.Index, values: Any, name: str)
 
 def is_by_view(values: Any) -> bool:
     """Whether side information maps views to their values, and not samples to theirs."""
-    return isinstance(values, Mapping) and not all(map(np.isscalar, values.values()))
+    return isinstance(values, Mapping) and not all(map(pd.api.types.is_scalar, values.values()))

@@ -73,17 +73,22 @@ def align(data: Any) -> Aligned:
     return Aligned(samples, tables, rows)
 
 
+def is_several(data: Any) -> bool:
+    """Whether the data are a collection of tables, such as a dict, a MuData or a list, and not one table."""
+    if isinstance(data, list | tuple):
+        return not all(map(_is_row, data))
+    return isinstance(data, Mapping) or isinstance(getattr(data, "mod", None), Mapping)
+
+
 def by_name(data: Any) -> dict[str, Any]:
     """Each view as it was given."""
-    data = data.mod if isinstance(getattr(data, "mod", None), Mapping) else data  # MuData
-    if isinstance(data, Mapping):
-        views = {str(name): source for name, source in data.items()}
-        if len(views) < len(data):
-            raise InputError(f"Two views have the same name among {listed(data)}.", "Rename one.")
-        return views
-    rows_of_numbers = isinstance(data, list | tuple) and all(_is_row(item) for item in data)
-    sources = data if isinstance(data, list | tuple) and not rows_of_numbers else [data]
-    return {f"view{m + 1}": source for m, source in enumerate(sources)}
+    if not is_several(data) or isinstance(data, list | tuple):
+        return {f"view{m + 1}": source for m, source in enumerate(data if is_several(data) else [data])}
+    given = getattr(data, "mod", data)
+    views = {str(name): source for name, source in given.items()}
+    if len(views) < len(given):
+        raise InputError(f"Two views have the same name among {listed(given)}.", "Rename one.")
+    return views
 
 
 def _is_row(item: Any) -> bool:

@@ -5,7 +5,7 @@ A view's sites have its name in front: `mrna.w`, `mrna.b`, `mrna.tau` and `mrna.
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,9 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probgm.errors import InputError
-from probgm.gfa.cavi.problem import INTERCEPT_SD
 from probgm.gfa.data.study import Study
+from probgm.gfa.settings import INTERCEPT_SD, Settings
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
-
-if TYPE_CHECKING:
-    from probgm.gfa.model import GFA
 
 
 class Parameters(NamedTuple):
@@ -32,7 +29,7 @@ class Parameters(NamedTuple):
 
 
 def declare(
-    model: "GFA", study: Study, n_factors: int, summed_out: bool = False, batch_size: int | None = None
+    model: Settings, study: Study, n_factors: int, summed_out: bool = False, batch_size: int | None = None
 ) -> dict[str, Any]:
     """The priors, then one of two likelihood blocks. It returns the latent variables."""
     design = study.samples.design if model.intercept else study.samples.design[:, :0]
@@ -101,7 +98,7 @@ def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
     return entries.expand(shape)
 
 
-def _observe(model: "GFA", study: Study, name: str, signal: Any, precision: Any, rows: Any) -> None:
+def _observe(model: Settings, study: Study, name: str, signal: Any, precision: Any, rows: Any) -> None:
     """A Gaussian view is observed in its own units, less its baseline."""
     view, scale = study.samples.views[name], _scale(study, name)
     values, sd = _rows(view.values, rows), precision**-0.5
@@ -121,12 +118,9 @@ def _observe(model: "GFA", study: Study, name: str, signal: Any, precision: Any,
 
 
 def _observe_jointly(
-    model: "GFA", study: Study, views: Mapping[str, Parameters], design: np.ndarray, rows: Any
+    model: Settings, study: Study, views: Mapping[str, Parameters], design: np.ndarray, rows: Any
 ) -> None:
-    if not model.is_gaussian:
-        raise InputError(
-            "The factors can be summed out only where every view is Gaussian. Use summed_out=False."
-        )
+    model._check_summable()
     scale = np.concatenate([_scale(study, name) for name in views])
     loadings, effects, precision = (jnp.concatenate(parts) for parts in zip(*views.values(), strict=True))
     values = np.hstack([view.values for view in study.samples.views.values()]) * scale

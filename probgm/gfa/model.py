@@ -1,116 +1,92 @@
-"""`GFA`: the model's settings, and what can be done with them."""
+"""`GFA`: how its data are prepared, declared, solved and refined."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from probgm.core.fit import Run
+from probgm.core.job import Job
 from probgm.data.shards import Shards
-from probgm.data.sources import reads_in_pieces
-from probgm.data.views import by_name
-from probgm.errors import InputError, check_choice, check_count, check_positive, listed, warn
+from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
-from probgm.gfa.data.coding import LIKELIHOODS
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.checks import warnings_on
-from probgm.gfa.posterior.near_duplicates import near_copies, with_copies_completed
-from probgm.gfa.result import FactorFit, Run
-from probgm.inference.ascent import INTERRUPTED
-from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
-from probgm.inference.passes import Placement
+from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
+from probgm.gfa.result import FactorFit, Selection
+from probgm.gfa.settings import Settings
+from probgm.gfa.simulate import SimulatedFactors, simulate_factors
+from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
-from probgm.priors.base import Prior, ScaleMixture
 from probgm.priors.noise import GammaNoise
-
-if TYPE_CHECKING:
-    from probgm.gfa.simulate import SimulatedFactors
-
-MAX_FACTORS = 1000
 
 
 @dataclass(frozen=True)
-class GFA:
+class GFA(Settings):
     """Group factor analysis: which hidden factors tie several views of the same samples together.
 
-    Args:
-        max_factors: The most factors there may be. Without it the bound starts at 10 and doubles until
-            some are left unused, up to 160.
-        prior: On the loadings: `ARD()`, or another `Prior`.
-        noise: `GammaNoise()` has a precision for each feature, `GammaNoise(per="view")` one for each view.
-        likelihoods: "bernoulli" or "poisson" for the views that are not Gaussian, by name.
-        scale: Standardise the Gaussian features. Results are in the original units either way.
-        intercept: Infer the means, and the effects of groups and covariates. False subtracts their
-            least-squares values, and takes those as known.
-        tolerance: The fit ends when a sweep gains less than this many nats for each cell, counting a
-            million cells at most.
-        max_sweeps: The longest climb.
+    Parameters
+    ----------
+    max_factors : int, optional
+        The most factors there may be. Without it the bound starts at 10 and doubles until some are left
+        unused, up to 160.
+    prior : Prior, default ARD()
+        On the loadings.
+    noise : GammaNoise, default GammaNoise()
+        A precision for each feature, or with `per="view"` one for each view.
+    likelihoods : dict of str or Likelihood, optional
+        For the views that are not Gaussian, by name: "bernoulli", "poisson" or a `pg.Likelihood`.
+    scale : bool, default True
+        Standardise the Gaussian features. Results are in the original units either way.
+    intercept : bool, default True
+        Infer the means, and the effects of groups and covariates. False subtracts their least-squares values,
+        and takes those as known.
+    tolerance : float, default 1e-6
+        The fit ends when a sweep gains less than this many nats for each cell, counting a million cells at
+        most.
+    max_sweeps : int, default 2000
+        The most sweeps of one ascent.
+    factor_prior : FactorPrior, default IndependentFactors()
+        On the samples' factors.
+
+    Examples
+    --------
+    >>> views = pg.simulate_factors(200, {"mrna": 50, "protein": 20}).views
+    >>> fit = pg.GFA().fit(views)
+    >>> fit.n_factors, fit.loadings["mrna"].shape
+    (7, (50, 7))
     """
-
-    max_factors: int | None = None
-    prior: Prior = ARD()  # noqa: RUF009 (a prior is immutable)
-    noise: GammaNoise = GammaNoise()  # noqa: RUF009
-    likelihoods: Mapping[str, str] = field(default_factory=dict, hash=False)
-    scale: bool = True
-    intercept: bool = True
-    tolerance: float = 1e-6
-    max_sweeps: int = 2000
-
-    def __post_init__(self) -> None:
-        if self.max_factors is not None:
-            check_count("max_factors", self.max_factors, most=MAX_FACTORS)
-        check_count("max_sweeps", self.max_sweeps)
-        check_positive("tolerance", self.tolerance)
-        for name in ("scale", "intercept"):
-            check_choice(name, getattr(self, name), (True, False))
-        if not isinstance(self.prior, Prior):
-            raise InputError(
-                f"prior must be an instance of a pg.Prior, such as pg.ARD(), not {self.prior!r}."
-            )
-        if not isinstance(self.noise, GammaNoise):
-            raise InputError(f"noise must be a pg.GammaNoise(), not {self.noise!r}.")
-        if not isinstance(self.likelihoods, Mapping | None):
-            raise InputError("Give likelihoods by view, such as {'mutations': 'bernoulli'}.")
-        likelihoods = {str(view): kind for view, kind in (self.likelihoods or {}).items()}
-        object.__setattr__(self, "likelihoods", likelihoods)
-        for view, kind in likelihoods.items():
-            check_choice(f"The likelihood of view {view!r}", kind, LIKELIHOODS)
-        if not self.intercept and set(likelihoods.values()) - {"gaussian"}:
-            raise InputError("Binary and count views cannot be centred. Use intercept=True with them.")
 
     @classmethod
     def published(cls, max_factors: int | None = None) -> "GFA":
-        """The model of Virtanen, Klami, Khan and Kaski (2012): vague priors, and one noise level a view."""
+        """The model of Virtanen, Klami, Khan and Kaski (2012).
+
+        Parameters
+        ----------
+        max_factors : int, optional
+            As for `GFA`.
+
+        Returns
+        -------
+        GFA
+            With Gamma(1e-14, 1e-14) priors, one noise level a view, and centred but unscaled data.
+        """
         vague = 1e-14
         return cls(
             max_factors, ARD(vague, vague), GammaNoise(vague, vague, "view"), scale=False, intercept=False
         )
 
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether every view is, so that the factors can be summed out."""
-        return self.noise.is_gaussian and set(self.likelihoods.values()) <= {"gaussian"}
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        """The methods that can fit this model."""
-        if type(self.noise).precision is not GammaNoise.precision:
-            return ("nuts",)  # the updates and the guides assume the Gamma
-        closed_form = isinstance(self.prior, ScaleMixture) and self.noise.is_gaussian
-        gibbs = type(self.prior) is ARD and self.is_gaussian
-        return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs
-
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         views: Any,
         *,
         groups: Any = None,
         covariates: Any = None,
         offsets: Any = None,
-        method: str | Method = "closed_form",
+        method: str | Method | None = None,
         seed: int = 0,
         restarts: int = 1,
         init: FactorFit | None = None,
@@ -124,72 +100,76 @@ class GFA:
 
         Ctrl-C returns the best fit so far, marked as unconverged.
 
-        Args:
-            views: A dict of frames, arrays or files, each samples by features; or a MuData. Rows are
-                matched by sample name, and NaN is a missing value.
-            groups: Each sample's batch or run. Every group has its own means.
-            covariates: Samples by known variables, whose effects the factors should not absorb.
-            offsets: Each sample's depth or size factor for the count views, or a dict of them by view.
-            method: "closed_form"; or "svi", "map", "nuts", "gibbs" or their objects, which go on from there.
-            seed: The same seed gives the same result.
-            restarts: Fits to choose the best from. All but the first start at random.
-            init: An earlier fit of the same features, to start from.
-            progress: Show a bar if the work takes a while.
-            stream: Read the rows in pieces, and never copy them whole. By default that is done for large
-                memory maps, HDF5 and Zarr arrays and sparse matrices.
-            device: "gpu", "tpu", "cpu" or a JAX device, for the closed-form passes over the rows.
-            precision: Of the arithmetic on that device: "float64" or "float32".
-            sharded: Every process of a `jax.distributed` job makes this call, with its own rows.
+        Parameters
+        ----------
+        views : dict of tables, or MuData
+            Frames, arrays or files, each samples by features. Rows are matched by sample name, and NaN is a
+            missing value.
+        groups : Series or array of shape (samples,), optional
+            Each sample's batch or run. Every group has its own means.
+        covariates : DataFrame or array of shape (samples, covariates), optional
+            Known variables, whose effects the factors should not absorb.
+        offsets : Series, array of shape (samples,) or dict of them by view, optional
+            Each sample's depth or size factor in the count views; not its logarithm.
+        method : str or Method, optional
+            "closed_form"; or "svi", "map", "nuts", "gibbs" or their objects, which go on from there. By
+            default it is the first of `methods`.
+        seed : int, default 0
+            The same seed gives the same result.
+        restarts : int, default 1
+            Fits to choose the best from. All but the first start at random.
+        init : FactorFit, optional
+            An earlier fit of the same features, to start from.
+        progress : bool, default True
+            Show a bar if the work takes a while.
+        stream : bool, optional
+            Read the rows in pieces, and never copy them whole. By default that is done for large memory maps,
+            HDF5 and Zarr arrays and sparse matrices.
+        device : {"gpu", "tpu", "cpu"} or jax.Device, optional
+            For the closed-form passes over the rows.
+        precision : {"float64", "float32"}, default "float64"
+            Of the arithmetic on that device.
+        sharded : bool, default False
+            Every process of a `jax.distributed` job makes this call, with its own rows.
+
+        Returns
+        -------
+        FactorFit
+            The factors, by falling variance explained, with their loadings in the data's units.
         """
-        method = resolve_method(method, self.methods, "GFA with this prior, noise and likelihoods")
-        if isinstance(method, SVI) and method.summed_out and not self.is_gaussian:
-            raise InputError("The factors can be summed out only where every view is Gaussian.")
-        if isinstance(method, SVI) and method.guide and method.batch_size and not method.summed_out:
-            raise InputError("Minibatches with a guide of your own need pg.SVI(summed_out=True).")
-        check_count("seed", seed, least=0)
-        check_count("restarts", restarts)
-        placement = Placement.of(device, precision, sharded)
-        stream = reads_in_pieces(by_name(views).values(), stream, sharded)
-        refined = not isinstance(method, ClosedForm) or type(self.prior) is not ARD
-        if stream and refined:
-            raise InputError(
-                "Only the closed-form fit under pg.ARD() can read rows in pieces. For other methods and "
-                "priors, load the data in one process with stream=False, or take a subset of the rows."
-            )
+        side = {"groups": groups, "covariates": covariates, "offsets": offsets}
+        return self._drive(
+            views, side, method, seed, init, progress, restarts, stream, device, precision, sharded
+        )
 
-        def closed_form(views: Any) -> FactorFit:
-            with placement.shards.together():
-                study = self._prepare(
-                    views, groups, covariates, offsets, placement.shards if stream else None
-                )
-                start = None if init is None else _start_at(self, init, study)
-                with progress_bar("Factors", progress and not placement.shards.index, unit="sweep") as bar:
-                    rng = np.random.default_rng(seed)
-                    found = find_solution(self, study, rng, restarts, start, bar.update, placement)
-            return FactorFit(self, study, found.reported, Run.of(method, found), mean_field=found)
+    def prepare(  # type: ignore[override]
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        shards: Shards | None = None,
+    ) -> Study:
+        """Align, check and scale the views.
 
-        fit = closed_form(views)
-        copies = [] if fit.interrupted else near_copies(fit)
-        if (completed := with_copies_completed(fit, copies)) is not None:
-            fit = closed_form(completed)
-            copies = near_copies(fit)
-        interrupted = fit.interrupted
-        if refined and not interrupted:
-            from probgm.gfa.methods.refine import refine
+        Parameters
+        ----------
+        views, groups, covariates, offsets
+            As for `fit`.
+        shards : Shards, optional
+            Stream the data if this is given.
 
-            try:
-                fit = refine(fit, seed, progress)
-            except KeyboardInterrupt:
-                interrupted = True
-        if interrupted:
-            fit = replace(fit, run=replace(fit.run, method=ClosedForm(), converged=False, interrupted=True))
-            stage = ("It is the closed-form fit under ARD, from which the method or prior starts.",) * refined
-            notes = (" ".join((INTERRUPTED, *stage)), *fit.study.notes)
-        else:
-            notes = warnings_on(fit, copies)
-        for message in notes:
-            warn(message)
-        return replace(fit, notes=notes)
+        Returns
+        -------
+        Study
+            The data on the modelled scale, for `declare`.
+        """
+        if isinstance(views, Study):
+            return views
+        # Only a feature's own precision can grow without bound to explain its duplicate.
+        given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
+        return prepare(*given, shards)
 
     def declare(
         self,
@@ -200,10 +180,25 @@ class GFA:
         offsets: Any = None,
         summed_out: bool = False,
     ) -> dict[str, Any]:
-        """The NumPyro program with `max_factors` factors. Call it inside your own; it returns its latents."""
+        """Run the NumPyro program with `max_factors` factors, or 10. Call it inside your own.
+
+        Parameters
+        ----------
+        views, groups, covariates, offsets
+            As for `fit`. `views` may also be what `prepare` returned.
+        summed_out : bool, default False
+            Sum the factors out of the likelihood, which every view must then have Gaussian.
+
+        Returns
+        -------
+        dict
+            The latent variables on the standardised scale: `factors` (samples, factors) unless they are
+            summed out, and by view `loadings` (features, factors), `effects` (features, terms) and
+            `noise_precision` (features,).
+        """
         from probgm.gfa.declaration import declare
 
-        study = self._prepare(views, groups, covariates, offsets)
+        study = self.prepare(views, groups=groups, covariates=covariates, offsets=offsets)
         return declare(self, study, self.max_factors or FIRST_BOUND, summed_out)
 
     def simulate(
@@ -213,19 +208,69 @@ class GFA:
         *,
         seed: int = 0,
         **design: Any,
-    ) -> "SimulatedFactors":
-        """Views with known factors, and this model's likelihoods. `design` goes to `pg.simulate_factors`."""
-        from probgm.gfa.simulate import simulate_factors
+    ) -> SimulatedFactors:
+        """Views with known factors, and this model's likelihoods.
 
+        Parameters
+        ----------
+        n_samples, n_features, seed, **design
+            For `pg.simulate_factors`.
+
+        Returns
+        -------
+        SimulatedFactors
+            The `views`, and the true `factors`, `loadings` and `active`.
+        """
         return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
 
-    def _prepare(
-        self, views: Any, groups: Any, covariates: Any, offsets: Any, shards: Shards | None = None
-    ) -> Study:
-        """Given `shards`, be it one process, the rows are left where they are."""
-        # Only a feature's own precision can grow without bound to explain its copy.
-        given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
-        return prepare(*given, shards)
+    def check(self, job: Job) -> None:
+        method = job.method
+        if isinstance(method, SVI) and method.summed_out:
+            self._check_summable()
+        if isinstance(method, SVI) and method.guide and method.batch_size and not method.summed_out:
+            raise InputError(
+                "A guide of your own has no factors for the rows outside a minibatch.",
+                "Use pg.SVI(summed_out=True).",
+            )
+        if job.stream and self._refines(job):
+            raise InputError(
+                "Only the closed-form fit under ARD can read rows in pieces.",
+                Remedy("Load the data in one process with {stream}, or take a subset of them.", stream=False),
+            )
+
+    def solve(self, study: Study, job: Job, /) -> FactorFit:
+        fit = self._closed_form(study, job)
+        pairs = [] if fit.interrupted else near_duplicates(self, study, fit.estimate)
+        if (completed := with_duplicates_completed(study, pairs)) is not None:
+            fit = self._closed_form(self.prepare(completed, **job.side), job)
+            pairs = near_duplicates(self, fit.study, fit.estimate)
+        return replace(fit, notes=(*fit.study.notes, *duplicate_notes(fit.study, pairs)))
+
+    def refine(self, study: Study, start: FactorFit, job: Job, /) -> FactorFit:
+        from probgm.gfa.methods.refine import refine
+
+        assert start.mean_field is not None
+        found = refine(self, start.study, start.mean_field, job)
+        return replace(
+            start,
+            estimate=found.estimate,
+            selection=Selection.of(found.mean_field)._replace(elbo=found.elbo, recurrence=found.recurrence),
+            mean_field=found.mean_field,
+            variables=found.variables,
+            run=Run(job.method, found.trace, found.converged),
+            draws=found.draws,
+        )
+
+    def _refines(self, job: Job) -> bool:
+        return super()._refines(job) or type(self.prior) is not ARD
+
+    def _closed_form(self, study: Study, job: Job) -> FactorFit:
+        start = None if job.init is None else _start_at(self, job.init, study)
+        with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
+            rng = np.random.default_rng(job.seed)
+            found = find_solution(self, study, rng, job.restarts, start, bar.update, job.placement)
+        run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
+        return FactorFit(self, study, found.reported, Selection.of(found), found, run=run)
 
 
 def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:
@@ -240,7 +285,9 @@ def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:
         old, wanted = init.study.codings[name], coding.columns[coding.fitted]
         sd, scale = old.restore(sds, signed=False)[0], coding.scale[coding.fitted]
         if len(unknown := wanted[~wanted.isin(old.columns[sd > 0])]):
-            raise InputError(f"init has no loadings for {listed(unknown)} of view {name!r}. Fit without it.")
+            raise InputError(
+                f"init has no loadings for {listed(unknown)} of view {name!r}.", "Fit without it."
+            )
         mean = loadings[name].loc[wanted].to_numpy()[:, :count] / scale[:, None]
         noise = (scale / sd[old.columns.get_indexer(wanted)]) ** 2
         views[name] = replace(init.estimate.views[name], mean=np.pad(mean, ((0, 0), (terms, 0))), noise=noise)

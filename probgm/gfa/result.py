@@ -1,220 +1,290 @@
 """`FactorFit`: a fitted group factor analysis, in the data's own names and units."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probgm.errors import InputError, check_choice, check_count, counted
+from probgm import registry
+from probgm.core.fit import Fit
+from probgm.core.prediction import Prediction
+from probgm.data.design import ANY_GROUP
+from probgm.errors import InputError, check_choice, counted
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
-from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.data.study import Study
+from probgm.gfa.posterior import checks, labelled, uncertainty
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
-from probgm.gfa.posterior.draws import PriorVariable, as_estimate, as_sites
+from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
+from probgm.gfa.posterior.export import export, replicate
 from probgm.gfa.posterior.hedge import Hedged, hedge
 from probgm.gfa.posterior.information import informed
-from probgm.gfa.posterior.predict import (
-    Moments,
-    Prediction,
-    factor_moments,
-    predict_views,
-    training_moments,
-)
-from probgm.gfa.posterior.uncertainty import factor_variances, loading_variances
-from probgm.inference.diagnostics import Diagnosis
-from probgm.inference.draws import Draws
-from probgm.inference.methods import Method
+from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
+from probgm.gfa.posterior.labelled import training_samples
+from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, training_moments
+from probgm.gfa.settings import Settings
+from probgm.inference.diagnostics import Finding, draw_findings
+from probgm.inference.draws import Draws, check_memory
+from probgm.inference.export import Export
+from probgm.inference.intervals import normal_intervals
+from probgm.inference.methods import MAP, ClosedForm
 
-if TYPE_CHECKING:
-    from probgm.gfa.model import GFA
-    from probgm.gfa.output.plots import FactorPlots
-
-_MEMBERS = 200
+_MEMBERS = 200  # draws that predictions average over
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """How a fit came about."""
+class Selection(NamedTuple):
+    """What the search for the factors came to."""
 
-    method: Method
     max_factors: int
     elbo: float
-    trace: np.ndarray
-    converged: bool
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K)
-    interrupted: bool = False
 
     @classmethod
-    def of(cls, method: Method, found: MeanField) -> "Run":
-        ascent = float(found.trace[-1]), found.trace, found.converged
-        restarts = found.restart_elbos, found.recurrence
-        return cls(method, found.problem.max_factors, *ascent, *restarts, found.interrupted)
+    def of(cls, found: MeanField) -> "Selection":
+        return cls(found.problem.max_factors, float(found.trace[-1]), found.restart_elbos, found.recurrence)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FactorFit:
+class FactorFit(Fit[Settings]):
     """Factors by falling variance explained, and what they do in each view.
 
-    Loadings of binary and count views are in logits and in log counts.
+    Factors have unit variance. Loadings are in their feature's units or, under a likelihood that is not
+    Gaussian, in those of its signal: logits for a binary view and log counts for a count view.
+
+    `tables()` has `factors`, `factor_sd`, `loadings`, `loading_sd`, `noise`, `activity`, `active` and
+    `variance_explained`.
+
+    Attributes
+    ----------
+    quantities : tuple of str
+        `intervals` takes "loadings" by (view, feature, factor), "factors" by (sample, factor), "noise"
+        variances by (view, feature), and "signal" by (view, sample, feature).
+    study, estimate, selection, mean_field, scores, variables
+        Internal: the prepared data, and the posterior on the modelled scale.
     """
 
-    model: "GFA"
     study: Study
     estimate: Estimate
-    run: Run
-    notes: tuple[str, ...] = ()
+    selection: Selection
     mean_field: MeanField | None = None  # absent from a loaded fit
-    draws: Draws | None = None
-    scores: Moments | None = None  # the training samples' factors, where the data are not kept
-    prior_variables: Mapping[str, PriorVariable] = field(default_factory=dict)  # absent from a loaded fit
+    scores: Moments | None = None  # the training samples' factors, where they cannot be inferred again
+    variables: Mapping[str, Variable] = field(default_factory=dict)  # absent from a loaded fit
+    kind = "gfa"
+    quantities = ("loadings", "factors", "noise", "signal")
 
     @property
     def n_factors(self) -> int:
+        """int: how many factors were found."""
         return self.estimate.n_factors
 
     @property
     def max_factors(self) -> int:
-        """The model's bound, or the one that the search grew to."""
-        return self.run.max_factors
+        """int: the model's bound on the factors, or the one that the search grew to."""
+        return self.selection.max_factors
 
     @property
     def elbo(self) -> float:
-        """A lower bound on the log evidence of the data as given, with `max_factors` factors in the model."""
-        return self.run.elbo
-
-    @property
-    def trace(self) -> np.ndarray:
-        """The objective after each sweep or step. A closed-form trace begins at the last added factors."""
-        return self.run.trace.copy()
-
-    @property
-    def converged(self) -> bool:
-        return self.run.converged
-
-    @property
-    def interrupted(self) -> bool:
-        return self.run.interrupted
-
-    @property
-    def factors(self) -> pd.DataFrame:
-        """Samples by factors: the posterior means."""
-        return pd.DataFrame(self._scores[0], self.study.samples.names, self.factor_names, copy=True)
-
-    @property
-    def factor_sd(self) -> pd.DataFrame:
-        return pd.DataFrame(self._scores[1], self.study.samples.names, self.factor_names, copy=True)
-
-    @property
-    def loadings(self) -> dict[str, pd.DataFrame]:
-        """For each view, features by factors: the posterior means."""
-        return self._by_feature({view: self.estimate.loadings(view) for view in self.view_names})
-
-    @property
-    def loading_sd(self) -> dict[str, pd.DataFrame]:
-        variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
-        if self.draws is None:
-            variances = loading_variances(self.estimate, self.study.codings, self.study.n_samples)
-        return self._by_feature({view: np.sqrt(x) for view, x in variances.items()}, signed=False)
-
-    @property
-    def noise_variance(self) -> dict[str, pd.Series]:
-        """For each Gaussian view, each feature's 1 / E[tau]."""
-        sds = {name: view.noise[None] ** -0.5 for name, view in self.estimate.views.items()}
-        return {
-            name: coding.frame(coding.restore(sds) ** 2, pd.Index(["noise_variance"])).iloc[0]
-            for name, coding in self.study.codings.items()
-            if coding.likelihood == "gaussian"
-        }
-
-    @property
-    def activity(self) -> pd.DataFrame:
-        """Views by factors: alpha^-1/2, the typical size of a loading on the modelled scale."""
-        return self._by_view(self.estimate.activity)
-
-    @property
-    def active(self) -> pd.DataFrame:
-        """Views by factors: whether the loadings stand clear of their posterior uncertainty."""
-        return self._by_view(self.estimate.active)
-
-    @property
-    def variance_explained(self) -> pd.DataFrame:
-        """Views by factors: the fraction of the view's variance, after any groups and covariates."""
-        return self._by_view(self.estimate.variance_explained)
-
-    @property
-    def variance_explained_by_view(self) -> pd.Series:
-        return self.variance_explained.sum(axis=1).rename("variance_explained")
-
-    @property
-    def variance_explained_by_factor(self) -> pd.Series:
-        """The mean over the views, which count alike whatever their width and units."""
-        return self.variance_explained.mean().rename("variance_explained")
-
-    @property
-    def total_variance_explained(self) -> float:
-        return float(self.variance_explained_by_view.mean())
+        """float: a lower bound, in nats, on the log evidence of the data as given, at `max_factors`."""
+        return self.selection.elbo
 
     @property
     def view_names(self) -> pd.Index:
+        """Index: the views, in the order given."""
         return pd.Index(list(self.estimate.views), name="view")
 
     @property
     def factor_names(self) -> pd.Index:
-        return pd.Index([f"factor{k + 1}" for k in range(self.n_factors)], dtype=str, name="factor")
+        """Index: `factor1`, `factor2` and so on."""
+        return labelled.factor_names(self.n_factors)
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """DataFrame, samples by factors: the posterior means, in the factors' standard deviations."""
+        return pd.DataFrame(self._scores[0], self.study.samples.names, self.factor_names, copy=True)
+
+    @property
+    def factor_sd(self) -> pd.DataFrame:
+        """DataFrame, samples by factors: the posterior standard deviations of `factors`."""
+        return pd.DataFrame(self._scores[1], self.study.samples.names, self.factor_names, copy=True)
+
+    @property
+    def loadings(self) -> dict[str, pd.DataFrame]:
+        """dict of DataFrame: by view, features by factors. The posterior means, in each feature's units."""
+        return labelled.by_feature(
+            {v: self.estimate.loadings(v) for v in self.view_names}, self.study.codings
+        )
+
+    @property
+    def loading_sd(self) -> dict[str, pd.DataFrame]:
+        """dict of DataFrame: by view, features by factors. The posterior sds of `loadings`."""
+        variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
+        if self.draws is None:
+            variances = uncertainty.loading_variances(self.estimate, self.study.codings, self.study.n_samples)
+        sds = {view: np.sqrt(x) for view, x in variances.items()}
+        return labelled.by_feature(sds, self.study.codings, signed=False)
+
+    @property
+    def noise_variance(self) -> dict[str, pd.Series]:
+        """dict of Series: by Gaussian view, each feature's 1 / E[tau], in its units squared."""
+        return labelled.noise_variances(self.estimate, self.study.codings)
+
+    @property
+    def activity(self) -> pd.DataFrame:
+        """DataFrame, views by factors: alpha^-1/2, the typical size of a loading on the modelled scale."""
+        return self._by_view(self.estimate.activity)
+
+    @property
+    def active(self) -> pd.DataFrame:
+        """DataFrame of bool, views by factors: whether the loadings stand clear of their uncertainty."""
+        return self._by_view(self.estimate.active)
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """DataFrame, views by factors: the fraction of the view's variance, after groups and covariates."""
+        return self._by_view(self.estimate.variance_explained)
+
+    @property
+    def variance_explained_by_view(self) -> pd.Series:
+        """Series, by view: the fraction of its variance that all the factors explain."""
+        return self.variance_explained.sum(axis=1).rename("variance_explained")
+
+    @property
+    def variance_explained_by_factor(self) -> pd.Series:
+        """Series, by factor: its mean fraction over the views, which count alike whatever their width."""
+        return self.variance_explained.mean().rename("variance_explained")
+
+    @property
+    def total_variance_explained(self) -> float:
+        """float: the mean over the views of the fraction that all the factors explain."""
+        return float(self.variance_explained_by_view.mean())
+
+    @property
+    def recurrence(self) -> pd.DataFrame:
+        """DataFrame, restarts by factors: the cosine of each with the restart's span, and its `elbo`."""
+        table = pd.DataFrame(self.selection.recurrence, columns=self.factor_names, copy=True)
+        return table.rename_axis("restart").assign(elbo=self.selection.restart_elbos)
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """dict of ndarray: the posterior means on the modelled scale, for the sites of `numpyro_model()`."""
+        values = as_sites(self.estimate, self.model) | local_sites(self.study, self._scores[0])
+        values |= {name: variable.median for name, variable in self.variables.items()}
+        return {name: np.array(x) for name, x in values.items()}
 
     def canonical(self, first: str, second: str) -> Canonical:
-        """Canonical correlations, weights and variates of two views, as the model implies them."""
+        """Canonical correlation analysis of two views, as the model implies it.
+
+        Parameters
+        ----------
+        first, second : str
+            The views' names.
+
+        Returns
+        -------
+        Canonical
+            `correlations` by pair, and by view `weights` (features by pairs) and `variates` (samples by
+            pairs). There is one pair for each factor that is active in both views.
+        """
         check_choice("Each view", first, self.view_names)
         check_choice("The second view", second, self.view_names.drop(first))
-        return Canonical.of(self, first, second)
+        return Canonical._of(self.study, self.estimate, first, second)
 
     def transform(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> pd.DataFrame:
-        """The factors of new samples, from any subset of the views. Columns are matched by name."""
+        """The factors of new samples.
+
+        Parameters
+        ----------
+        views : dict of tables
+            Any of the fit's views. Columns are matched by name, and NaN is a missing value.
+        groups, covariates, offsets : optional
+            The new samples' own, if the fit used them.
+
+        Returns
+        -------
+        DataFrame
+            Samples by factors: the posterior means.
+        """
         samples = self.study.new_samples(views, groups, covariates, offsets)
         return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> Prediction:
-        """The views that are not given, for new samples. Given them all, each is predicted from the rest."""
+        """The views that new samples lack. Given every view, each is predicted from the others.
+
+        Parameters
+        ----------
+        views, groups, covariates, offsets
+            As for `transform`.
+
+        Returns
+        -------
+        Prediction
+            By view, the `mean` and `sd` of a new value, samples by features, in the data's units.
+
+        Examples
+        --------
+        >>> views = pg.simulate_factors(200, {"mrna": 50, "protein": 20}).views
+        >>> pg.GFA().fit(views).predict({"mrna": views["mrna"][:5]})
+        Prediction with .mean and .sd for protein (5 x 20)
+        """
         samples = self.study.new_samples(views, groups, covariates, offsets)
         run = partial(predict_views, self._predictors(new=True), self.study.codings, samples, new=True)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
             return run(given, absent)
         if len(given) == 1:
-            raise InputError(
-                "The fit has one view, so there is no other to predict. Use `impute` for missing cells."
-            )
+            problem = "The fit has one view, so there is no other to predict."
+            raise InputError(problem, "Use `impute` for missing cells.")
         each = {view: run([other for other in given if other != view], [view]) for view in given}
         return Prediction(
-            {v: each[v].mean[v] for v in given}, {v: each[v].sd[v] for v in given}, self.model.likelihoods
+            *({v: getattr(each[v], part)[v] for v in given} for part in ("mean", "sd", "bounds"))
         )
 
     def impute(
         self, views: Any = None, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> Prediction:
-        """Every view of the training samples, or of new ones. Observed cells are kept, with an sd of 0."""
+        """Every view, with its missing values filled in.
+
+        Parameters
+        ----------
+        views : dict of tables, optional
+            New samples, as for `transform`. By default, the training samples.
+        groups, covariates, offsets : optional
+            As for `transform`.
+
+        Returns
+        -------
+        Prediction
+            By view, `mean` and `sd`, samples by features, in the data's units. An observed cell is kept, with
+            an sd of 0.
+        """
         if views is None:
-            samples = self.training_samples("imputing them")
+            samples = training_samples(self.study, "imputing them")
         else:
             samples = self.study.new_samples(views, groups, covariates, offsets)
-        codings = self.study.codings
-        new = views is not None
+        codings, new = self.study.codings, views is not None
         return predict_views(self._predictors(new), codings, samples, samples.views, codings, new, "imputed")
 
     def signal(self) -> Prediction:
-        """The training views without their noise: the baseline plus W z."""
-        samples, codings = self.training_samples("the signal"), self.study.codings
+        """The training views without their noise: the baseline plus W z.
+
+        Returns
+        -------
+        Prediction
+            By view, the posterior `mean` and `sd` of each cell's expected value, samples by features, in the
+            data's units.
+        """
+        samples, codings = training_samples(self.study, "the signal"), self.study.codings
         if self.draws is None:
             members = [Hedged(self.estimate, informed(self.estimate, codings, ["poisson"]))]
         else:
@@ -224,123 +294,104 @@ class FactorFit:
     def score_samples(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> pd.Series:
-        """Each new sample's log predictive density, in the data's units, over the values that it has."""
+        """Each new sample's log predictive density, with its factors summed out.
+
+        Parameters
+        ----------
+        views, groups, covariates, offsets
+            As for `transform`.
+
+        Returns
+        -------
+        Series
+            By sample, in nats, of the values that it has in the data's units. With views that are not
+            Gaussian it is a lower bound.
+        """
         samples = self.study.new_samples(views, groups, covariates, offsets)
         each = [log_density(member, self.study.codings, samples) for member in self._members]
-        density = np.logaddexp.reduce(each) - np.log(len(each))
-        return pd.Series(density, samples.names, name="log_density")
+        return pd.Series(np.logaddexp.reduce(each) - np.log(len(each)), samples.names, name="log_density")
 
     def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
-        """The mean log predictive density of the new samples that have any data."""
+        """The mean of `score_samples`, over the new samples that have any data.
+
+        Parameters
+        ----------
+        views, groups, covariates, offsets
+            As for `transform`.
+
+        Returns
+        -------
+        float
+            In nats a sample. Higher is better.
+        """
         densities = self.score_samples(views, groups=groups, covariates=covariates, offsets=offsets)
         return float(densities.sum() / max((densities != 0).sum(), 1))
 
+    def training_views(self) -> dict[str, pd.DataFrame]:
+        """The data that were fitted.
+
+        Returns
+        -------
+        dict of DataFrame
+            By view, samples by features in the data's units, with the rows aligned and NaN for missing.
+        """
+        return labelled.training_views(self.study)
+
     def numpyro_model(self, summed_out: bool = False) -> Callable[[], dict[str, Any]]:
-        """The declaration, bound to the training data and `n_factors`, for any NumPyro tool."""
+        """The declaration, bound to the training data and `n_factors`, for any NumPyro tool.
+
+        Parameters
+        ----------
+        summed_out : bool, default False
+            Sum the factors out of the likelihood.
+
+        Returns
+        -------
+        callable
+            A NumPyro model of no arguments, which returns what `GFA.declare` does.
+        """
         from probgm.gfa.declaration import declare
 
-        self.training_samples("the NumPyro model")
+        training_samples(self.study, "the NumPyro model")
         return partial(declare, self.model, self.study, self.n_factors, summed_out)
 
     def numpyro_guide(self) -> Callable[[], None]:
-        """The closed-form posterior as a guide for `numpyro_model()`, at its initial parameters."""
+        """The closed-form posterior as a guide for `numpyro_model()`.
+
+        Returns
+        -------
+        callable
+            A NumPyro guide of no arguments. At its initial parameters it is that posterior exactly.
+        """
         from probgm.gfa.methods.guide import Guide
 
         if self.mean_field is None:
-            raise InputError("A saved fit has no covariances to build a guide from. Fit again, with init=.")
-        self.training_samples("the NumPyro guide")
+            raise InputError(
+                "A saved fit has no covariances to build a guide from.", "Fit again, with init=."
+            )
+        training_samples(self.study, "the NumPyro guide")
         return Guide(self.model, self.study, self.mean_field)
 
-    @property
-    def parameters(self) -> dict[str, np.ndarray]:
-        """The posterior means as values for the sites of `numpyro_model()`, to start other tools at."""
-        return self.site_values(summed_out=False)
-
-    def site_values(self, summed_out: bool = True) -> dict[str, np.ndarray]:
-        """`parameters`; if `summed_out`, without those that belong to a sample."""
-        values = as_sites(self.estimate, self.model)
-        values |= {name: variable.median for name, variable in self.prior_variables.items()}
-        if not summed_out:
-            counts = {name: v for name, v in self.study.samples.views.items() if v.likelihood == "poisson"}
-            values |= {f"{name}.h": np.log(view.values + 0.5) - view.offset for name, view in counts.items()}
-            values["z"] = self._scores[0]
-        return {name: np.array(x) for name, x in values.items()}
-
-    @property
-    def recurrence(self) -> pd.DataFrame:
-        """Restarts by factors: how much of each factor's loadings lies in that restart's span (0 to 1)."""
-        table = pd.DataFrame(self.run.recurrence, columns=self.factor_names, copy=True).rename_axis("restart")
-        return table.assign(elbo=self.run.restart_elbos)
-
-    def intervals(self, what: str = "loadings", prob: float = 0.9) -> pd.DataFrame:
-        """Central intervals for the "loadings", "factors", "noise" variances or "signal", one row each."""
-        from probgm.gfa.posterior.intervals import intervals
-
-        return intervals(self, what, prob)
-
-    def diagnose(self) -> Diagnosis:
-        """Whether to trust the fit and what to try, in plain words."""
-        from probgm.gfa.posterior.checks import diagnose
-
-        return diagnose(self)
-
-    def simulate(self, seed: int = 0) -> dict[str, pd.DataFrame]:
-        """A data set from the posterior predictive: new samples with the training groups and covariates."""
-        from probgm.gfa.posterior.intervals import simulate
-
-        check_count("seed", seed, least=0)
-        return simulate(self, np.random.default_rng(seed))
-
-    def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
-        """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
-        from probgm.gfa.posterior.intervals import export
-
-        check_count("draws", draws)
-        check_count("seed", seed, least=0)
-        return export(self, draws, seed)
-
-    @property
-    def plot(self) -> "FactorPlots":
-        from probgm.gfa.output.plots import FactorPlots
-
-        return FactorPlots(self)
-
-    def report(
-        self, path: str | PathLike[str] = "report.html", *, color: Any = None, coordinates: Any = None
-    ) -> Any:
-        """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
-        from probgm.report import write_report
-
-        return write_report(self, path, color=color, coordinates=coordinates)
-
-    def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
-        """Write one netCDF file for `pg.load`. It has the training data only if asked."""
-        from probgm.storage import save
-
-        save(self, path, include_data)
-
     def annotate(self, data: Any) -> None:
-        """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's."""
-        from probgm.gfa.output.mofa import annotate
+        """Write the results into the AnnData or MuData that was fitted, where muon keeps MOFA's.
 
-        annotate(self, data)
+        Parameters
+        ----------
+        data : AnnData or MuData
+            It gains `obsm["X_mofa"]` (samples by factors), `varm["LFs"]` (features by factors) and
+            `uns["mofa"]["variance"]` (by view, in percent).
+        """
+        registry.output(self.kind, "mofa").annotate(self, data)
 
     def to_mofa(self, path: str | PathLike[str]) -> None:
-        """Write MOFA's HDF5 model file, with the training data, for mofax and MOFA2."""
-        from probgm.gfa.output.mofa import write_mofa
+        """Write MOFA's HDF5 model file, with the training data, for mofax and MOFA2.
 
-        write_mofa(self, path)
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The main results by name, each to be written with its index."""
-        from probgm.gfa.output.summary import tables
-
-        return tables(self)
-
-    def summary(self) -> str:
-        from probgm.gfa.output.summary import summary
-
-        return summary(self)
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
+        registry.output(self.kind, "mofa").write_mofa(self, path)
 
     def __repr__(self) -> str:
         factors, views = counted(self.n_factors, "factor"), counted(len(self.view_names), "view")
@@ -349,32 +400,62 @@ class FactorFit:
             f"{self.total_variance_explained:.0%} of the variance"
         )
 
-    def _repr_html_(self) -> str:
-        from probgm.gfa.output.summary import html
+    def _intervals(self, what: str, prob: float) -> pd.DataFrame:
+        if what == "factors":
+            return normal_intervals(self.factors, self.factor_sd, prob)
+        if what == "signal":
+            return self.signal().intervals(prob)
+        if what == "noise":
+            tables = noise_intervals(self.estimate, self.draws, self.study.codings, prob)
+            return pd.concat(tables, names=["view", "feature"]) if tables else pd.DataFrame()
+        if self.draws is None:
+            sds = self.loading_sd
+            tables = {view: normal_intervals(mean, sds[view], prob) for view, mean in self.loadings.items()}
+        else:
+            tables = loading_intervals(self.draws, self.study.codings, prob)
+        return pd.concat(tables, names=["view", "feature", "factor"])
 
-        return html(self)
+    def _checks(self) -> Iterator[Finding]:
+        yield checks.room(self.model, self.n_factors, self.max_factors)
+        yield checks.restarts(self.selection.restart_elbos, self.selection.recurrence)
+        yield from checks.equal_noise(self.model)
+        if self.draws is not None:
+            corrected = uncertainty.CORRECTED in self.draws.approximation
+            yield from draw_findings(self.draws, identified(self.draws, self.estimate), corrected)
+        elif isinstance(self.method, ClosedForm):
+            yield from checks.mean_field_accuracy(self.model, self.study, self.estimate)
+        yield checks.independent_rows(self.study, self._scores[0])
 
-    def training_views(self) -> dict[str, pd.DataFrame]:
-        """The data that were fitted, aligned, with NaN for missing."""
-        samples, views = self.training_samples("this"), {}
-        modelled = {name: np.where(view.mask(), view.values, np.nan) for name, view in samples.views.items()}
-        for name, coding in self.study.codings.items():
-            values = coding.values(modelled, samples.design)
-            values[:, coding.aside] = samples.aside[name]
-            views[name] = coding.frame(values, samples.names)
-        return views
+    def _review(self) -> tuple[list[str], list[str]]:
+        room = checks.room(self.model, self.n_factors, self.max_factors)
+        return [room.message] * (room.status != "ok"), []
 
-    def training_samples(self, purpose: str) -> Samples:
-        if self.study.streamed is not None:
-            raise InputError(
-                f"The training data are needed in memory for {purpose}, and this fit read them in pieces. "
-                "Fit with stream=False, or pass some rows to `transform`, `predict`, `impute` or `score`."
-            )
-        if not self.study.samples.views:
-            raise InputError(
-                f"The training data are needed for {purpose}. Save the fit with include_data=True."
-            )
-        return self.study.samples
+    def _draw(self, count: int, rng: np.random.Generator) -> Draws:
+        check_memory(count, (4 if self.variables else 3) * self.estimate.size)
+        estimate, pooled = informed(self.estimate, self.study.codings), self.model.noise.per == "view"
+        values = uncertainty.draw(estimate, self.study.n_samples, pooled, count, rng)
+        values |= {name: variable.draw(count, rng)[None] for name, variable in self.variables.items()}
+        about_mode = "A normal about the mode, with the mean-field fit's curvature"
+        source = about_mode if isinstance(self.method, MAP) else "The mean-field posterior"
+        return Draws(values, f"{source}, {uncertainty.CORRECTED}")
+
+    def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
+        return export(self.model, self.study, self.estimate, self.variables, draws, rng)
+
+    def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> dict[str, pd.DataFrame]:
+        names = training_samples(self.study, "simulating their like").names
+        views = replicate(self.model, self.study, draw, rng)
+        return {
+            name: pd.DataFrame(views[name], names, c.columns[c.reported])
+            for name, c in self.study.codings.items()
+        }
+
+    def _score_fold(self, data: Any, **side: Any) -> float:
+        """A group that was held out whole has no fitted mean, and is scored at the mean of the groups."""
+        if (fitted := self.study.design.groups) is not None:
+            groups = side["groups"]
+            side["groups"] = groups.astype(object).where(groups.isin(fitted.tolist()), ANY_GROUP)
+        return self.score(data, **side)
 
     @cached_property
     def _scores(self) -> Moments:
@@ -382,7 +463,7 @@ class FactorFit:
             return self.scores
         mean, sd = training_moments(self._members, self.study)
         if self.draws is None:
-            sd = np.sqrt(factor_variances(self.estimate, mean, sd**2, self.study.n_samples))
+            sd = np.sqrt(uncertainty.factor_variances(self.estimate, mean, sd**2, self.study.n_samples))
         return mean, sd
 
     @cached_property
@@ -403,10 +484,3 @@ class FactorFit:
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)
-
-    def _by_feature(self, modelled: Mapping[str, np.ndarray], signed: bool = True) -> dict[str, pd.DataFrame]:
-        by_factor = {name: values.T for name, values in modelled.items()}
-        return {
-            name: coding.frame(coding.restore(by_factor, signed), self.factor_names).T
-            for name, coding in self.study.codings.items()
-        }

@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from probgm.core.job import Job
+from probgm.core.model import Model
 from probgm.data.shards import Shards
-from probgm.data.sources import reads_in_pieces
-from probgm.errors import InputError, check_choice, check_count, check_positive, warn
-from probgm.ggm.data.pieces import pilot_of, prepare_pieces
+from probgm.data.views import is_several
+from probgm.errors import InputError, check_choice, check_count, check_positive
+from probgm.ggm.data.pieces import prepare_pieces
 from probgm.ggm.data.prepare import MixtureData, prepare
 from probgm.ggm.em.lambdas import Grid, Lambdas
-from probgm.ggm.posterior.notes import notes_on
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.selection.solve import base_objective, find_solution, fitted_rows
 from probgm.ggm.selection.tuning import Thresholds
-from probgm.inference.ascent import INTERRUPTED
-from probgm.inference.methods import SVI, ClosedForm, Method, resolve_method
-from probgm.inference.passes import Placement
+from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
 from probgm.priors.penalties import MCP, Penalty, check_penalty
 
@@ -29,7 +28,7 @@ MAX_GROUPS = 50
 
 
 @dataclass(frozen=True)
-class MixtureGGM:
+class MixtureGGM(Model):
     """A mixture of Gaussian graphical models with a fusion penalty: subgroups, each with a sparse network.
 
     Args:
@@ -63,6 +62,7 @@ class MixtureGGM:
     refit: bool = True
     tolerance: float = 1e-8
     max_sweeps: int = 1000
+    side_information = ("labels",)
 
     def __post_init__(self) -> None:
         check_count("max_groups", self.max_groups, most=MAX_GROUPS)
@@ -128,12 +128,12 @@ class MixtureGGM:
         """The methods that can fit this model. A gradient cannot hold fused components equal."""
         return ("closed_form", "svi", *("map",) * self.refit, "nuts")
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         data: Any,
         *,
         labels: Any = None,
-        method: str | Method = "closed_form",
+        method: str | Method | None = None,
         seed: int = 0,
         restarts: int = 1,
         init: MixtureFit | None = None,
@@ -161,40 +161,42 @@ class MixtureGGM:
             precision: Of the arithmetic on that device: "float64" or "float32".
             sharded: Every process of a `jax.distributed` job makes this call, with its own rows.
         """
-        method = resolve_method(method, self.methods, "A mixture" + " with refit=False" * (not self.refit))
-        if isinstance(method, SVI) and method.summed_out:
-            raise InputError(
-                "summed_out is for pg.GFA. A mixture's labels are always summed out: leave it off."
-            )
-        check_count("seed", seed, least=0)
-        check_count("restarts", restarts)
-        placement = Placement.of(device, precision, sharded)
-        stream = reads_in_pieces([data], stream, sharded)
-        if stream:
-            self._check_streamable(method)
-        if init is not None and (not isinstance(init, MixtureFit) or init.n_groups > self.max_groups):
-            raise InputError(f"init must be an earlier mixture fit with at most {self.max_groups} subgroups.")
-        with placement.shards.together(), progress_bar("Subgroups", progress, unit="candidate") as bar:
-            prepared = self._prepare(data, labels, placement.shards if stream else None)
-            at_hand = data if prepared.pieces is None else prepared.pieces.pilot
-            start = None if init is None else init.predict_proba(at_hand).to_numpy().T
-            rng = np.random.default_rng(seed)
-            solution = find_solution(self, prepared, rng, restarts, start, bar.update, placement)
-        fit = MixtureFit.of(self, prepared, solution)
-        if not isinstance(method, ClosedForm) and not fit.interrupted:
-            from probgm.ggm.methods.refine import refine
+        return self._drive(
+            data,
+            {"labels": labels},
+            method,
+            seed,
+            init,
+            progress,
+            restarts,
+            stream,
+            device,
+            precision,
+            sharded,
+        )
 
-            try:
-                fit = refine(fit, method, seed, progress)
-            except KeyboardInterrupt:
-                fit = replace(fit, solution=replace(solution, converged=False, interrupted=True))
-        if fit.interrupted:
-            warnings, remarks = [INTERRUPTED, *prepared.warnings], list[str]()
-        else:
-            warnings, remarks = notes_on(replace(fit, data=pilot_of(prepared)))
-        for message in warnings:
-            warn(message)
-        return replace(fit, notes=(*warnings, *remarks))
+    def check(self, job: Job) -> None:
+        if isinstance(job.method, SVI) and job.method.summed_out:
+            raise InputError("A mixture's labels are always summed out.", "Leave summed_out off.")
+        if job.stream:
+            self._check_streamable(job.method)
+        if job.init is not None and (
+            not isinstance(job.init, MixtureFit) or job.init.n_groups > self.max_groups
+        ):
+            raise InputError(f"init must be an earlier mixture fit with at most {self.max_groups} subgroups.")
+
+    def solve(self, data: MixtureData, job: Job, /) -> MixtureFit:
+        at_hand = job.data if data.pieces is None else data.pieces.pilot
+        start = None if job.init is None else job.init.predict_proba(at_hand).to_numpy().T
+        with progress_bar("Subgroups", job.progress, unit="candidate") as bar:
+            rng = np.random.default_rng(job.seed)
+            solution = find_solution(self, data, rng, job.restarts, start, bar.update, job.placement)
+        return MixtureFit.of(self, data, solution)
+
+    def refine(self, data: MixtureData, start: MixtureFit, job: Job, /) -> MixtureFit:
+        from probgm.ggm.methods.refine import refine
+
+        return refine(start, job.method, job.seed, job.progress)
 
     def declare(self, data: Any, labels: Any = None) -> dict[str, Any]:
         """The NumPyro program with `max_groups` components. Call it inside your own; it returns its latents.
@@ -204,7 +206,7 @@ class MixtureGGM:
         """
         from probgm.ggm.declaration import declare
 
-        rows = fitted_rows(self._prepare(data, labels))
+        rows = fitted_rows(self.prepare(data, labels))
         (n, p), k = rows.values.shape, max(self.max_groups, rows.n_classes)
         if self.lambdas is None:
             lambdas = Thresholds.universal(p, self.share_edges).lambdas(n, k)
@@ -235,8 +237,12 @@ class MixtureGGM:
                     "process with stream=False, or take a subset of the rows."
                 )
 
-    def _prepare(self, data: Any, labels: Any, shards: Shards | None = None) -> MixtureData:
+    def prepare(self, data: Any, labels: Any = None, shards: Shards | None = None) -> MixtureData:
         """Given `shards`, be it one process, the rows are left where they are."""
+        if isinstance(data, MixtureData):
+            return data
+        if is_several(data) and not isinstance(data, list | tuple):
+            raise InputError("This model takes one table.", "Join the views side by side.")
         check_penalty(self.penalty)
         if shards is None:
             prepared = prepare(data, labels, self.scale, self.transform)

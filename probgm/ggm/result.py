@@ -1,16 +1,15 @@
 """`MixtureFit`: a fitted mixture, in the data's own names and units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probgm.display import notebook_html
-from probgm.errors import InputError, check_count, counted
+from probgm.core.fit import Fit, Run, data_needed
+from probgm.errors import counted
 from probgm.ggm.data.prepare import MixtureData
 from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.rows import Rows
@@ -19,25 +18,16 @@ from probgm.ggm.em.stream import each_piece
 from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.networks import Networks, partial_correlations
 from probgm.ggm.selection.solve import Solution, fitted_rows
-from probgm.inference.diagnostics import Diagnosis
+from probgm.inference.diagnostics import Finding
 from probgm.inference.draws import Draws
-from probgm.inference.methods import ClosedForm, Method
+from probgm.inference.export import Export
+from probgm.inference.methods import ClosedForm
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from probgm.ggm.model import MixtureGGM
-    from probgm.ggm.output.plots import MixturePlots
     from probgm.ggm.posterior.stability import Stability
-
-
-class Refinement(NamedTuple):
-    """What a gradient method made of the closed-form fit."""
-
-    method: Method
-    trace: np.ndarray
-    converged: bool
-    draws: Draws | None = None  # on the solver's scale, and in its order
 
 
 class Remembered(NamedTuple):
@@ -49,26 +39,26 @@ class Remembered(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureFit(Networks):
+class MixtureFit(Networks, Fit["MixtureGGM"]):
     """Subgroups, numbered from 0 by falling weight, and their networks.
 
     With `transform="rank"`, the units of means, precisions and scores are those of the normal scores.
     """
 
-    model: "MixtureGGM"
     data: MixtureData
     solution: Solution
     mixture: Mixture  # the distinct subgroups in their order, on the solver's scale
     order: np.ndarray  # each subgroup's position among the solver's, where known labels come first
-    refinement: Refinement | None = None
-    notes: tuple[str, ...] = ()
     remembered: Remembered | None = None
+    kind = "ggm"
+    quantities = ("edges", "means", "weights")
 
     @classmethod
     def of(cls, model: "MixtureGGM", data: MixtureData, solution: Solution) -> "MixtureFit":
         mixture = solution.state.distinct(solution.objective).mixture
         order = mixture.heaviest_first
-        return cls(model, data, solution, mixture.take(order), order)
+        run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
+        return cls(model, data, solution, mixture.take(order), order, run=run, notes=data.warnings)
 
     @property
     def n_groups(self) -> int:
@@ -152,38 +142,13 @@ class MixtureFit(Networks):
         return {name: getattr(mixture, name).copy() for name in ("weights", "means", "precisions")}
 
     @property
-    def trace(self) -> np.ndarray:
-        """The objective after each sweep of the last ascent, or a gradient method's ELBO or log density."""
-        return (self.refinement or self.solution).trace.copy()
-
-    @property
-    def converged(self) -> bool:
-        return (self.refinement or self.solution).converged
-
-    @property
-    def method(self) -> Method:
-        return self.refinement.method if self.refinement else ClosedForm()
-
-    @property
-    def draws(self) -> Draws | None:
-        """Those of SVI or NUTS, as the solver sees them. `to_arviz()` has them with names and units."""
-        return self.refinement.draws if self.refinement else None
-
-    @property
     def has_data(self) -> bool:
         """Whether the fit holds its training rows."""
         return len(self.data.values) > 0
 
     def training_data(self, purpose: str) -> MixtureData:
-        if self.data.pieces is not None:
-            raise InputError(
-                f"The training data are needed in memory for {purpose}, and this fit read them in pieces. "
-                "Fit with stream=False, or fit a subset of the rows."
-            )
         if not self.has_data:
-            raise InputError(
-                f"The training data are needed for {purpose}. Save the fit with include_data=True."
-            )
+            raise data_needed(purpose, streamed=self.data.pieces is not None)
         return self.data
 
     @cached_property
@@ -193,11 +158,6 @@ class MixtureFit(Networks):
             observed, moments = self.remembered.observed, self.remembered.moments
             return replace(Conjugate.of(self.solution, observed), moments=moments)
         return Conjugate.on(self.solution, self.data)
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether Ctrl-C ended the fit."""
-        return self.solution.interrupted
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """New samples by subgroups: the probability of membership, given the values that are present."""
@@ -230,11 +190,7 @@ class MixtureFit(Networks):
             return partial(declare, rows, len(self.solution.state.mixture), objective)
         return partial(declare_unpenalised, rows, self.conjugate, objective.prior)
 
-    def intervals(self, what: str = "edges", prob: float = 0.9) -> pd.DataFrame:
-        """Central intervals for the "means", "weights" or "edges": every pair's partial correlation.
-
-        They are those of the selected subgroups without the penalty, so `mean` is not the sparse estimate.
-        """
+    def _intervals(self, what: str, prob: float) -> pd.DataFrame:
         from probgm.ggm.posterior.intervals import intervals
 
         return intervals(self, what, prob)
@@ -262,66 +218,40 @@ class MixtureFit(Networks):
 
         return stability(self, resamples, blocks, seed, progress)
 
-    def diagnose(self) -> Diagnosis:
-        """Whether to trust the fit and what to try, in plain words."""
-        from probgm.ggm.posterior.checks import diagnose
+    def _checks(self) -> list[Finding]:
+        from probgm.ggm.posterior.checks import checks
 
-        return diagnose(self)
+        return checks(self)
 
-    def simulate(self, seed: int = 0) -> pd.DataFrame:
-        """A data set from the posterior predictive, as large as the training data and in its units."""
-        from probgm.ggm.posterior.draws import simulate
+    def _review(self) -> tuple[list[str], list[str]]:
+        from probgm.ggm.data.pieces import pilot_of
+        from probgm.ggm.posterior.notes import notes_on
 
-        check_count("seed", seed, least=0)
-        return simulate(self, np.random.default_rng(seed))
+        return notes_on(replace(self, data=pilot_of(self.data)))
 
-    def report(self, path: str | PathLike[str] = "report.html", *, color: Any = None) -> Any:
-        """Write one self-contained HTML page: the findings, diagnostics, figures and settings."""
-        from probgm.report import write_report
+    def _draw(self, count: int, rng: np.random.Generator) -> Draws:
+        from probgm.ggm.posterior.draws import parameter_draws
 
-        return write_report(self, path, color=color)
+        return parameter_draws(self, count, rng)
 
-    def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
-        """Write one netCDF file for `pg.load`. It has the training data only if asked."""
-        from probgm.storage import save
-
-        save(self, path, include_data)
-
-    def to_arviz(self, draws: int = 500, seed: int = 0) -> Any:
-        """Posterior draws for ArviZ. `posterior.attrs["approximation"]` says where they come from."""
+    def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
         from probgm.ggm.posterior.draws import export
 
-        check_count("draws", draws)
-        check_count("seed", seed, least=0)
-        return export(self, draws, seed)
+        return export(self, draws, rng)
 
-    @property
-    def plot(self) -> "MixturePlots":
-        from probgm.ggm.output.plots import MixturePlots
+    def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+        from probgm.ggm.posterior.draws import simulate
 
-        return MixturePlots(self)
+        return simulate(self, draw, rng)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The main results by name, each to be written with its index."""
-        from probgm.ggm.output.summary import tables
-
-        return tables(self)
-
-    def summary(self) -> str:
-        from probgm.ggm.output.summary import summary
-
-        return summary(self)
+    def _score_fold(self, data: Any, **side: Any) -> float:
+        return self.score(data)
 
     def __repr__(self) -> str:
         pieces, p = self.data.pieces, len(self.variables)
         n = len(self.data.samples) if pieces is None else pieces.n_samples
         groups = counted(self.n_groups, "subgroup")
         return f"Mixture of Gaussian graphical models: {groups} in {n} samples of {p} variables"
-
-    def _repr_html_(self) -> str:
-        from probgm.ggm.output.summary import subgroup_table
-
-        return notebook_html([repr(self), *self.notes], subgroup_table(self))
 
     @property
     def _groups(self) -> pd.Index:

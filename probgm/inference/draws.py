@@ -1,7 +1,9 @@
 """Posterior draws, whichever method made them."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,18 @@ class Draws:
         values, stats = ({name: x[:, kept] for name, x in part.items()} for part in (self.values, self.stats))
         return replace(self, values=values, stats=stats)
 
+    def map(self, function: Callable[[dict[str, np.ndarray]], Mapping[str, Any]]) -> dict[str, np.ndarray]:
+        """The arrays that `function` makes of each draw, as (chains, draws, ...)."""
+        results: dict[str, np.ndarray] = {}
+        for index, draw in zip(np.ndindex(self.shape), self, strict=True):
+            made = function(draw)
+            if not results:
+                check_memory(math.prod(self.shape), sum(map(np.size, made.values())))
+                results = {name: np.empty((*self.shape, *np.shape(x))) for name, x in made.items()}
+            for name, x in made.items():
+                results[name][index] = x
+        return results
+
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         for index in np.ndindex(self.shape):
             yield {name: values[index] for name, values in self.values.items()}
@@ -44,5 +58,6 @@ def check_memory(n_draws: int, values_each: int) -> None:
     if n_draws * values_each > MOST_VALUES:
         raise InputError(
             f"{n_draws} draws of this fit would take {8e-9 * n_draws * values_each:.1f} GB, and the limit is "
-            f"2 GB. Ask for at most {MOST_VALUES // values_each} in all."
+            "2 GB.",
+            f"Ask for at most {MOST_VALUES // values_each} in all.",
         )

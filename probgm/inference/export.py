@@ -1,64 +1,65 @@
 """Draws to ArviZ. The difference between ArviZ 0.23 and 1.x stays in this module."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import arviz as az
 import numpy as np
-import xarray as xr
 
 from probgm.errors import InputError
-from probgm.inference.draws import Draws
+from probgm.inference.draws import MOST_VALUES, Draws
 
 Arrays = Mapping[str, np.ndarray]
-Coords = Mapping[str, Sequence[Any] | np.ndarray]
 
 
-def draws_to_arviz(
-    posterior: Draws,
-    log_likelihood: Arrays,
-    predictive: Arrays,
-    observed: Arrays,
-    coords: Coords,
-    dims: Mapping[str, Sequence[str]],
-) -> Any:
-    """`InferenceData` on ArviZ 0.23, or a `DataTree` on 1.x. Draws are (chains, draws, ...).
+class Export(NamedTuple):
+    """What a model says of its draws, in the data's names and units. Draws are (chains, draws, ...)."""
 
-    A log likelihood with fewer axes than its observed variable takes the first of that variable's `dims`.
-    """
-    labels = {_plain(name): np.asarray(values) for name, values in coords.items()}
-    groups = {
-        "posterior": posterior.values,
-        "sample_stats": posterior.stats,
-        "log_likelihood": log_likelihood,
-        "posterior_predictive": predictive,
-        "observed_data": observed,
-    }
-    datasets = {}
+    posterior: Arrays
+    coords: Mapping[str, Any]
+    dims: Mapping[str, Sequence[str]]  # a log likelihood with fewer axes than its variable takes the first
+    observed: Arrays | None = None
+    log_likelihood: Callable[[Draws], Arrays] | None = None
+    replicates: Callable[[Draws], Arrays] | None = None
+
+
+def to_arviz(draws: Draws, export: Export) -> Any:
+    """`InferenceData` on ArviZ 0.23, or a `DataTree` on 1.x."""
+    import arviz as az
+    import xarray as xr
+
+    groups = {"posterior": export.posterior, "sample_stats": draws.stats}
+    if export.log_likelihood and export.observed:
+        groups["log_likelihood"] = export.log_likelihood(draws)
+    if export.replicates and export.observed:
+        # Replicates are as large as the data, so a large fit gets them for its first draws only.
+        room = MOST_VALUES // (10 * draws.shape[0] * sum(x.size for x in export.observed.values()))
+        few = Draws({name: x[:, : max(room, 1)] for name, x in draws.values.items()}, draws.approximation)
+        groups["posterior_predictive"] = export.replicates(few)
+    groups["observed_data"] = export.observed or {}
+
+    labels, datasets = {_plain(name): np.asarray(values) for name, values in export.coords.items()}, {}
     for group, arrays in groups.items():
-        lead = [] if group == "observed_data" else ["chain", "draw"]
         if arrays:
-            datasets[group] = _dataset(arrays, lead, labels, dims)
-    datasets["posterior"].attrs["approximation"] = posterior.approximation
-    if az.__version__.startswith("0."):
-        return az.InferenceData(**datasets)
-    return xr.DataTree.from_dict(datasets)
+            lead = [] if group == "observed_data" else ["chain", "draw"]
+            dataset = xr.Dataset(_variables(arrays, lead, export.dims), attrs={"inference_library": "probgm"})
+            datasets[group] = dataset.assign_coords(
+                {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+            )
+    datasets["posterior"].attrs["approximation"] = draws.approximation
+    return (
+        az.InferenceData(**datasets) if az.__version__.startswith("0.") else xr.DataTree.from_dict(datasets)
+    )
 
 
 def _plain(name: str) -> str:
     return name.replace("/", "_")  # a DataTree and a netCDF file would read it as a path
 
 
-def _dataset(
-    arrays: Arrays, lead: list[str], labels: Arrays, dims: Mapping[str, Sequence[str]]
-) -> xr.Dataset:
+def _variables(arrays: Arrays, lead: list[str], dims: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     if len(set(map(_plain, arrays))) < len(arrays):
-        raise InputError("Two names differ only by '/' and '_', which ArviZ would merge. Rename one.")
+        raise InputError("Two names differ only by '/' and '_', which ArviZ would merge.", "Rename one.")
     variables = {}
     for name, values in arrays.items():
         unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim)]
         variables[_plain(name)] = ([*lead, *map(_plain, dims.get(name, unnamed))][: values.ndim], values)
-    dataset = xr.Dataset(variables, attrs={"inference_library": "probgm"})
-    return dataset.assign_coords(
-        {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-    )
+    return variables

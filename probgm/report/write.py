@@ -1,7 +1,6 @@
 """From a fit of either model to its report."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from probgm import registry
 from probgm.errors import InputError
-from probgm.gfa.output.report import describe_factors
-from probgm.ggm.output.report import describe_mixture
 from probgm.report.content import Report, Table
 from probgm.report.page import render
 from probgm.storage.files import replacing
 
 
-def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coordinates: Any = None) -> Path:
+def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, **options: Any) -> Path:
     """Write one HTML page that needs no other file: the findings, diagnostics, figures and settings.
 
     Args:
@@ -29,23 +27,16 @@ def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, coor
     path = Path(path).expanduser()
     if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
         raise InputError(f"Cannot write the report to {path}. Name an .html file in a folder that exists.")
-    report = describe(fit, color, coordinates)
+    report = describe(fit, color, **options)
     images = {plot.name: draw_images(plot)["png"] for plot in report.plots}
     with replacing(path) as new:
         new.write_text(render(report, images), encoding="utf-8")
     return path
 
 
-def describe(
-    fit: Any, color: Any = None, coordinates: Any = None, reword: Callable[[str], str] = str
-) -> Report:
+def describe(fit: Any, color: Any = None, reword: Callable[[str], str] = str, **options: Any) -> Report:
     """A report's content, with its plots not yet drawn. `reword` adapts the fit's advice to the reader."""
-    if hasattr(fit, "n_factors"):
-        report = describe_factors(fit, color, coordinates)
-    elif hasattr(fit, "n_groups") and coordinates is None:
-        report = describe_mixture(fit, color)
-    else:
-        raise InputError("A report needs a fit of pg.GFA, or one of pg.MixtureGGM without coordinates.")
+    report = registry.output(fit.kind, "report").describe(fit, color, **options)
     diagnosis = fit.diagnose()
     checks = pd.Series(
         [reword(finding.message) for finding in diagnosis.findings],
@@ -54,6 +45,6 @@ def describe(
     report.sections["Diagnostics"].insert(0, Table(diagnosis.verdict, checks.to_frame("Check")))
     notes = [*fit.notes, *(finding.message for finding in diagnosis.findings if finding.status == "problem")]
     report.notes = list(dict.fromkeys(map(reword, notes)))
-    report.settings = {field.name: repr(getattr(fit.model, field.name)) for field in fields(fit.model)}
+    report.settings = {name: repr(value) for name, value in vars(fit.model).items()}
     report.settings["version"] = version("probgm")
     return report

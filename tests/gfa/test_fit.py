@@ -247,7 +247,10 @@ def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
         (lambda views: pg.GFA(likelihoods={"view1": "normal"}), "'gaussian'"),
         (lambda views: pg.GFA().fit(views, method="em"), "'nuts'"),
         (lambda views: pg.GFA(prior=pg.Horseshoe()).fit(views, method="gibbs"), "'closed_form', 'svi'"),
-        (lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views), "'svi', 'map', 'nuts'"),
+        (
+            lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views, method="closed_form"),
+            "'svi', 'map', 'nuts'",
+        ),
     ],
 )
 def test_bad_input_is_refused_with_the_remedy(truth, build, message):

@@ -70,7 +70,7 @@ def test_an_interrupted_restart_leaves_the_finished_one(views, monkeypatch):
 
 def test_an_interrupted_sampler_leaves_its_start(views, monkeypatch):
     press_ctrl_c(monkeypatch, chains, "run_gibbs", 0)
-    with pytest.warns(pg.FitWarning, match="closed-form fit under ARD"):
+    with pytest.warns(pg.FitWarning, match="closed-form fit, from which"):
         stopped = pg.GFA().fit(views, method="gibbs")
     assert (stopped.run.method, stopped.converged) == (pg.ClosedForm(), False)
 

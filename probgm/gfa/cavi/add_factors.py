@@ -11,9 +11,9 @@ from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, Find
 from probgm.gfa.cavi.factors import ChunkPseudo, Reader, start_pseudo
 from probgm.gfa.cavi.links import Filled, binary_residual
 from probgm.gfa.cavi.loadings import point_loadings
-from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.statistics import statistics_of
-from probgm.gfa.cavi.stream import Stream, row_squares
+from probgm.gfa.cavi.stream import row_squares
 from probgm.gfa.cavi.sweep import Dormant, State
 
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix

@@ -7,7 +7,7 @@ row's z has L = C + K entries, and a feature's loadings begin with its intercept
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,14 +15,10 @@ from probgm.data.memory import require_memory
 from probgm.gfa.cavi import stacks
 from probgm.gfa.data.coding import Tally, View
 from probgm.gfa.data.study import Study
+from probgm.gfa.settings import INTERCEPT_SD
 from probgm.priors.ard import ARD, ARDUpdates
 from probgm.priors.gamma import Gamma
 from probgm.priors.noise import GammaNoise
-
-if TYPE_CHECKING:
-    from probgm.gfa.cavi.stream import Stream
-
-INTERCEPT_SD = 5.0  # about the baseline, in the view's standard deviations (or logits, or log counts)
 
 _CHUNK_CELLS = 1 << 22  # bounds the copies and temporaries of one chunk
 _LEAST_UNIFORM_ROWS = 8
@@ -77,6 +73,21 @@ class Block:
         return by_feature.sum(keepdims=True) if self.pooled else by_feature
 
 
+class Stream(Protocol):
+    """Rows that are on disk, on a device or in other processes, as the sums that the solver needs of them."""
+
+    @property
+    def plain(self) -> bool: ...
+
+    def statistics(self, readers: Any) -> Any: ...
+
+    def gram(self) -> np.ndarray: ...
+
+    def unexplained(self, readers: Any, basis: np.ndarray | None) -> Any: ...
+
+    def sample(self, count: int) -> tuple[list[View], np.ndarray]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     chunks: Sequence[Chunk]  # none where the rows are not in memory
@@ -85,7 +96,7 @@ class Problem:
     n_samples: int
     n_terms: int  # C
     max_factors: int
-    stream: "Stream | None" = None  # makes the passes, in place of the chunks
+    stream: Stream | None = None  # makes the passes, in place of the chunks
 
     @cached_property
     def deferring(self) -> list[bool]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from probgm.gfa.cavi.compression import compress, expand, narrow
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.cavi.search import Search, Solution
-from probgm.gfa.cavi.stream import Stream
+from probgm.gfa.cavi.stream import StreamedPasses
 from probgm.gfa.cavi.sweep import State
 from probgm.gfa.data.study import Study
+from probgm.gfa.settings import Settings
 from probgm.inference.passes import Placement
+from probgm.inference.sites import Site
 from probgm.priors.ard import ARD
-
-if TYPE_CHECKING:
-    from probgm.gfa.methods.variables import Site
-    from probgm.gfa.model import GFA
 
 FIRST_BOUND = 10
 AUTOMATIC_LIMIT = 160
@@ -42,7 +39,7 @@ class MeanField:
     converged: bool
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
-    prior_sites: Mapping[str, "Site"] = field(default_factory=dict)  # q of a prior other than ARD
+    sites: Mapping[str, Site] = field(default_factory=dict)  # q of a prior other than ARD
     entrywise: bool = False  # whether that prior treats a column's loadings one by one
     interrupted: bool = False
     products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
@@ -62,18 +59,18 @@ class MeanField:
         return self.estimate.stretched(self.stretch)
 
 
-def factor_limit(model: "GFA", study: Study) -> int:
+def factor_limit(model: Settings, study: Study) -> int:
     n_features = sum(map(len, study.variances.values()))
     return model.max_factors or min(AUTOMATIC_LIMIT, study.n_samples - 1, n_features)
 
 
-def tolerance_of(model: "GFA", problem: Problem) -> float:
+def tolerance_of(model: Settings, problem: Problem) -> float:
     """The gain, in nats, below which a sweep ends the fit."""
     return model.tolerance * min(problem.n_cells, 1e6)
 
 
 def find_solution(
-    model: "GFA",
+    model: Settings,
     study: Study,
     rng: np.random.Generator,
     restarts: int,
@@ -86,7 +83,7 @@ def find_solution(
     prior = model.prior if type(model.prior) is ARD else ARD()
     problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
     if placement.devices or not problem.chunks:
-        small = compress(replace(problem, chunks=[], stream=Stream(study, problem, placement)))
+        small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
     else:
         small = compress(problem)
     tolerance = tolerance_of(model, problem)
@@ -121,7 +118,7 @@ def find_solution(
     return replace(found, converged=False, interrupted=True) if interrupted else found
 
 
-def _pilot(problem: Problem, model: "GFA") -> Problem | None:
+def _pilot(problem: Problem, model: Settings) -> Problem | None:
     """Some of a stream's rows, to find a start in memory. None if they are too many or miss a column."""
     count = max(_PILOT_CELLS // sum(problem.widths), _LEAST_PILOT_ROWS)
     if problem.stream is None or count > _PILOT_SHARE * problem.n_samples:

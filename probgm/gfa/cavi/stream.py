@@ -40,7 +40,9 @@ class Unexplained(NamedTuple):
     row_squares: np.ndarray  # (1 + views,) the squares of each row's count of cells: in all, then by view
 
 
-class Stream:
+class StreamedPasses:
+    """A `Stream` of a study's rows."""
+
     def __init__(self, study: Study, problem: Problem, placement: Placement) -> None:
         self.study, self.placement, self.n_terms = study, placement, problem.n_terms
         blocks = problem.blocks

@@ -4,7 +4,7 @@ Every parameter is an offset from the closed-form fit, in its standard errors, s
 any data and a guide at its initial parameters is that fit exactly.
 """
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,10 +17,8 @@ from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.local import infer_chunks
 from probgm.gfa.posterior.uncertainty import mixing_variances
+from probgm.gfa.settings import Settings
 from probgm.priors.ard import ARD
-
-if TYPE_CHECKING:
-    from probgm.gfa.model import GFA
 
 _REACH = 10.0  # standard errors per unit of a parameter
 
@@ -36,7 +34,7 @@ class Guide:
 
     def __init__(
         self,
-        model: "GFA",
+        model: Settings,
         study: Study,
         start: MeanField,
         family: Literal["mean_field", "coupled", "point"] = "mean_field",
@@ -57,7 +55,7 @@ class Guide:
     def __call__(self) -> None:
         families = {"mean_field": self._mean_field, "coupled": self._coupled, "point": self._point}
         loadings = families[self.family]()
-        for name, site in self.start.prior_sites.items():
+        for name, site in self.start.sites.items():
             normal = _offset_independent(name, site.loc, site.sd, ...)
             numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
         self._precisions(loadings)

@@ -1,15 +1,12 @@
 """NUTS and Gibbs, from the closed-form fit."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpyro import handlers
 from numpyro.infer.reparam import LocScaleReparam
 
-from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.methods.gibbs import run_gibbs
+from probgm.gfa.methods.start import Outcome, Start
 from probgm.gfa.posterior.draws import aligned, identified, summarise
-from probgm.gfa.result import FactorFit
 from probgm.inference.diagnostics import MOST_R_HAT, mixing
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS, Gibbs
@@ -20,35 +17,40 @@ from probgm.priors.base import ScaleMixture
 _CLEAR = 3.0  # standard errors from zero, beyond which the data and not the prior set a loading's scale
 
 
-def by_sampler(
-    fit: FactorFit, start: MeanField, method: NUTS | Gibbs, seed: int, progress: bool
-) -> FactorFit:
-    check_memory(method.chains * method.draws, 2 * fit.estimate.size)
-    if isinstance(method, Gibbs):
-        steps = method.chains * (method.warmup + method.draws * method.thin)
-        with progress_bar("Gibbs", progress, steps) as bar:
-            draws = run_gibbs(start, method, np.random.default_rng(seed), bar.update)
-    else:
-        draws = _nuts(fit, start, method, seed, progress)
-    draws = aligned(draws, start)
-    trace = draws.stats["lp"] if "lp" in draws.stats else -draws.stats["misfit"] / 2
-    converged = mixing(identified(draws, fit.estimate))[0] < MOST_R_HAT
-    run = replace(fit.run, trace=trace.ravel(), converged=converged)
-    return replace(fit, estimate=summarise(draws, fit.study.codings), run=run, draws=draws)
+def by_gibbs(start: Start, method: Gibbs) -> Outcome:
+    check_memory(method.chains * method.draws, 2 * start.mean_field.estimate.size)
+    steps = method.chains * (method.warmup + method.draws * method.thin)
+    with progress_bar("Gibbs", start.progress, steps) as bar:
+        draws = run_gibbs(start.mean_field, method, np.random.default_rng(start.seed), bar.update)
+    draws = aligned(draws, start.mean_field)
+    return _outcome(start, draws, -draws.stats["misfit"] / 2)
 
 
-def _nuts(fit: FactorFit, start: MeanField, method: NUTS, seed: int, progress: bool) -> Draws:
+def by_nuts(start: Start, method: NUTS) -> Outcome:
+    check_memory(method.chains * method.draws, 2 * start.mean_field.estimate.size)
+    draws = aligned(_nuts(start, method), start.mean_field)
+    return _outcome(start, draws, draws.stats["lp"])
+
+
+def _outcome(start: Start, draws: Draws, trace: np.ndarray) -> Outcome:
+    converged = mixing(identified(draws, start.mean_field.estimate))[0] < MOST_R_HAT
+    return Outcome(summarise(draws, start.study.codings), trace.ravel(), converged, draws)
+
+
+def _nuts(start: Start, method: NUTS) -> Draws:
     """A loading that the prior governs is sampled in units of its prior scale, which removes the funnel."""
-    summed_out, estimate, rng = fit.model.is_gaussian, start.estimate, np.random.default_rng(seed)
-    model, centred = fit.numpyro_model(summed_out), {}
-    if isinstance(fit.model.prior, ScaleMixture) and fit.n_factors:
+    summed_out, estimate = start.model.is_gaussian, start.mean_field.estimate
+    model, centred, rng = start.program(summed_out), {}, np.random.default_rng(start.seed)
+    if isinstance(start.model.prior, ScaleMixture) and estimate.n_factors:
         for view, active in zip(estimate.views, estimate.active, strict=True):
             clear = np.abs(estimate.loadings(view)) > _CLEAR * np.sqrt(estimate.loading_variances(view))
-            centred[f"{view}.w"] = 1.0 * (clear if start.entrywise else np.broadcast_to(active, clear.shape))
+            centred[f"{view}.w"] = 1.0 * (
+                clear if start.mean_field.entrywise else np.broadcast_to(active, clear.shape)
+            )
         model = handlers.reparam(model, {site: LocScaleReparam(weights) for site, weights in centred.items()})
-    starts = []
+    starts, sites = [], start.sites(summed_out)
     for _ in range(method.chains):
-        values = fit.site_values(summed_out)
+        values = dict(sites)
         for view in estimate.views:
             site, jitter = f"{view}.w", rng.standard_normal(estimate.loadings(view).shape)
             values[site] = values[site] + jitter * np.sqrt(estimate.loading_variances(view))
@@ -56,4 +58,4 @@ def _nuts(fit: FactorFit, start: MeanField, method: NUTS, seed: int, progress: b
                 # The new site is declared inside the view's scope, and so gets its name a second time.
                 values[f"{view}.{site}_decentered"] = np.where(centred[site], values.pop(site), jitter)
         starts.append(values)
-    return run_nuts(model, method, seed, starts, progress, list(fit.site_values()))
+    return run_nuts(model, method, start.seed, starts, start.progress, list(start.sites()))

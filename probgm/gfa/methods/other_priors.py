@@ -1,7 +1,7 @@
 """The fast path for a scale mixture: exact updates for everything but the prior's own variables."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,13 +21,11 @@ from probgm.gfa.data.study import Study
 from probgm.gfa.declaration import view_infos
 from probgm.gfa.methods.variables import Scales, ScaleUpdates
 from probgm.gfa.posterior.alignment import same_views, varimax
+from probgm.gfa.settings import Settings
 from probgm.inference.ascent import ascend
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
 from probgm.priors.base import ScaleMixture
-
-if TYPE_CHECKING:
-    from probgm.gfa.model import GFA
 
 _FIRST_STEPS = 60
 _STEPS = 4
@@ -42,7 +40,7 @@ class _Point(NamedTuple):
     last: Scales | None = None
 
 
-def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
+def under_prior(model: Settings, study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
     """Go on from the ARD fit, with its number of factors. Any other prior gets only a start."""
     views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
     apart = replace(study, samples=replace(study.samples, views=views))
@@ -90,7 +88,7 @@ def under_prior(model: "GFA", study: Study, found: MeanField, seed: int, progres
 
 
 def _settled(study: Study, found: MeanField, sites: dict) -> MeanField:
-    return replace(found, estimate=Estimate.of(study.codings, found.problem, found.state), prior_sites=sites)
+    return replace(found, estimate=Estimate.of(study.codings, found.problem, found.state), sites=sites)
 
 
 def _each_on_its_own(view: View) -> View:

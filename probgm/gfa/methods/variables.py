@@ -18,6 +18,7 @@ from probgm.gfa.declaration import loading_prior, scope
 from probgm.inference.compiling import compiled
 from probgm.inference.natural import fixed_draws, natural_steps
 from probgm.inference.programs import Values, is_latent, to_support, unravel
+from probgm.inference.sites import Site
 from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 
 _FEW_VARIABLES = 2000
@@ -25,20 +26,6 @@ _NOT_SYMMETRIC = (
     "{} must treat positive and negative loadings alike, as a fit knows its factors only up to sign. For any "
     "other prior, give pg.infer a function that calls model.declare(data)."
 )
-
-
-class Site(NamedTuple):
-    """q of one variable: `transform` of a normal."""
-
-    loc: np.ndarray
-    sd: np.ndarray
-    median: np.ndarray
-    transform: Any
-    factor_axes: tuple[int, ...]  # counted from the end
-
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(self.transform(rng.normal(self.loc, self.sd, (count, *self.loc.shape))))
 
 
 class Scales(NamedTuple):

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from probgm.core.fit import Run
 from probgm.data.design import Design
 from probgm.errors import InputError, listed
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Twin, View
 from probgm.gfa.data.study import Samples, Study
-from probgm.gfa.result import FactorFit, Run
+from probgm.gfa.posterior.labelled import training_samples
+from probgm.gfa.result import FactorFit, Selection
 from probgm.priors.noise import Tails
 from probgm.storage.draws import draws_in, draws_record
 from probgm.storage.record import Record, fields_of
@@ -18,7 +20,7 @@ from probgm.storage.settings import describe, rebuild
 
 _CODING = ("name", "likelihood", "columns", "mean", "baseline", "scale", "fitted")
 _ESTIMATE = ("mean", "variance", "noise", "noise_shape", "residual")
-_RUN = ("max_factors", "elbo", "trace", "converged", "restart_elbos", "recurrence")
+_RUN = ("max_factors", "elbo", "restart_elbos", "recurrence")
 _DATA = ("values", "present", "holed", "observed", "offset")
 
 
@@ -44,7 +46,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
     return {
         "model": describe(fit.model),
         "method": describe(fit.run.method),
-        "run": fields_of(fit.run, _RUN),
+        "run": fields_of(fit.selection, _RUN) | fields_of(fit.run, ("trace", "converged")),
         "notes": fit.notes,
         "total_samples": study.total_samples,
         "data_notes": study.notes,
@@ -59,7 +61,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
             "covariates": list(design.covariates.items()),
         },
         "draws": draws_record(fit.draws),
-        "data": _data_record(fit.training_samples("include_data=True")) if include_data else None,
+        "data": _data_record(training_samples(study, "include_data=True")) if include_data else None,
     }
 
 
@@ -86,8 +88,9 @@ def from_record(record: Record, own: Mapping[str, Any]) -> FactorFit:
             record["activity"],
             record["tails"] and Tails(*record["tails"]),
         ),
-        Run(rebuild(record["method"], own), **record["run"]),
-        record["notes"],
+        Selection(*(record["run"][name] for name in _RUN)),
+        run=Run(rebuild(record["method"], own), record["run"]["trace"], record["run"]["converged"]),
+        notes=record["notes"],
         draws=draws_in(record["draws"]),
         scores=(record["factors"], record["factor_sd"]),
     )

@@ -1,21 +1,17 @@
 """The plate diagram of a fitted model. It is drawn directly, because NumPyro's needs the Graphviz program."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 
+from probgm.gfa.result import FactorFit
 from probgm.priors.ard import ARD
-
-if TYPE_CHECKING:
-    from probgm.gfa.result import FactorFit
 
 _RADIUS = 0.42
 _CELL, _LOADINGS = (3.9, 3.0), (6.4, 3.0)
 
 
-def draw_plates(ax: Axes, fit: "FactorFit") -> None:
+def draw_plates(ax: Axes, fit: FactorFit) -> None:
     model, widths = fit.model, [len(loadings) for loadings in fit.loadings.values()]
     features = f"{min(widths):,}" + (f" to {max(widths):,}" if max(widths) > min(widths) else "")
     _plate(ax, (2.6, 0.0), (10.2, 5.4), f"views $m$: {len(widths)}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from numbers import Integral
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,9 @@ from probgm.errors import InputError, check_choice, check_count, listed
 from probgm.gfa.output.plate import draw_plates
 from probgm.gfa.output.slices import draw_slices, voxel_values
 from probgm.gfa.output.standardised import ByView, standardised_loadings
+from probgm.gfa.result import FactorFit
 from probgm.inference.methods import ClosedForm, Sampler
 from probgm.report import plotting as draw
-
-if TYPE_CHECKING:
-    from probgm.gfa.result import FactorFit
 
 _NO_FACTORS = "No factors were found"
 _TRACED = {"svi": "ELBO estimate", "gibbs": "Minus half the misfit"}
@@ -30,14 +28,14 @@ _MOST_TRACE_POINTS = 2000  # more than a figure has pixels
 _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
 
 
-class FactorPlots:
+class Plots:
     """Each plot draws on `ax`, or on a new figure sized for the fit, and returns the axes.
 
     A factor is given by its name, or by its position from 0. `color` is one value for each sample:
     a series is matched by name, a list or an array by position.
     """
 
-    def __init__(self, fit: "FactorFit") -> None:
+    def __init__(self, fit: FactorFit) -> None:
         self._fit = fit
 
     def activity(self, ax: Axes | None = None) -> Axes:
@@ -221,7 +219,7 @@ class FactorPlots:
 
     def elbo(self, ax: Axes | None = None) -> Axes:
         """The fit's trace. The closed-form bound is drawn below its best, magnifying small gains."""
-        trace, method = self._fit.trace, self._fit.run.method
+        trace, method = self._fit.trace, self._fit.method
         steps = np.arange(1, len(trace) + 1)
         ax = draw.one_axes(ax)
         if isinstance(method, ClosedForm):

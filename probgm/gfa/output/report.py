@@ -1,17 +1,15 @@
 """The report on a group factor analysis."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probgm.errors import counted
 from probgm.gfa.output.standardised import standardised_loadings
+from probgm.gfa.result import FactorFit
 from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns
-
-if TYPE_CHECKING:
-    from probgm.gfa.result import FactorFit
 
 _MOST_PLOTTED = 4  # factors with plots of their own
 _MOST_SCATTERS = 6
@@ -20,7 +18,7 @@ _SUBSTANTIAL = 0.01  # the share of a view's variance
 _NOTABLE = 0.2  # the share of a factor's variance that a known label must account for
 
 
-def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
+def describe(fit: FactorFit, color: Any, coordinates: Any = None) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.factors.index)
     findings, sections = _findings(fit), {}
@@ -34,14 +32,14 @@ def describe_factors(fit: "FactorFit", color: Any, coordinates: Any) -> Report:
             "Features": _features(fit, plot, followed, coordinates),
         }
     sections["Diagnostics"] = [
-        f"The method was {fit.run.method.name}. The evidence lower bound (ELBO) is {fit.elbo:,.1f}.",
+        f"The method was {fit.method.name}. The evidence lower bound (ELBO) is {fit.elbo:,.1f}.",
         plot("elbo", "The course of the fit."),
         plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
     return Report("Group factor analysis", findings, sections)
 
 
-def _findings(fit: "FactorFit") -> list[str]:
+def _findings(fit: FactorFit) -> list[str]:
     views, active = list(fit.loadings), fit.active
     features = counted(sum(map(len, fit.loadings.values())), "feature")
     size = f"{counted(len(fit.factors), 'sample')} with {features} in {counted(len(views), 'view')}"
@@ -100,7 +98,7 @@ def _association(shares: pd.Series) -> str:
     return f"Differences in {shares.name} account for {parts}."
 
 
-def _factors(fit: "FactorFit", plot: Plotter) -> list[Block]:
+def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
     loadings = pd.concat(standardised_loadings(fit)[0].values())
     rows, active = {}, fit.active
     for factor, explained in fit.variance_explained.items():
@@ -123,7 +121,7 @@ def _factors(fit: "FactorFit", plot: Plotter) -> list[Block]:
     ]
 
 
-def _samples(fit: "FactorFit", plot: Plotter, known: list[pd.Series], shares: pd.DataFrame) -> list[Block]:
+def _samples(fit: FactorFit, plot: Plotter, known: list[pd.Series], shares: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = []
     if fit.n_factors > 1:
         if not known:
@@ -147,7 +145,7 @@ def _samples(fit: "FactorFit", plot: Plotter, known: list[pd.Series], shares: pd
     return blocks
 
 
-def _features(fit: "FactorFit", plot: Plotter, followed: list[str], coordinates: Any) -> list[Block]:
+def _features(fit: FactorFit, plot: Plotter, followed: list[str], coordinates: Any) -> list[Block]:
     """Plots of the largest factors, and of those that follow a known column."""
     largest = dict.fromkeys([*fit.factor_names[:_MOST_PLOTTED], *followed[:_MOST_SCATTERS]])
     blocks: list[Block] = [

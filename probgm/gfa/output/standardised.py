@@ -1,17 +1,14 @@
 """Loadings on a scale where features in any units compare, for plots and reports."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-if TYPE_CHECKING:
-    from probgm.gfa.result import FactorFit
+from probgm.gfa.result import FactorFit
 
 ByView = dict[str, pd.DataFrame]
 
 
-def standardised_loadings(fit: "FactorFit") -> tuple[ByView, ByView]:
+def standardised_loadings(fit: FactorFit) -> tuple[ByView, ByView]:
     """The loadings and their posterior sd, over each feature's modelled sd."""
     means, sds, noises = fit.loadings, fit.loading_sd, fit.noise_variance
     for view, loadings in means.items():

@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from probgm.display import notebook_html
 from probgm.gfa.result import FactorFit
 
-_PERCENT = "Variance explained, in percent (a dot where a factor is not active)"
+_PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
 
 
 def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
@@ -24,16 +23,15 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
     }
 
 
-def summary(fit: FactorFit) -> str:
-    lines = [repr(fit), ""]
-    if fit.n_factors:
-        lines += [f"{_PERCENT}:", _percent_explained(fit).to_string(max_rows=40, max_cols=12), ""]
-    lines.append(f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}")
-    return "\n".join([*lines, *(f"Note: {note}" for note in fit.notes)])
+def lines(fit: FactorFit) -> list[str]:
+    table = (
+        [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), ""] if fit.n_factors else []
+    )
+    return [*table, f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
 
 
-def html(fit: FactorFit) -> str:
-    return notebook_html([repr(fit), *fit.notes, f"{_PERCENT}:"], _percent_explained(fit))
+def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:
+    return _PERCENT, _percent_explained(fit)
 
 
 def _percent_explained(fit: FactorFit) -> pd.DataFrame:

@@ -2,47 +2,54 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.data.study import Study
+from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.posterior.local import infer
-
-if TYPE_CHECKING:
-    from probgm.gfa.result import FactorFit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Canonical:
-    """One pair for each factor that is active in both views, the most correlated first."""
+    """One pair of variates for each factor that is active in both views, the most correlated first.
 
-    fit: "FactorFit"
+    Attributes
+    ----------
+    correlations : Series
+        By pair, from 0 to 1.
+    study, estimate, directions
+        Internal: what the weights and variates are computed from.
+    """
+
     correlations: pd.Series
+    study: Study
+    estimate: Estimate
     directions: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, fit: "FactorFit", first: str, second: str) -> "Canonical":
-        count = int(fit.active.loc[[first, second]].all().sum())
-        correlations, directions = canonical_pairs(fit.estimate, first, second, count)
+    def _of(cls, study: Study, estimate: Estimate, first: str, second: str) -> "Canonical":
+        count = int(estimate.active[np.isin(list(estimate.views), [first, second])].all(axis=0).sum())
+        correlations, directions = canonical_pairs(estimate, first, second, count)
         pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
-        return cls(fit, pd.Series(correlations, pairs, name="correlation"), directions)
+        return cls(pd.Series(correlations, pairs, name="correlation"), study, estimate, directions)
 
     @property
     def weights(self) -> dict[str, pd.DataFrame]:
-        """Features by pairs, for each view's centred values."""
+        """dict of DataFrame: by view, features by pairs. They multiply the view's centred values."""
         weights = {}
         for view, direction in self.directions.items():
-            coding = self.fit.study.codings[view]
-            values = score_weights(self.fit.estimate, view) @ direction / coding.scale[coding.fitted, None]
+            coding = self.study.codings[view]
+            values = score_weights(self.estimate, view) @ direction / coding.scale[coding.fitted, None]
             weights[view] = pd.DataFrame(values, coding.columns[coding.fitted], self.correlations.index)
         return weights
 
     @cached_property
     def variates(self) -> dict[str, pd.DataFrame]:
-        """Samples by pairs, each from its own view alone."""
-        samples, estimate = self.fit.training_samples("canonical variates"), self.fit.estimate
+        """dict of DataFrame: by view, samples by pairs, from that view alone, with a variance near 1."""
+        samples, estimate = training_samples(self.study, "canonical variates"), self.estimate
         variates = {}
         for view, direction in self.directions.items():
             values = np.empty((len(samples.names), len(self.correlations)))

@@ -2,28 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate, residual
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.coding import Coding
+from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.alignment import alignment, best_sources, same_views
+from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
+from probgm.inference.sites import Site
 from probgm.priors.ard import ARD
-
-if TYPE_CHECKING:
-    from probgm.gfa.methods.variables import Site
-    from probgm.gfa.model import GFA
 
 _KNOWN = 1e12  # the shape of a Gamma with no spread
 
 
-class PriorVariable(NamedTuple):
-    """q of a variable of a prior other than ARD, with its factors in the fit's order."""
+class Variable(NamedTuple):
+    """q of a variable that a part declares for itself, with its factors in the fit's order."""
 
-    site: "Site"
+    site: Site
     order: np.ndarray
 
     @property
@@ -49,7 +48,7 @@ def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
     """The draws in another basis. A prior's variables follow their factors."""
     order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, rotations.shape[-1]))
     axes: dict[str, tuple[int, ...]] = {f"{view}.alpha": (-1,) for view in start.estimate.views}
-    axes |= {name: site.factor_axes for name, site in start.prior_sites.items()}
+    axes |= {name: site.factor_axes for name, site in start.sites.items()}
     values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
     values |= {f"{view}.w": values[f"{view}.w"] @ rotations for view in start.estimate.views}
     return replace(draws, values=values)
@@ -82,7 +81,7 @@ def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -
     return summarise(Draws({name: x[None, None] for name, x in draw.items()}, ""), codings)
 
 
-def as_sites(estimate: Estimate, model: "GFA") -> dict[str, np.ndarray]:
+def as_sites(estimate: Estimate, model: Settings) -> dict[str, np.ndarray]:
     """The reverse: the posterior means, as values for the sites that belong to no sample."""
     values = {}
     for (name, view), activity in zip(estimate.views.items(), estimate.activity, strict=True):
@@ -94,6 +93,14 @@ def as_sites(estimate: Estimate, model: "GFA") -> dict[str, np.ndarray]:
         if type(model.prior) is ARD:
             values[f"{name}.alpha"] = activity**-2
     return values
+
+
+def local_sites(study: Study, factors: np.ndarray) -> dict[str, np.ndarray]:
+    """Values for the sites that belong to a sample."""
+    counts = {name: view for name, view in study.samples.views.items() if view.likelihood == "poisson"}
+    return {f"{name}.h": np.log(view.values + 0.5) - view.offset for name, view in counts.items()} | {
+        "z": factors
+    }
 
 
 def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:

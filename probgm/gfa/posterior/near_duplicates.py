@@ -1,16 +1,21 @@
-"""Columns that repeat one another but for their holes or a little noise. Only a fit reveals them cheaply."""
+"""Columns that repeat one another but for their missing values or a little noise. A fit reveals them."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from probgm.data.views import place_of
+from probgm.errors import Message, listed
+from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.duplicates import COPY_CORRELATION
+from probgm.gfa.data.study import Study
+from probgm.gfa.posterior.labelled import training_views
 from probgm.gfa.posterior.uncertainty import leverages
-from probgm.gfa.result import FactorFit
+from probgm.gfa.settings import Settings
 
 _FIXES_A_FACTOR = 0.25  # a feature's leverage; each of a pair has up to a half
-_SUSPECTS = 60  # where there are holes, the features of most leverage that are compared anyway
+_SUSPECTS = 60  # where values are missing, the features of most leverage that are compared anyway
 _ROWS = 1000  # at least so many are compared
 _LEAST_VALUES = 10
 _NEAR = 0.995
@@ -23,13 +28,13 @@ class Pair(NamedTuple):
     second: Feature
 
 
-def near_copies(fit: FactorFit) -> list[Pair]:
+def near_duplicates(model: Settings, study: Study, estimate: Estimate) -> list[Pair]:
     """Pairs that are alike and fix a factor, or that are exactly alike where both have values."""
-    samples = fit.study.samples
+    samples = study.samples
     gaussian = [name for name, view in samples.views.items() if view.likelihood == "gaussian"]
-    if not gaussian or fit.model.noise.per != "feature":
+    if not gaussian or model.noise.per != "feature":
         return []
-    by_view = leverages(fit.estimate)[0]
+    by_view = leverages(estimate)[0]
     features = [(name, d) for name in gaussian for d in range(len(by_view[name]))]
     leverage = np.concatenate([by_view[name] for name in gaussian])
     holed = any(len(view.holed) or not view.present.all() for view in samples.views.values())
@@ -37,8 +42,8 @@ def near_copies(fit: FactorFit) -> list[Pair]:
     if len(suspects) < 2:
         return []
     rows = slice(None, None, max(1, len(samples.names) // _ROWS))
-    deviations, values = np.stack([_column(fit, features[i], rows) for i in suspects], axis=-1)
-    # Copies with different holes have different group means taken off, so their values are compared too.
+    deviations, values = np.stack([_column(study, features[i], rows) for i in suspects], axis=-1)
+    # Different missing values give different group means, so the values as given are compared too.
     alike, fixing = (
         _correlations(values) > COPY_CORRELATION,
         np.flatnonzero(leverage[suspects] > _FIXES_A_FACTOR),
@@ -51,9 +56,9 @@ def near_copies(fit: FactorFit) -> list[Pair]:
     return [Pair(features[i], features[j]) for i, j in suspects[np.argwhere(np.triu(alike, 1))]]
 
 
-def _column(fit: FactorFit, feature: Feature, rows: slice) -> np.ndarray:
+def _column(study: Study, feature: Feature, rows: slice) -> np.ndarray:
     """(2, rows): less its baseline, and as given."""
-    samples, coding = fit.study.samples, fit.study.codings[feature[0]]
+    samples, coding = study.samples, study.codings[feature[0]]
     modelled, column = samples.views[feature[0]].values[rows, feature[1]], coding.fitted[feature[1]]
     deviations = np.where(modelled, modelled * coding.scale[column], np.nan)  # exactly zero where missing
     return np.array([deviations, deviations + samples.design[rows] @ coding.baseline[:, column]])
@@ -63,21 +68,32 @@ def _correlations(columns: np.ndarray) -> np.ndarray:
     return np.abs(pd.DataFrame(columns).corr(min_periods=_LEAST_VALUES).to_numpy())
 
 
-def column_name(fit: FactorFit, feature: Feature) -> object:
-    coding = fit.study.codings[feature[0]]
+def _column_name(study: Study, feature: Feature) -> object:
+    coding = study.codings[feature[0]]
     return coding.columns[coding.fitted[feature[1]]]
 
 
-def with_copies_completed(fit: FactorFit, pairs: list[Pair]) -> dict[str, pd.DataFrame] | None:
-    """The training views with exact copies' holes filled from each other. None if there are no such holes."""
-    views, changed = fit.training_views() if pairs else {}, False
+def with_duplicates_completed(study: Study, pairs: list[Pair]) -> dict[str, pd.DataFrame] | None:
+    """The training views with duplicates' missing values filled from each other; None if there are none."""
+    views, changed = training_views(study) if pairs else {}, False
     for pair in pairs + pairs:  # twice, so that a value reaches every one of several copies
-        places = [(feature[0], column_name(fit, feature)) for feature in pair]
+        places = [(feature[0], _column_name(study, feature)) for feature in pair]
         for (view, column), (other, source) in (places, places[::-1]):
             x, y = views[other][source], views[view][column]
-            both, holes = x.notna() & y.notna(), x.notna() & y.isna()
-            if holes.any() and abs(x.corr(y)) > COPY_CORRELATION:
+            both, lacking = x.notna() & y.notna(), x.notna() & y.isna()
+            if lacking.any() and abs(x.corr(y)) > COPY_CORRELATION:
                 slope = x.cov(y) / x[both].var()
-                views[view].loc[holes, column] = y[both].mean() + slope * (x[holes] - x[both].mean())
+                views[view].loc[lacking, column] = y[both].mean() + slope * (x[lacking] - x[both].mean())
                 changed = True
     return views if changed else None
+
+
+def duplicate_notes(study: Study, pairs: list[Pair]) -> list[str]:
+    named = [
+        " and ".join(
+            f"{listed([_column_name(study, feature)])} of {place_of(feature[0])}" for feature in pair
+        )
+        for pair in pairs[:5]
+    ]
+    problem = f"These columns are nearly duplicates, and can take a factor of their own: {'; '.join(named)}."
+    return [Message(problem, "Keep one of each pair.")] if pairs else []

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit
 
+from probgm.core.prediction import Prediction
 from probgm.data.memory import require_memory
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
@@ -16,32 +16,10 @@ from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.hedge import Hedged
 from probgm.gfa.posterior.information import LINKS
 from probgm.gfa.posterior.local import Local, infer
-from probgm.inference.intervals import normal_intervals
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
 
 _RANGES = {"gaussian": (None, None), "bernoulli": (0, 1), "poisson": (0, None)}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Prediction:
-    """Each view's predictive mean and standard deviation: of a binary view, its probability."""
-
-    mean: dict[str, pd.DataFrame]
-    sd: dict[str, pd.DataFrame]
-    likelihoods: Mapping[str, str] = field(default_factory=dict)
-
-    def intervals(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row for each cell: the central interval of a normal, cut to the view's possible values."""
-        tables = {view: normal_intervals(mean, self.sd[view], prob) for view, mean in self.mean.items()}
-        for view, table in tables.items():
-            ends = _RANGES[self.likelihoods.get(view, "gaussian")]
-            table[["lower", "upper"]] = table[["lower", "upper"]].clip(*ends)
-        return pd.concat(tables, names=["view", "sample", "feature"])
-
-    def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} ({len(frame)} x {frame.shape[1]})" for name, frame in self.mean.items())
-        return f"Prediction with .mean and .sd for {sizes}"
 
 
 def mixed(parts: Iterable[Sequence[Moments]]) -> Sequence[Moments]:
@@ -125,7 +103,7 @@ def predict_views(
             np.copyto(means[name], samples.views[name].values, where=observed)
             np.copyto(sds[name], 0.0, where=observed)
 
-    prediction = Prediction({}, {}, {name: codings[name].likelihood for name in wanted})
+    prediction = Prediction({}, {}, {name: _RANGES[codings[name].likelihood] for name in wanted})
     for name in wanted:
         coding = codings[name]
         mean, sd = coding.values(means, samples.design), coding.restore(sds, signed=False)

@@ -12,11 +12,12 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy.optimize import linear_sum_assignment
 
+from probgm.core.fit import Run
 from probgm.ggm.declaration import declare_unpenalised
 from probgm.ggm.em.state import Mixture, Moments, outer, pack, symmetric
 from probgm.ggm.methods.coordinates import Coordinates
 from probgm.ggm.methods.guide import guide, point_guide
-from probgm.ggm.result import MixtureFit, Refinement
+from probgm.ggm.result import MixtureFit
 from probgm.ggm.selection.criteria import refit_on_support
 from probgm.ggm.selection.solve import fitted_rows
 from probgm.inference.diagnostics import MOST_R_HAT, mixing
@@ -32,14 +33,14 @@ _TARGET = "of the selected subgroups without the penalty"
 
 def refine(fit: MixtureFit, method: Method, seed: int, progress: bool) -> MixtureFit:
     if isinstance(method, MAP):
-        mixture, refinement = _by_map(fit, method, seed, progress)
+        mixture, run, draws = _by_map(fit, method, seed, progress)
     elif isinstance(method, SVI):
-        mixture, refinement = _by_svi(fit, method, seed, progress)
+        mixture, run, draws = _by_svi(fit, method, seed, progress)
     else:
         assert isinstance(method, NUTS)
-        mixture, refinement = _by_nuts(fit, method, seed, progress)
+        mixture, run, draws = _by_nuts(fit, method, seed, progress)
     order = mixture.heaviest_first
-    return replace(fit, mixture=mixture.take(order), order=order, refinement=refinement)
+    return replace(fit, mixture=mixture.take(order), order=order, run=run, draws=draws)
 
 
 def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> dict[str, np.ndarray]:
@@ -54,15 +55,15 @@ def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> 
     return values
 
 
-def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
+def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
     point = partial(point_guide, fit.solution.state.mixture, len(fit.data.fitted))
     found = run_svi(fit.numpyro_model(), point, method, seed, progress)
     mode = found.mode(fit.parameters)
     mixture = Mixture.of(mode["weights"], pack(mode["means"], mode["precisions"]))
-    return mixture, Refinement(method, found.trace, found.converged)
+    return mixture, Run(method, found.trace, found.converged), None
 
 
-def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
+def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
     rows, centre = fitted_rows(fit.data), fit.conjugate.centre
     batch_size = method.batch_size if (method.batch_size or np.inf) < len(rows) else None
     model = partial(declare_unpenalised, rows, fit.conjugate, fit.solution.objective.prior, batch_size)
@@ -74,10 +75,10 @@ def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mi
     words = f"A variational posterior {_TARGET}, fitted by SVI."
     draws = found.posterior(start, words, seed, centre.values.size)[0]
     draws = replace(draws, values=aligned(draws.values, centre, rows.n_classes))
-    return _sparse_summary(fit, draws), Refinement(method, found.trace, found.converged, draws)
+    return _sparse_summary(fit, draws), Run(method, found.trace, found.converged), draws
 
 
-def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> tuple[Mixture, Refinement]:
+def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
     coordinates, rng = Coordinates(fit.conjugate), np.random.default_rng(seed)
     check_memory(method.chains * method.draws, 3 * fit.mixture.values.size)
     starts = [{"point": rng.standard_normal(coordinates.size)} for _ in range(method.chains)]
@@ -91,7 +92,7 @@ def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> tuple[
     values = aligned(values, fit.conjugate.centre, len(fit.data.classes))
     draws = Draws(values, f"{method.chains} chains of NUTS on the posterior {_TARGET}.", sampled.stats)
     mixed = mixing(values)[0] < MOST_R_HAT
-    return _sparse_summary(fit, draws), Refinement(method, sampled.stats["lp"].ravel(), mixed, draws)
+    return _sparse_summary(fit, draws), Run(method, sampled.stats["lp"].ravel(), mixed), draws
 
 
 def _in_coordinates(model: Program, coordinates: Coordinates) -> None:

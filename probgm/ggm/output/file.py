@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from probgm.core.fit import Run
 from probgm.ggm.data.prepare import MixtureData, Scaling
 from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.solver import State
 from probgm.ggm.em.state import Mixture, Moments, pack
-from probgm.ggm.result import MixtureFit, Refinement, Remembered
+from probgm.ggm.result import MixtureFit, Remembered
 from probgm.ggm.selection.solve import Solution
+from probgm.inference.methods import ClosedForm
 from probgm.storage.draws import draws_in, draws_record
 from probgm.storage.record import Record, fields_of
 from probgm.storage.settings import describe, rebuild
@@ -45,7 +47,7 @@ def to_record(fit: MixtureFit, include_data: bool) -> Record:
         "observed": fit.conjugate.observed,
         "unpenalised_moments": fields_of(fit.conjugate.moments, _MOMENTS),
         "search": _search_record(fit.solution),
-        "refinement": fit.refinement and _refinement_record(fit.refinement),
+        "refinement": None if isinstance(fit.method, ClosedForm) else _refinement_record(fit),
         "data": cells,
     }
 
@@ -68,7 +70,8 @@ def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
         solution=_solution(record["search"], model),
         mixture=_mixture(record["subgroups"]),
         order=record["order"],
-        refinement=record["refinement"] and _refinement(record["refinement"], own),
+        run=_run(record, own),
+        draws=record["refinement"] and draws_in(record["refinement"]["draws"]),
         notes=record["notes"],
         remembered=Remembered(
             record["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
@@ -76,7 +79,7 @@ def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
     )
 
 
-def _refinement_record(refinement: Refinement) -> Record:
+def _refinement_record(refinement: MixtureFit) -> Record:
     return {
         "method": describe(refinement.method),
         **fields_of(refinement, ("trace", "converged")),
@@ -84,9 +87,10 @@ def _refinement_record(refinement: Refinement) -> Record:
     }
 
 
-def _refinement(record: Record, own: Mapping[str, Any]) -> Refinement:
-    method = rebuild(record["method"], own)
-    return Refinement(method, record["trace"], record["converged"], draws_in(record["draws"]))
+def _run(record: Record, own: Mapping[str, Any]) -> Run:
+    if (last := record["refinement"]) is None:
+        return Run(ClosedForm(), *(record["search"][name] for name in ("trace", "converged", "interrupted")))
+    return Run(rebuild(last["method"], own), last["trace"], last["converged"])
 
 
 def _search_record(solution: Solution) -> Record:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,22 +16,20 @@ from probgm.errors import InputError, check_count, counted
 from probgm.ggm.em.state import diagonal
 from probgm.ggm.output.drawing import MOST_LABELS, Layout, draw_network, lay_out, ring, sign_key
 from probgm.ggm.posterior.networks import group_position, variable_position
+from probgm.ggm.result import MixtureFit
 from probgm.report import plotting as draw
-
-if TYPE_CHECKING:
-    from probgm.ggm.result import MixtureFit
 
 _MOST_NEIGHBORS = 24
 _MOST_BARS = 2000  # more samples than a figure has pixels
 
 
-class MixturePlots:
+class Plots:
     """Each plot draws on `ax`, or on a new figure sized for the fit, and returns the axes.
 
     Those with a panel for each subgroup take `axes` and `groups`, and return an array of axes.
     """
 
-    def __init__(self, fit: "MixtureFit") -> None:
+    def __init__(self, fit: MixtureFit) -> None:
         self._fit = fit
 
     def networks(self, groups: Iterable[Any] | None = None, axes: Any = None) -> np.ndarray:

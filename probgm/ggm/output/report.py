@@ -1,6 +1,6 @@
 """The report on a mixture of graphical models."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,15 @@ from probgm.data.names import as_text
 from probgm.data.side import is_quantity
 from probgm.errors import counted
 from probgm.ggm.em.lambdas import TERMS
+from probgm.ggm.result import MixtureFit
 from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns
-
-if TYPE_CHECKING:
-    from probgm.ggm.result import MixtureFit
 
 _CERTAIN = 0.9
 _STRONGEST_EDGES = 10
 
 
-def describe_mixture(fit: "MixtureFit", color: Any) -> Report:
+def describe(fit: MixtureFit, color: Any) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.labels.index)
     findings = _findings(fit) + [_agreement(fit.labels, column) for column in known] + remarks
@@ -31,7 +29,7 @@ def describe_mixture(fit: "MixtureFit", color: Any) -> Report:
     return Report("Subgroups and their networks", findings, sections)
 
 
-def _findings(fit: "MixtureFit") -> list[str]:
+def _findings(fit: MixtureFit) -> list[str]:
     size = f"{counted(len(fit.labels), 'sample')} of {counted(len(fit.variables), 'variable')}"
     edges, hubs = fit.edges, fit.hubs(top=3).reset_index()
     if fit.n_groups == 1:
@@ -87,7 +85,7 @@ def _comparison(labels: pd.Series, known: pd.Series) -> Table:
     return Table(f"The samples with each known value of {known.name}.", counts)
 
 
-def _subgroups(fit: "MixtureFit", plot: Plotter) -> list[Block]:
+def _subgroups(fit: MixtureFit, plot: Plotter) -> list[Block]:
     table = fit.tables()["subgroups"].rename(columns=lambda name: name.replace("_", " ").capitalize())
     blocks: list[Block] = [
         Table("Own edges are those that no other subgroup has.", table.rename_axis("Subgroup"))
@@ -100,7 +98,7 @@ def _subgroups(fit: "MixtureFit", plot: Plotter) -> list[Block]:
     return blocks
 
 
-def _networks(fit: "MixtureFit", plot: Plotter) -> list[Block]:
+def _networks(fit: MixtureFit, plot: Plotter) -> list[Block]:
     edges = fit.edges
     strongest = edges.groupby("group").head(_STRONGEST_EDGES).set_index("group").rename_axis("Subgroup")
     strongest = strongest[["source", "target", "partial_correlation", "n_groups"]]
@@ -129,7 +127,7 @@ def _networks(fit: "MixtureFit", plot: Plotter) -> list[Block]:
     return blocks
 
 
-def _diagnostics(fit: "MixtureFit", plot: Plotter) -> list[Block]:
+def _diagnostics(fit: MixtureFit, plot: Plotter) -> list[Block]:
     path = fit.path
     strengths = in_words(f"{getattr(fit.lambdas, term):.3g} for {term}" for term in TERMS)
     blocks: list[Block] = [

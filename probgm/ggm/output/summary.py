@@ -25,18 +25,22 @@ def tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
     }
 
 
-def summary(fit: MixtureFit) -> str:
+def lines(fit: MixtureFit) -> list[str]:
     subgroups, hubs = subgroup_table(fit), fit.hubs(top=3).reset_index()
     names = hubs["variable"].astype(str).groupby(hubs["group"]).agg(", ".join)
     subgroups["hubs"] = names.reindex(subgroups.index, fill_value="")
     strengths = ", ".join(f"{term} {getattr(fit.lambdas, term):.3g}" for term in TERMS)
-    lines = [repr(fit), "", subgroups.reset_index().to_string(index=False, float_format="{:.3f}".format), ""]
+    lines = [subgroups.reset_index().to_string(index=False, float_format="{:.3f}".format), ""]
     if fit.n_groups > 1:
         lines.append(f"Edges in every subgroup: {len(fit.common_edges)}")
         lines.append(f"Variables with non-zero means: {listed(fit.nonzero_means.columns, 10) or 'none'}")
     lines.append(f"Penalty: {fit.model.penalty!r}, with lambdas {strengths}")
     lines.append(f"Selected by {fit.model.criterion} from {len(fit.solution.path)} candidates")
-    return "\n".join([*lines, *(f"Note: {note}" for note in fit.notes)])
+    return lines
+
+
+def glance(fit: MixtureFit) -> tuple[str, pd.DataFrame]:
+    return "", subgroup_table(fit)
 
 
 def subgroup_table(fit: MixtureFit) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 
 from probgm.ggm.posterior.notes import room_warning
 from probgm.ggm.result import MixtureFit
-from probgm.inference.diagnostics import Diagnosis, Finding, convergence, draw_findings, serial_correlation
+from probgm.inference.diagnostics import Finding, draw_findings, serial_correlation
 
 _DECISIVE = 6.0  # of the criterion: odds of 20 to 1
 _MOST_DOUBT = 0.02  # the expected share of samples with a wrong label
@@ -12,8 +12,8 @@ _SAMPLES_PER_VARIABLE = 2
 _MOST_SERIES = 20
 
 
-def diagnose(fit: MixtureFit) -> Diagnosis:
-    findings = [convergence(fit.converged, fit.method), _room(fit), *_rivals(fit), _overlap(fit), _size(fit)]
+def checks(fit: MixtureFit) -> list[Finding]:
+    findings = [_room(fit), *_rivals(fit), _overlap(fit), _size(fit)]
     if fit.draws is not None:
         findings += draw_findings(fit.draws, fit.draws.values)
     series, what = fit.responsibilities.to_numpy(), "the memberships"
@@ -21,10 +21,7 @@ def diagnose(fit: MixtureFit) -> Diagnosis:
         series = np.hstack([series, np.nan_to_num(fit.data.values[:, :_MOST_SERIES])])
         what += " and variables"
     findings.append(serial_correlation(series, what))
-    said = {finding.message for finding in findings}
-    return Diagnosis(
-        (*findings, *(Finding("data", "caution", note) for note in fit.notes if note not in said))
-    )
+    return findings
 
 
 def _room(fit: MixtureFit) -> Finding:

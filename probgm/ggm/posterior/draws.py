@@ -1,8 +1,6 @@
 """Posterior draws for the user: new data sets, and the export to ArviZ."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,8 @@ from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, outer, pack
 from probgm.ggm.posterior.networks import partial_correlations
 from probgm.ggm.result import MixtureFit
-from probgm.inference.draws import MOST_VALUES, Draws, check_memory
+from probgm.inference.draws import Draws, check_memory
+from probgm.inference.export import Export
 
 _CONJUGATE = (
     "Dirichlet and normal-Wishart posterior of the selected subgroups without the penalty, given their "
@@ -20,22 +19,17 @@ _CONJUGATE = (
 )
 
 
-def simulate(fit: MixtureFit, rng: np.random.Generator) -> pd.DataFrame:
-    draws, scaling = fit.draws or _parameter_draws(fit, 1, rng), fit.data.scaling
-    index = tuple(rng.integers(draws.shape))
-    mixture = _as_mixture({name: x[index] for name, x in draws.values.items()})
+def simulate(fit: MixtureFit, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+    mixture, scaling = _as_mixture(draw), fit.data.scaling
     values = scaling.centre + scaling.spread * _replicate(mixture, len(fit.data.samples), rng)
     for column, (levels, scores) in zip(values.T, scaling.normal_scores or (), strict=False):
         column[:] = np.interp(column, scores, levels)
     return pd.DataFrame(values, fit.data.samples, scaling.variables)
 
 
-def export(fit: MixtureFit, count: int, seed: int) -> Any:
+def export(fit: MixtureFit, draws: Draws, rng: np.random.Generator) -> Export:
     """The draws in the data's units, with the pointwise log likelihood of the samples that were fitted."""
-    from probgm.inference.export import draws_to_arviz
-
-    rng, data, scaling = np.random.default_rng(seed), fit.data, fit.data.scaling
-    draws, names = _parameter_draws(fit, count, rng), fit.variables.to_numpy()
+    data, scaling, names = fit.data, fit.data.scaling, fit.variables.to_numpy()
     weights, means, precisions = (draws.values[name].take(fit.order, axis=2) for name in fit.parameters)
     precisions /= outer(scaling.spread)
     posterior = {
@@ -54,28 +48,25 @@ def export(fit: MixtureFit, count: int, seed: int) -> Any:
         "partial_correlations": matrix,
         "x": ("observation", "feature"),
     }
-    likelihood, observed, predictive = {}, {}, {}
-    if fit.has_data:
-        fitted, (chains, length) = np.sort(data.fitted), draws.shape
-        rows = Rows(data.values, data.labels).take(fitted)
-        check_memory(chains * length, len(rows))
-        coords["observation"] = data.samples[fitted].to_numpy()
-        pointwise = np.reshape([rows.log_density(_as_mixture(draw)) for draw in draws], (chains, length, -1))
-        likelihood["x"] = pointwise + scaling.log_jacobian(rows.values)
-        observed["x"] = scaling.centre + scaling.spread * rows.values
-        # Replicates are as large as the data, so a large fit gets them for its first draws only.
-        room = max(MOST_VALUES // (10 * chains * rows.values.size), 1)
-        few = Draws({name: x[:, :room] for name, x in draws.values.items()}, "")
-        predictive["x"] = np.empty((*few.shape, *rows.shape))
-        for replicate, draw in zip(predictive["x"].reshape(-1, *rows.shape), few, strict=True):
-            replicate[:] = scaling.centre + scaling.spread * _replicate(_as_mixture(draw), len(rows), rng)
-    return draws_to_arviz(replace(draws, values=posterior), likelihood, predictive, observed, coords, dims)
+    if not fit.has_data:
+        return Export(posterior, coords, dims)
+    fitted = np.sort(data.fitted)
+    rows = Rows(data.values, data.labels).take(fitted)
+    log_jacobian = scaling.log_jacobian(rows.values)
+
+    def pointwise(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {"x": rows.log_density(_as_mixture(draw)) + log_jacobian}
+
+    def replicated(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {"x": scaling.centre + scaling.spread * _replicate(_as_mixture(draw), len(rows), rng)}
+
+    coords["observation"] = data.samples[fitted].to_numpy()
+    observed = {"x": scaling.centre + scaling.spread * rows.values}
+    return Export(posterior, coords, dims, observed, lambda d: d.map(pointwise), lambda d: d.map(replicated))
 
 
-def _parameter_draws(fit: MixtureFit, count: int, rng: np.random.Generator) -> Draws:
-    """At most `count` draws in each chain, on the solver's scale and in its order."""
-    if fit.draws is not None:
-        return fit.draws.thinned(count)
+def parameter_draws(fit: MixtureFit, count: int, rng: np.random.Generator) -> Draws:
+    """One chain, on the solver's scale and in its order."""
     check_memory(count, 3 * fit.mixture.values.size)
     return Draws({name: x[None] for name, x in fit.conjugate.draw(count, rng).items()}, _CONJUGATE)
 

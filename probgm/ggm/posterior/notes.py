@@ -13,7 +13,6 @@ from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import diagonal, outer
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.selection.solve import fitted_rows
-from probgm.inference.diagnostics import convergence
 
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3
@@ -28,7 +27,7 @@ _STRAY_CHANCE = 1e-3  # that Gaussian data has a sample so far out
 def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
     """The notes that call for action, and those that only inform."""
     warnings = (_on_search(fit), _on_collinearity(fit), _on_samples(fit), _on_holes(fit), _on_skew(fit))
-    return [*fit.data.warnings, *chain(*warnings)], [*_on_lambdas(fit), *_on_ties(fit)]
+    return [*chain(*warnings)], [*_on_lambdas(fit), *_on_ties(fit)]
 
 
 def room_warning(fit: MixtureFit) -> str | None:
@@ -50,8 +49,6 @@ def room_warning(fit: MixtureFit) -> str | None:
 
 
 def _on_search(fit: MixtureFit) -> Iterator[str]:
-    if not fit.converged:
-        yield convergence(False, fit.method).message
     if room := room_warning(fit):
         yield room
     if fit.model.penalty.slope(np.zeros(1), 1.0)[0] > _STEEP:

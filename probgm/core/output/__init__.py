@@ -1,0 +1,1 @@
+"""A fit of a user's own model as tables, plots, a report and a file."""

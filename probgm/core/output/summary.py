@@ -1,0 +1,28 @@
+"""A custom fit at a glance: as text, and as tables to write out."""
+
+import pandas as pd
+
+from probgm.core.custom import CustomFit
+
+
+def tables(fit: CustomFit) -> dict[str, pd.DataFrame]:
+    own = fit.model.tables(fit)
+    return own | {site: fit.intervals(site) for site in fit.reported if site not in own}
+
+
+def lines(fit: CustomFit) -> list[str]:
+    return [glance(fit)[1].to_string(max_rows=60, float_format="{:.3g}".format)]
+
+
+def glance(fit: CustomFit) -> tuple[str, pd.DataFrame]:
+    parts = []
+    for site in fit.reported:
+        table = fit.intervals(site)
+        if fit.sites.dims.get(site):
+            table.index = pd.Index([f"{site}[{name}]" for name in entry_names(table.index)])
+        parts.append(table)
+    return "Posterior means and 90% intervals:", pd.concat(parts)
+
+
+def entry_names(index: pd.Index) -> list[str]:
+    return [", ".join(map(str, entry)) if index.nlevels > 1 else str(entry) for entry in index]

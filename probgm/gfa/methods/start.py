@@ -1,0 +1,49 @@
+"""What a method starts from, and what it gives back."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.data.study import Study
+from probgm.gfa.declaration import declare
+from probgm.gfa.posterior.draws import as_sites, local_sites
+from probgm.gfa.posterior.predict import factor_moments
+from probgm.gfa.settings import Settings
+from probgm.inference.draws import Draws
+from probgm.inference.programs import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The closed-form fit, at whose number of factors a method goes on."""
+
+    model: Settings
+    study: Study
+    mean_field: MeanField
+    seed: int
+    progress: bool
+
+    def program(self, summed_out: bool, batch_size: int | None = None) -> Program:
+        n_factors = self.mean_field.estimate.n_factors
+        return partial(declare, self.model, self.study, n_factors, summed_out, batch_size)
+
+    def sites(self, summed_out: bool = True) -> dict[str, np.ndarray]:
+        """Values for the program's latent sites. If `summed_out`, without those that belong to a sample."""
+        estimate = self.mean_field.reported
+        values = as_sites(estimate, self.model)
+        values |= {name: site.median for name, site in self.mean_field.sites.items()}
+        if not summed_out:
+            values |= local_sites(self.study, factor_moments([estimate], self.study.samples)[0])
+        return {name: np.array(x) for name, x in values.items()}
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    trace: np.ndarray
+    converged: bool
+    draws: Draws | None = None
+    elbo: float | None = None  # where the method has one of its own
