@@ -109,6 +109,8 @@ class InputError(_Advising, ValueError):
         A program can act on their `settings`, and the command line writes them as its options.
     message : str
         The problem and then the remedies, as `str(error)` has them.
+    setting : str or None
+        The setting whose value was refused, if the problem starts with its name.
 
     Examples
     --------
@@ -118,6 +120,8 @@ class InputError(_Advising, ValueError):
     >>> error.remedies[0].settings
     {'transpose': True}
     """
+
+    setting: str | None = None
 
 
 class FitWarning(_Advising, UserWarning):
@@ -156,16 +160,22 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or not least <= value <= (math.inf if most is None else most):  # type: ignore[operator]
         span = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+        raise _refused(name, f"a whole number {span}", value)
 
 
 def check_positive(name: str, value: object) -> None:
     """Require a finite number above zero."""
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
+        raise _refused(name, "a positive number", value)
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Require one of a few values."""
     if value not in list(choices):
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise _refused(name, f"one of {', '.join(map(repr, choices))}", value)
+
+
+def _refused(name: str, requirement: str, value: object) -> InputError:
+    error = InputError(f"{name} must be {requirement}, not {value!r}.")
+    error.setting = name
+    return error

@@ -59,7 +59,7 @@ def _exists(name: str | Path) -> bool:
 def view_names(sources: Sequence[Source]) -> list[str]:
     """Each file's stem or sheet, with as much of its path as it takes to tell it from the others."""
     if len({source.identity for source in sources}) < len(sources):
-        raise InputError("A file is given twice. Give each view once.")
+        raise InputError("A file is given twice.", "Give each view once.")
     choices = []
     for source in sources:
         path = source.path.absolute()

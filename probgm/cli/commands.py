@@ -1,134 +1,84 @@
-"""The commands and their own options."""
+"""The program: each model's command from the registry, and `predict` and `demo`, which serve them all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from probgm import registry
 from probgm.cli import options as shared
-from probgm.cli.messages import one_line_errors
-from probgm.cli.options import ANNOTATION, Fitting, Logarithm, Output, Reading
+from probgm.cli.messages import Command
+from probgm.cli.options import Output, Reading
 
 
-class _Commands(click.Group):
+class _Program(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["arguments"] = list(args)  # for the record of the run
-        with one_line_errors():
+        # The models' commands import this package, so they cannot be added as it is imported.
+        models = [registry.output(kind, "command") for kind in registry.COMMANDS]
+        side = {option.name: option for model in models for option in model.SIDE_INFORMATION}
+        for command in (*(model.command for model in models), _predict(*side.values()), demo):
+            self.add_command(command)
+        with _one_line_usage():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with one_line_errors():
+        with _one_line_usage():
             return super().invoke(ctx)
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
-)
+@contextmanager
+def _one_line_usage() -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        if isinstance(error, click.exceptions.NoArgsIsHelpError) or error.ctx is None:
+            raise
+        raise click.UsageError(f"{error.format_message()} (See {error.ctx.command_path} --help.)") from None
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="probgm")
 def main() -> None:
-    """Group factor analysis and subgroup networks, from tables to results, plots and a report.
+    """Probabilistic models, from tables to results, plots and a report.
 
     Tables are CSV, TSV, Excel or Parquet files, with samples in rows. Start with: probgm demo
     """
 
 
-@main.command()
-@click.argument("files", nargs=-1, required=True)
-@shared.out("probgm-gfa")
-@shared.plots
-@shared.color
-@click.option("--coordinates", metavar="FILE:X,Y,Z", help="Each feature's voxel, for plots on brain slices.")
-@click.option("--max-factors", type=click.IntRange(1), metavar="N", help="The most factors there may be.")
-@click.option("--likelihood", multiple=True, metavar="VIEW=KIND", help="bernoulli or poisson. Repeatable.")
-@click.option(
-    "--prior",
-    type=click.Choice(["ard", "horseshoe", "spike-and-slab", "low-rank"]),
-    help="On the loadings.  [default: ard]",
-)
-@click.option("--published", is_flag=True, help="The published model: unscaled, one noise level a view.")
-@shared.scale
-@shared.design
-@click.option("--split-by", metavar=ANNOTATION, help="Split one table into views by a label for each column.")
-@shared.fitting
-@shared.logarithm
-@shared.log_view
-@shared.transpose_view
-@shared.reading
-def gfa(**options: Any) -> None:
-    """Find the factors that tie several tables together.
+def _predict(*side_information: click.Option) -> Command:
+    saved = click.Argument(["saved"], metavar="FIT", type=click.Path(path_type=Path))
+    options = [*shared.out("probgm-predict"), *side_information, shared.TRANSPOSE_VIEW, *shared.READING]
 
-    Each file is a view of the same samples, which are matched by name. FILE#SHEET is one sheet of a workbook.
+    @click.command(cls=Command, params=[saved, shared.FILES, *options])
+    def predict(**options: Any) -> None:
+        """Apply a saved fit to new samples.
 
-    \b
-    probgm gfa mrna.csv protein.csv --color info.csv:subtype -o results
-    """
-    from probgm.gfa.output.command import run_gfa
+        FIT is a saved fit or a results folder.
 
-    common = _take_common(options)
-    run_gfa(*common, **options)
+        \b
+        probgm predict results/fit.nc new_mrna.csv -o predictions
+        """
+        from probgm.cli.predict import run_predict
+
+        reading, output = Reading.take(options), Output.take(options)
+        run_predict(reading, output, **options)
+
+    return predict
 
 
-@main.command()
-@click.argument("file")
-@shared.out("probgm-ggm")
-@shared.plots
-@shared.color
-@click.option("--labels", metavar=ANNOTATION, help="The known subgroups of some or all samples.")
-@click.option("--max-groups", type=click.IntRange(1), metavar="N", help="The most subgroups.  [default: 6]")
-@click.option("--fusion/--no-fusion", default=None, help="Without fusion, there are exactly --max-groups.")
-@click.option("--penalty", type=click.Choice(["mcp", "scad", "lasso"]), default="mcp", show_default=True)
-@click.option("--lambdas", type=float, nargs=3, metavar="L1 L2 L3", help="Fix them: means, edges, fusion.")
-@click.option("--criterion", type=click.Choice(["ebic", "bic", "holdout"]), help="[default: ebic]")
-@click.option(
-    "--share-edges/--no-share-edges", default=None, help="Pool evidence for an edge.  [default: share]"
-)
-@click.option("--transform", type=click.Choice(["rank"]), help="Normal scores, for skewed data.")
-@shared.scale
-@shared.fitting
-@shared.logarithm
-@shared.reading
-def ggm(**options: Any) -> None:
-    """Find subgroups of samples, and the network of each.
-
-    \b
-    probgm ggm proteins.csv --log -o results
-    """
-    from probgm.ggm.output.command import run_ggm
-
-    common = _take_common(options)
-    run_ggm(*common, **options)
-
-
-@main.command()
-@click.argument("saved", metavar="FIT", type=click.Path(path_type=Path))
-@click.argument("files", nargs=-1, required=True)
-@shared.out("probgm-predict")
-@shared.design
-@shared.transpose_view
-@shared.reading
-def predict(**options: Any) -> None:
-    """Apply a saved fit to new samples.
-
-    It gives their factors and missing views, or their subgroups. FIT is a saved fit or a results folder.
-
-    \b
-    probgm predict results/fit.nc new_mrna.csv -o predictions
-    """
-    from probgm.cli.predict import run_predict
-
-    reading, output = Reading.take(options), Output.take(options)
-    run_predict(reading, output, **options)
-
-
-@main.command()
-@shared.out("probgm-demo")
-@shared.plots
+@click.command(cls=Command, params=[*shared.out("probgm-demo"), shared.PLOTS])
 def demo(**options: Any) -> None:
-    """Fit both models to simulated data, and compare with the truth."""
-    from probgm.cli.demo import run_demo
+    """Fit each model to simulated data, and compare with the truth."""
+    from probgm.cli.run import running
 
-    run_demo(Output.take(options))
-
-
-def _take_common(options: dict[str, Any]) -> tuple[Reading, Logarithm, Fitting, Output]:
-    return Reading.take(options), Logarithm.take(options), Fitting.take(options), Output.take(options)
+    output = Output.take(options)
+    for position, kind in enumerate(registry.COMMANDS):
+        if position and not output.quiet:
+            click.echo()
+        actions = registry.output(kind, "actions")
+        with running("demo", replace(output, out=output.out / kind), actions.TABLES, ()) as run:
+            actions.demo(run)

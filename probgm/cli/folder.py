@@ -11,9 +11,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 RECORD = "run.json"
+_ELSEWHERE = Remedy("Choose another folder with {out}.", out=...)
 _LONGEST_STEM = 150  # bytes; file systems allow 255
 
 
@@ -44,9 +45,7 @@ def results_folder(
         _check_free(folder, patterns, _earlier_files(folder, command, inputs))
         staging = Path(tempfile.mkdtemp(prefix="unfinished-", dir=folder))
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o."
-        ) from None
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.", _ELSEWHERE) from None
     try:
         yield staging
     except BaseException:
@@ -63,7 +62,9 @@ def results_folder(
         earlier = _earlier_files(folder, command, inputs)
         _check_free(folder, files, earlier)
     except InputError as error:
-        raise InputError(f"{error} This run's results are kept in {staging}.") from None
+        raise InputError(
+            f"{error.problem} This run's results are kept in {staging}.", *error.remedies
+        ) from None
     for path in earlier:
         path.unlink()
     for name in (RECORD, *files):
@@ -85,18 +86,15 @@ def _earlier_files(folder: Path, command: str, inputs: Collection[Path]) -> list
         return []
     earlier = [path for path in sorted(folder.iterdir()) if path.name in digests]
     if earlier and earlier_command != command:
-        raise InputError(
-            f"{folder} holds results of probgm {earlier_command}. Choose another folder with -o."
-        )
+        raise InputError(f"{folder} holds results of probgm {earlier_command}.", _ELSEWHERE)
     for path in earlier:
         if path.is_symlink() or not path.is_file() or _digest(path) != digests[path.name]:
             raise InputError(
-                f"{path} has been changed since probgm wrote it. Rename it, or choose another folder with -o."
+                f"{path} has been changed since probgm wrote it.",
+                Remedy("Rename it, or choose another folder with {out}.", out=...),
             )
         if any(source.exists() and path.samefile(source) for source in inputs):
-            raise InputError(
-                f"{path} is an input, and this run would replace it. Choose another folder with -o."
-            )
+            raise InputError(f"{path} is an input, and this run would replace it.", _ELSEWHERE)
     return [*earlier, folder / RECORD]
 
 
@@ -108,6 +106,4 @@ def _check_free(folder: Path, patterns: Collection[str], earlier: list[Path]) ->
         and any(fnmatchcase(path.name.casefold(), pattern.casefold()) for pattern in (RECORD, *patterns))
     ]
     if taken:
-        raise InputError(
-            f"{folder} holds {listed(taken)}, which probgm did not write. Choose another folder with -o."
-        )
+        raise InputError(f"{folder} holds {listed(taken)}, which probgm did not write.", _ELSEWHERE)

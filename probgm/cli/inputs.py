@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -23,7 +22,7 @@ class Inputs:
 
     def __init__(self, files: Sequence[str], annotations: Iterable[str | None], reading: Reading) -> None:
         if reading.ids is not None and reading.no_ids:
-            raise InputError("--ids and --no-ids contradict each other. Give one.")
+            raise InputError("--ids and --no-ids contradict each other.", "Give one.")
         sources = [Source.parse(file) for file in files]
         self.sources = dict(zip(view_names(sources), sources, strict=True))
         self.side = {text: Annotation.parse(text) for text in annotations if text is not None}
@@ -67,7 +66,7 @@ class Inputs:
         side, said = self.side[argument], self._format
         source = side.source or self._home_of.get(argument.partition(",")[0])
         if source is None:
-            raise InputError(f"{argument!r} is neither a file nor a column of the data. Give FILE:COLUMN.")
+            raise InputError(f"{argument!r} is neither a file nor a column of the data.", "Give FILE:COLUMN.")
         read = partial(
             read_annotations,
             source.path,
@@ -96,18 +95,10 @@ class Inputs:
         if frame.shape[1] != 1:
             source = self.side[argument].source
             raise InputError(
-                f"{argument} has the columns {listed(frame.columns, 10)}. Choose one, as in "
-                f"{source.path if source else 'FILE'}:{frame.columns[0]}."
+                f"{argument} has the columns {listed(frame.columns, 10)}.",
+                f"Choose one, as in {source.path if source else 'FILE'}:{frame.columns[0]}.",
             )
         return frame.iloc[:, 0]
-
-    def design(self, groups: str | None, covariates: str | None, offsets: str | None) -> dict[str, Any]:
-        """As a factor model takes them."""
-        return {
-            "groups": self.column(groups),
-            "covariates": self.annotation(covariates),
-            "offsets": self.annotation(offsets),
-        }
 
     def colors(self, argument: str | None, samples: pd.Index) -> pd.DataFrame | None:
         """What to compare the results with, matched now so that a fault does not wait for the fit."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from probgm.cli.arguments import check_views
 from probgm.cli.options import Logarithm
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 
 def take_logs(frames: dict[str, pd.DataFrame], logarithm: Logarithm) -> dict[str, pd.DataFrame]:
@@ -27,7 +27,8 @@ def _logged(frame: pd.DataFrame, offset: float, name: str) -> pd.DataFrame:
         row, column = np.argwhere(values <= 0)[0]
         raise InputError(
             f"Cannot take the logarithm of {frame.iat[row, column]:g}, at sample "
-            f"{listed([frame.index[row]])}, column {listed([frame.columns[column]])} of {name!r}. For data "
-            "with zeros, add --log-offset 1; negative values are usually logged already."
+            f"{listed([frame.index[row]])}, column {listed([frame.columns[column]])} of {name!r}.",
+            Remedy("For data with zeros, add {log_offset}.", log_offset=1),
+            "Negative values are usually logged already.",
         )
     return pd.DataFrame(np.log(values, out=values), frame.index, frame.columns, copy=False)

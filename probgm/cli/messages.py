@@ -1,87 +1,86 @@
-"""Errors and warnings as single lines that speak of the command's options, not of Python's arguments."""
+"""Errors and warnings as single lines, with their remedies written as the running command's options."""
 
-import re
 import shlex
 import warnings
-from ast import literal_eval
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
-from probgm.errors import InputError
+from probgm.errors import FitWarning, InputError, Message, Remedy
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_WITH_VALUE = "ids|drop|separator|decimal|encoding|transform|method"
-_OPTIONS = {
-    "transpose=True": "--transpose",
-    "header=True": "--header",
-    "header=False": "--no-header",
-    "ids=False": "--no-ids",
-    "sheet='NAME'": "FILE#SHEET",
-    "restarts=": "--restarts ",
-    "max_factors": "--max-factors",
-    "max_groups": "--max-groups",
-    "max_sweeps": "--max-sweeps",
-    "`max_sweeps`": "--max-sweeps",
-    "Or go on from it with `init`.": "",
-    ". This is the best so far: pass it as `init` to go on": "",
-    "`likelihoods`": "--likelihood",
-    "`groups=`": "--groups",
-    "`covariates=`": "--covariates",
-    "`offsets=`": "--offsets",
-    "`by`": "--split-by",
-    ", or go on from it with init=": "",
-    ", and this is the best so far. Pass it as init= to go on": "",
-    "read it with pg.read_annotations": "leave it out of the data and give it to --color",
-    ", with samples in rows.": ". A file with features in rows needs --transpose-view VIEW.",
-    ", or give an array in the data's order": "",
-    "Give pg.SVI more steps.": "Try another --method.",
-    "Give pg.MAP more steps.": "Try another --method.",
-    "give the sampler more warmup and draws": "run them longer, from Python",
-    "target_accept in pg.NUTS": "target_accept, from Python",
-    "see `recurrence`": "see the saved fit's `recurrence`, from Python",
-    "Use intercept=True with them": "Leave --published out",
-    "Pass stream=True": "From Python, pass stream=True",
-    ", or use include_data=True": "",
-    "pass `blocks=` to cross-validate or resample": "cross-validate or resample by blocks, from Python",
-    "Take logs": "Use --log",
-}
-# A quoted name is matched too, so that it is passed over whole.
-_MENTION = re.compile(
-    r"(?:(?=[,.])|(?<![\w/\\]))"
-    rf"(?:{'|'.join(map(re.escape, _OPTIONS))}|({_WITH_VALUE})=({_QUOTED})|{_QUOTED})"
+_AS_COLOR = Remedy(
+    "If the file is a table of labels, leave it out of the data and give it to {color}.", color=...
 )
+_NO_GLYPH = "The plots' font lacks some characters of the names. Set font.family in a matplotlibrc file."
 
 
-def in_options(message: str) -> str:
-    """A message of the library's on one line, with `drop='age'` as `--drop age`."""
+class Command(click.Command):
+    """A command whose options are named after the library's settings, and whose errors speak of them.
 
-    def option(found: re.Match[str]) -> str:
-        if found[1]:
-            return f"--{found[1]} {shlex.quote(literal_eval(found[2]))}"
-        return _OPTIONS.get(found[0], found[0])
+    `instead` has advice for the settings that the command reaches in another way, or None for no advice.
+    """
 
-    return " ".join(_MENTION.sub(option, message).splitlines())
+    def __init__(self, *args: Any, instead: Mapping[str, Remedy | None] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # An unfinished fit is not kept, so there is never one to pass as `init`.
+        self.instead = {"init": None, "read_annotations": _AS_COLOR, **(instead or {})}
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            text = worded(error.message)
+            if error.setting and (option := _spelled(error.setting, ...)):
+                text = option + text.removeprefix(error.setting)
+        except MemoryError:
+            text = "There is not enough memory. Select features or samples first."
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of its output has gone
+        except OSError as error:
+            text = str(error)
+        raise click.ClickException(text)
 
 
-@contextmanager
-def one_line_errors() -> Iterator[None]:
-    """Faults in the input or the machine, which a traceback would not explain."""
+def worded(text: str) -> str:
+    """A message on one line. Remedies that need Python are marked so, or left out if another applies."""
+    message, command = Message(text), click.get_current_context().command
+    assert isinstance(command, Command)
+    here, in_python = [], []
+    for given in message.remedies:
+        remedy = next((command.instead[name] for name in given.settings if name in command.instead), given)
+        if remedy is None:
+            continue
+        if all(_spelled(name, value) for name, value in remedy.settings.items()):
+            here.append(remedy.worded(_spelled))
+        else:
+            in_python.append(f"From Python: {given}")
+    return " ".join(" ".join([message.problem, *(here or in_python)]).splitlines())
+
+
+def _spelled(name: str, value: Any) -> str:
+    """A setting as the running command takes it, such as `--drop age`. It is empty if the command cannot."""
+    context = click.get_current_context()
+    options = {option.name: option for option in context.command.params if isinstance(option, click.Option)}
+    if name == "sheet":
+        return "FILE#SHEET" if value is ... else shlex.quote(f"FILE#{value}")
+    if value is True and len(context.params.get("files", ())) > 1 and f"{name}_view" in options:
+        return f"{options[f'{name}_view'].opts[0]} VIEW"
+    if value is False and f"no_{name}" in options:
+        name, value = f"no_{name}", True
+    if (option := options.get(name)) is None:
+        return ""
+    if value is ...:
+        return option.opts[0]
+    if option.is_flag or isinstance(value, bool):
+        flags = {True: option.opts, False: option.secondary_opts} if option.is_flag else {}
+        return "".join(flags.get(value, [])[:1])
     try:
-        yield
-    except click.UsageError as error:
-        if isinstance(error, click.exceptions.NoArgsIsHelpError) or error.ctx is None:
-            raise
-        raise click.UsageError(f"{error.format_message()} (See {error.ctx.command_path} --help.)") from None
-    except InputError as error:
-        raise click.ClickException(in_options(str(error))) from None
-    except MemoryError:
-        raise click.ClickException("There is not enough memory. Select features or samples first.") from None
-    except BrokenPipeError:
-        raise  # click ends quietly when the reader of its output has gone
-    except OSError as error:
-        raise click.ClickException(str(error)) from None
+        option.type.convert(str(value), option, context)
+    except click.BadParameter:
+        return ""
+    return f"{option.opts[0]} {shlex.quote(str(value))}"
 
 
 @contextmanager
@@ -89,12 +88,9 @@ def one_line_warnings() -> Iterator[list[str]]:
     """Print each warning once, when it is raised. The list holds those printed so far."""
     printed: list[str] = []
 
-    def show(message: Warning | str, *_: object) -> None:
-        text = in_options(str(message))
-        if text.startswith("Glyph "):
-            text = (
-                "The plots' font lacks some characters of the names. Set font.family in a matplotlibrc file."
-            )
+    def show(warning: Warning | str, *_: object) -> None:
+        text = worded(warning.message if isinstance(warning, FitWarning) else str(warning))
+        text = _NO_GLYPH if text.startswith("Glyph ") else text
         if text not in printed:
             printed.append(text)
             click.echo(f"Warning: {text}", err=True)

@@ -1,14 +1,13 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the records that hold their values.
 
-from collections.abc import Callable
+An option has the name of the library's setting, by which a remedy finds it.
+"""
+
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import click
-
-Decorator = Callable[[Any], Any]
-ANNOTATION = "FILE:COLUMN"
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Logarithm(_Group):
 
 @dataclass(frozen=True)
 class Fitting(_Group):
-    method: str = "closed_form"
+    method: str | None = None  # the model's first
     seed: int = 0
     restarts: int = 1
 
@@ -53,76 +52,70 @@ class Output(_Group):
     quiet: bool = False
 
 
-def _together(*options: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+def take_shared(options: dict[str, Any]) -> tuple[Reading, Logarithm, Fitting, Output]:
+    """Remove the shared options from those of a model's command, which leaves the model's own."""
+    return Reading.take(options), Logarithm.take(options), Fitting.take(options), Output.take(options)
 
 
-def out(default: str) -> Decorator:
-    return _together(
-        click.option(
-            "-o",
-            "--out",
-            type=click.Path(path_type=Path),
-            default=default,
-            metavar="DIR",
-            help="The folder for the results.",
-            show_default=True,
-        ),
-        click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
-    )
+def option(*names: str, **attributes: Any) -> click.Option:
+    return click.Option(names, **attributes)
 
 
-plots = click.option(
+def choice(name: str, choices: list[str], **attributes: Any) -> click.Option:
+    return option(name, type=click.Choice(choices), **attributes)
+
+
+def count(name: str, least: int = 1, **attributes: Any) -> click.Option:
+    return option(name, type=click.IntRange(least), metavar="N", **attributes)
+
+
+def annotation(*names: str, help: str) -> click.Option:
+    return option(*names, metavar="FILE:COLUMN", help=help)
+
+
+def out(default: str) -> list[click.Option]:
+    folder = {"type": click.Path(path_type=Path), "metavar": "DIR", "default": default, "show_default": True}
+    return [
+        option("-o", "--out", help="The folder for the results.", **folder),
+        option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+    ]
+
+
+def fitting(methods: str) -> list[click.Option]:
+    """`methods` is the help on `--method`."""
+    return [
+        option("--method", help=methods),
+        count("--restarts", default=1, help="Try more starts."),
+        count("--seed", 0, default=0, help="The random seed.  [default: 0]"),
+        count("--max-sweeps", 2, help="The solver's longest run."),
+    ]
+
+
+FILES = click.Argument(["files"], nargs=-1, required=True)
+PLOTS = choice(
     "--plots",
-    type=click.Choice(["png", "pdf", "svg", "none"]),
+    ["png", "pdf", "svg", "none"],
     default=Output.plots,
-    help="The plots' format; none leaves them out of the report too.",
     show_default=True,
+    help="The plots' format; none leaves them out of the report too.",
 )
-color = click.option(
-    "--color",
-    metavar=ANNOTATION,
-    help="Known labels or measurements to compare the results with. Not fitted.",
+COLOR = annotation("--color", help="Known labels or measurements to compare the results with. Not fitted.")
+SCALE = option("--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]")
+LOGARITHM = (
+    option("--log", is_flag=True, help="Take natural logarithms first."),
+    option("--log-offset", type=float, metavar="X", help="Add this before taking logarithms."),
 )
-design = _together(
-    click.option("--groups", metavar=ANNOTATION, help="Batches or runs, each with its own means."),
-    click.option("--covariates", metavar=ANNOTATION, help="Columns to adjust for, as in info.csv:age,sex."),
-    click.option("--offsets", metavar=ANNOTATION, help="Each sample's depth, for poisson views."),
-)
-fitting = _together(
-    click.option(
-        "--method",
-        default=Fitting.method,
-        help="closed_form; or map, svi, nuts or gibbs, which go on from it.",
-        show_default=True,
-    ),
-    click.option("--restarts", type=click.IntRange(1), default=1, metavar="N", help="Try more starts."),
-    click.option(
-        "--seed", type=click.IntRange(0), default=0, metavar="N", help="The random seed.  [default: 0]"
-    ),
-    click.option("--max-sweeps", type=click.IntRange(2), metavar="N", help="The solver's longest run."),
-)
-scale = click.option("--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]")
-logarithm = _together(
-    click.option("--log", is_flag=True, help="Take natural logarithms first."),
-    click.option("--log-offset", type=float, metavar="X", help="Add this before taking logarithms."),
-)
-log_view = click.option("--log-view", multiple=True, metavar="VIEW", help="--log for one view. Repeatable.")
-transpose_view = click.option(
+LOG_VIEW = option("--log-view", multiple=True, metavar="VIEW", help="--log for one view. Repeatable.")
+TRANSPOSE_VIEW = option(
     "--transpose-view", multiple=True, metavar="VIEW", help="--transpose for one view. Repeatable."
 )
-reading = _together(
-    click.option("--transpose", is_flag=True, help="The data has features in rows."),
-    click.option("--ids", metavar="COLUMN", help="The column that names the rows."),
-    click.option("--no-ids", is_flag=True, help="No column names the rows."),
-    click.option("--drop", multiple=True, metavar="NAME", help="A column or row to leave out. Repeatable."),
-    click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
-    click.option("--separator", metavar="CHARACTER", help="The character between cells, or tab."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", default=Reading.encoding, metavar="NAME", help="[default: utf-8]"),
+READING = (
+    option("--transpose", is_flag=True, help="The data has features in rows."),
+    option("--ids", metavar="COLUMN", help="The column that names the rows."),
+    option("--no-ids", is_flag=True, help="No column names the rows."),
+    option("--drop", multiple=True, metavar="NAME", help="A column or row to leave out. Repeatable."),
+    option("--header/--no-header", default=None, help="Whether the first row holds names."),
+    option("--separator", metavar="CHARACTER", help="The character between cells, or tab."),
+    choice("--decimal", [".", ","], help="The decimal mark."),
+    option("--encoding", default=Reading.encoding, metavar="NAME", help="[default: utf-8]"),
 )

@@ -12,11 +12,12 @@ from typing import Any
 import click
 import pandas as pd
 
+from probgm import registry
 from probgm.cli.export import write_plots, write_tables
 from probgm.cli.folder import results_folder
-from probgm.cli.messages import in_options, one_line_warnings
+from probgm.cli.messages import one_line_warnings, worded
 from probgm.cli.options import Logarithm, Output
-from probgm.errors import InputError, warn
+from probgm.errors import InputError, Message, warn
 from probgm.report import describe
 from probgm.report.page import render
 from probgm.storage import save
@@ -32,6 +33,8 @@ def given(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Run:
+    """One command's results, as they are written."""
+
     output: Output
     staging: Path
     settings: dict[str, str]
@@ -45,34 +48,27 @@ class Run:
     def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
         write_tables(tables, self.staging, self.progress)
 
-    def write(
-        self,
-        fit: Any,
-        color: pd.DataFrame | None,
-        coordinates: pd.DataFrame | None = None,
-        logarithm: Logarithm | None = None,
-    ) -> None:
-        """A fit's tables, plots and report, and the fit itself with what new samples need done to them."""
+    def write(self, fit: Any, logarithm: Logarithm, **options: Any) -> None:
+        """A fit's tables, plots and report (with its `options`), and the fit with the logarithms taken."""
         if fit.interrupted:  # the library keeps the best so far, which must not replace finished results
             raise KeyboardInterrupt
         try:
-            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm or Logarithm())})
+            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm)})
         except InputError as error:  # the other results are still worth having
-            warn(f"{FIT} is not written. {error}")
-        report = describe(fit, color, in_options, **given({"coordinates": coordinates}))
+            warn(Message(f"{FIT} is not written. {error.problem}", *error.remedies))
+        report = describe(fit, reword=worded, **options)
         report.notes = list(dict.fromkeys([*self.warnings, *report.notes]))
         report.settings |= self.settings
         self.write_tables(fit.tables())
         images = write_plots(report.plots, self.staging, self.output.plots, self.progress)
         (self.staging / REPORT).write_text(render(report, images), encoding="utf-8")
-        self.lines.extend(
-            in_options(line) if line.startswith("Note: ") else line for line in fit.summary().splitlines()
-        )
+        self.lines.extend([repr(fit), "", *registry.output(fit.kind, "summary").lines(fit)])
+        self.lines.extend(f"Note: {note}" for note in map(worded, fit.notes) if note not in self.warnings)
 
 
 @contextmanager
 def running(command: str, output: Output, tables: Collection[str], inputs: Collection[Path]) -> Iterator[Run]:
-    """`tables` are patterns for those that the command writes, so that a clash is found before the work."""
+    """A run that writes `tables`. They are named first, so that a clash is found before the work."""
     settings = {"command": _command_line(), "version": version("probgm")}
     patterns = [REPORT, FIT, *(f"{table}.csv" for table in tables)]
     with (
@@ -83,7 +79,7 @@ def running(command: str, output: Output, tables: Collection[str], inputs: Colle
         yield run
         has_report = (staging / REPORT).exists()
     if not output.quiet:
-        _print("\n".join(line for line in run.lines if line.removeprefix("Note: ") not in warned))
+        _print("\n".join(run.lines))
         _print(f"\nThe results are in {output.out}" + (f"; start with {REPORT}." if has_report else "."))
 
 

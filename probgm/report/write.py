@@ -36,6 +36,7 @@ def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, **op
 
 def describe(fit: Any, color: Any = None, reword: Callable[[str], str] = str, **options: Any) -> Report:
     """A report's content, with its plots not yet drawn. `reword` adapts the fit's advice to the reader."""
+    options = {name: value for name, value in options.items() if value is not None}
     report = registry.output(fit.kind, "report").describe(fit, color, **options)
     diagnosis = fit.diagnose()
     checks = pd.Series(

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from pandas.testing import assert_frame_equal
 
 import probgm as pg
+from probgm import registry
 from probgm.cli import main
 
 QUICK = "--plots none -o out"
@@ -23,11 +24,12 @@ def assert_factors_of(fit):
     assert_frame_equal(result("factors"), fit.factors, check_names=False, atol=1e-6)
 
 
-def test_help_imports_no_numerical_library():
-    command = [sys.executable, "-X", "importtime", "-m", "probgm", "gfa", "--help"]
+@pytest.mark.parametrize("name", ["", "gfa", "predict"])
+def test_help_imports_no_numerical_library(name):
+    command = [sys.executable, "-X", "importtime", "-m", "probgm", *name.split(), "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "Usage: probgm gfa" in done.stdout
+    assert f"Usage: probgm {name}" in done.stdout
     assert "click" in imported
     assert not imported & {"numpy", "pandas", "matplotlib", "jax"}
 
@@ -48,6 +50,12 @@ def test_demo_recovers_both_truths_and_draws(probgm):
         assert Path("probgm-demo", plot).read_bytes().startswith(b"\x89PNG")
     assert pg.read_table("probgm-demo/gfa/input_view1.csv").shape == (100, 20)
     assert "data:image/png" in Path("probgm-demo/ggm/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("kind", registry.COMMANDS)
+def test_every_table_is_announced_before_the_work(probgm, study, kind):
+    probgm(f"{kind} a.csv {QUICK}")
+    assert {path.stem for path in Path("out").glob("*.csv")} == {*registry.output(kind, "actions").TABLES}
 
 
 def test_gfa_gives_the_librarys_result_whatever_the_row_order(probgm, study):
@@ -171,6 +179,8 @@ def test_names_stay_text_in_the_tables(probgm, study):
         ("gfa a.csv --log-view c", "the views are 'a'"),
         ("gfa a.csv --likelihood poisson", "VIEW=poisson"),
         ("gfa a.csv --likelihood c=poisson", "the views are 'a'"),
+        ("gfa a.csv --published --likelihood a=poisson", "Leave --published out."),
+        ("gfa a.csv --offsets info.csv:batch", "Name one in --likelihood."),
         ("gfa a.csv --groups info.csv", "as in info.csv:kind"),
         ("gfa a.csv --color kind", "neither a file nor a column"),
         ("gfa a.csv --coordinates info.csv:batch,dose", "no coordinates for any of the features"),

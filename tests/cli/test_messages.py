@@ -1,20 +1,49 @@
 import pytest
 
-from probgm.cli.messages import in_options
+from probgm import registry
+from probgm.cli.messages import worded
+from probgm.errors import Message, Remedy
+
+
+def advice(command, *remedies):
+    name, *arguments = command.split()
+    with registry.output(name, "command").command.make_context(name, arguments):
+        return worded(Message("Wrong.", *remedies)).removeprefix("Wrong.").strip()
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("command", "name", "value", "expected"),
     [
-        ("Set transpose=True, or ids='gene id'.", "Set --transpose, or --ids 'gene id'."),
-        ("Name it, as in separator=';'.", "Name it, as in --separator ';'."),
-        ("Raise max_sweeps, or go on from it with init=.", "Raise --max-sweeps."),
-        ("Column 'max_groups' of a/max_groups.csv", "Column 'max_groups' of a/max_groups.csv"),
-        ("The fit's bound is max_factors, the user's.", "The fit's bound is --max-factors, the user's."),
-        ("Raise target_accept in pg.NUTS.", "Raise target_accept, from Python."),
-        ("Those of method='nuts' allow for it.", "Those of --method nuts allow for it."),
-        ("two\nlines", "two lines"),
+        ("gfa a", "drop", "age", "--drop age"),
+        ("gfa a", "ids", "gene id", "--ids 'gene id'"),
+        ("gfa a", "ids", False, "--no-ids"),
+        ("gfa a", "separator", ";", "--separator ';'"),
+        ("gfa a", "header", True, "--header"),
+        ("gfa a", "header", False, "--no-header"),
+        ("gfa a", "transpose", True, "--transpose"),
+        ("gfa a b", "transpose", True, "--transpose-view VIEW"),
+        ("gfa a", "max_factors", ..., "--max-factors"),
+        ("gfa a", "restarts", 1, "--restarts 1"),
+        ("gfa a", "likelihoods", ..., "--likelihood"),
+        ("gfa a", "by", ..., "--split-by"),
+        ("gfa a", "sheet", ..., "FILE#SHEET"),
+        ("gfa a", "sheet", "day 1", "'FILE#day 1'"),
+        ("ggm a", "transform", "rank", "--transform rank"),
+        ("ggm a", "method", "nuts", "--method nuts"),
     ],
 )
-def test_arguments_become_options_and_names_are_left_alone(message, expected):
-    assert in_options(message) == expected
+def test_a_setting_is_written_as_its_option(command, name, value, expected):
+    assert advice(command, Remedy(f"Use {{{name}}}.", **{name: value})) == f"Use {expected}."
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("max_factors", 3), ("fusion", "means"), ("transpose", False), ("criterion", "aic")]
+)
+def test_what_the_command_cannot_take_is_for_python_unless_another_remedy_applies(name, value):
+    remedy = Remedy(f"Use {{{name}}}.", **{name: value})
+    assert advice("ggm a", remedy) == f"From Python: Use {name}={value!r}."
+    assert advice("ggm a", remedy, "Wait.") == "Wait."
+
+
+def test_users_text_is_left_alone_but_on_one_line():
+    assert advice("ggm a", "Rename max_groups\n{drop}.") == "Rename max_groups {drop}."

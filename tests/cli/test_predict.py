@@ -30,6 +30,7 @@ def test_a_saved_mixture_labels_new_samples(probgm, mixture):
     labels = pd.read_csv("new/labels.csv", index_col=0)
     assert labels["group"].to_dict() == mixture.labels.iloc[100:].to_dict()
     assert "one table" in probgm("predict out/fit.nc later.csv early.csv", fails=True).output
+    assert "Leave --groups out." in probgm("predict out later.csv --groups batch", fails=True).output
 
 
 def test_new_samples_get_the_names_of_known_subgroups(probgm, mixture):

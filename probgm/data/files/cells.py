@@ -175,7 +175,9 @@ def to_numbers(
         )
     if labels.any():
         found = [name for name, is_label in zip(names, labels, strict=True) if is_label]
-        aside = "If the file is a table of labels, read it with pg.read_annotations."
+        aside = Remedy(
+            "If the file is a table of labels, read it with pg.read_annotations.", read_annotations=...
+        )
         raise InputError(
             f"These columns of {source} hold text such as {shown(*np.argwhere(bad & labels)[0])}, not "
             f"numbers: {listed(found)}.",

@@ -1,98 +1,59 @@
-"""`probgm gfa`."""
+"""The options of `probgm gfa`. Its work is in `actions`, so that `--help` imports no numerical library."""
 
-from dataclasses import asdict, replace
 from typing import Any
 
-import pandas as pd
+import click
 
-import probgm as pg
-from probgm.cli.arguments import check_views
-from probgm.cli.inputs import Inputs
-from probgm.cli.logarithms import take_logs
-from probgm.cli.options import Fitting, Logarithm, Output, Reading
-from probgm.cli.run import given, running
-from probgm.data.views import align, split_views
-from probgm.errors import InputError, listed, warn
+from probgm.cli import options as shared
+from probgm.cli.messages import Command
+from probgm.cli.options import annotation, choice, count, option
+from probgm.errors import Remedy
 
-TABLES = (
-    "factors",
-    "factor_sd",
-    "loadings",
-    "loading_sd",
-    "noise",
-    "activity",
-    "active",
-    "variance_explained",
+SIDE_INFORMATION = (
+    annotation("--groups", help="Batches or runs, each with its own means."),
+    annotation("--covariates", help="Columns to adjust for, as in info.csv:age,sex."),
+    annotation("--offsets", help="Each sample's depth, for poisson views."),
 )
-_PRIORS = {
-    "ard": pg.ARD,
-    "horseshoe": pg.Horseshoe,
-    "spike-and-slab": pg.SpikeAndSlab,
-    "low-rank": pg.LowRankARD,
-}
+_PARAMETERS = [
+    shared.FILES,
+    *shared.out("probgm-gfa"),
+    shared.PLOTS,
+    shared.COLOR,
+    option("--coordinates", metavar="FILE:X,Y,Z", help="Each feature's voxel, for plots on brain slices."),
+    count("--max-factors", help="The most factors there may be."),
+    option(
+        "--likelihood",
+        "likelihoods",
+        multiple=True,
+        metavar="VIEW=KIND",
+        help="bernoulli or poisson. Repeatable.",
+    ),
+    choice(
+        "--prior", ["ard", "horseshoe", "spike-and-slab", "low-rank"], help="On the loadings.  [default: ard]"
+    ),
+    option("--published", is_flag=True, help="The published model: unscaled, one noise level a view."),
+    shared.SCALE,
+    *SIDE_INFORMATION,
+    annotation("--split-by", "by", help="Split one table into views by a label for each column."),
+    *shared.fitting("closed_form; or map, svi, nuts or gibbs, which go on from it.  [default: closed_form]"),
+    *shared.LOGARITHM,
+    shared.LOG_VIEW,
+    shared.TRANSPOSE_VIEW,
+    *shared.READING,
+]
+_INSTEAD = {"intercept": Remedy("Leave {published} out.", published=...)}
 
 
-def run_gfa(
-    reading: Reading,
-    logarithm: Logarithm,
-    fitting: Fitting,
-    output: Output,
-    *,
-    files: tuple[str, ...],
-    groups: str | None,
-    covariates: str | None,
-    offsets: str | None,
-    split_by: str | None,
-    color: str | None,
-    coordinates: str | None,
-    likelihood: tuple[str, ...],
-    prior: str | None,
-    published: bool,
-    **settings: Any,
-) -> None:
-    likelihoods = _likelihoods(likelihood)
-    settings["prior"] = prior and _PRIORS[prior]()
-    model = replace(pg.GFA.published() if published else pg.GFA(), likelihoods=likelihoods, **given(settings))
-    inputs = Inputs(files, [groups, covariates, offsets, split_by, color, coordinates], reading)
-    with running("gfa", output, TABLES, inputs.paths) as run:
-        views = take_logs(_read_views(inputs, split_by, run.progress), logarithm)
-        check_views("--likelihood", likelihoods, views)
-        known = inputs.colors(color, _all_samples(views))
-        places = inputs.annotation(coordinates)
-        if places is not None:
-            from probgm.gfa.output.slices import volumes
+@click.command("gfa", cls=Command, params=_PARAMETERS, instead=_INSTEAD)
+def command(**options: Any) -> None:
+    """Find the factors that tie several tables together.
 
-            volumes({name: view.columns for name, view in views.items()}, places)
-        design = inputs.design(groups, covariates, offsets)
-        fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
-        run.write(fit, known, places, logarithm)
+    Each file is a view of the same samples, which are matched by name. FILE#SHEET is one sheet of a workbook.
 
+    \b
+    probgm gfa mrna.csv protein.csv --color info.csv:subtype -o results
+    """
+    from probgm.gfa.output.actions import fit_files
 
-def _read_views(inputs: Inputs, split_by: str | None, progress: bool) -> dict[str, pd.DataFrame]:
-    if split_by is None:
-        return inputs.read(progress)
-    if len(inputs.sources) > 1:
-        raise InputError(f"--split-by splits one table, but {len(inputs.sources)} were given.")
-    (table,) = inputs.read(progress).values()
-    return split_views(table, inputs.column(split_by))
-
-
-def _all_samples(views: dict[str, pd.DataFrame]) -> pd.Index:
-    """With a warning of those that a file lacks, since a misspelt name looks just the same."""
-    aligned = align(views)
-    absent = {name: aligned.samples.delete(rows) for name, rows in aligned.rows.items() if rows is not None}
-    gaps = [f"{name!r} lacks {listed(samples, 3)}" for name, samples in absent.items() if len(samples)]
-    if gaps:
-        warn(
-            f"Not every sample is in every view: {'; '.join(gaps[:3])}{'; and so on' if gaps[3:] else ''}. "
-            "Their values there count as missing. Check that the names are spelled alike."
-        )
-    return aligned.samples
-
-
-def _likelihoods(arguments: tuple[str, ...]) -> dict[str, str]:
-    pairs = [argument.rpartition("=") for argument in arguments]
-    for view, _, kind in pairs:
-        if not view:
-            raise InputError(f"--likelihood needs the view's name too, as in --likelihood VIEW={kind}.")
-    return {view: kind for view, _, kind in pairs}
+    groups = shared.take_shared(options)
+    fit_files(*groups, **options)

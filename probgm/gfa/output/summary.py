@@ -5,22 +5,28 @@ import pandas as pd
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
+# Each table, from the attribute that holds it. A dict by view becomes one table.
+TABLES = {
+    "factors": "factors",
+    "factor_sd": "factor_sd",
+    "loadings": "loadings",
+    "loading_sd": "loading_sd",
+    "noise": "noise_variance",
+    "activity": "activity",
+    "active": "active",
+    "variance_explained": "variance_explained",
+}
 
 
 def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
-    by_feature = {"loadings": fit.loadings, "loading_sd": fit.loading_sd, "noise": fit.noise_variance}
-    return {
-        "factors": fit.factors,
-        "factor_sd": fit.factor_sd,
-        **{
-            name: pd.DataFrame(pd.concat(views, names=["view", "feature"]))
-            for name, views in by_feature.items()
-            if views
-        },
-        "activity": fit.activity,
-        "active": fit.active,
-        "variance_explained": fit.variance_explained,
-    }
+    found = {}
+    for name, attribute in TABLES.items():
+        table = getattr(fit, attribute)
+        if isinstance(table, pd.DataFrame):
+            found[name] = table
+        elif table:  # binary views have no noise
+            found[name] = pd.DataFrame(pd.concat(table, names=["view", "feature"]))
+    return found
 
 
 def lines(fit: FactorFit) -> list[str]:

@@ -1,36 +1,44 @@
-"""`probgm ggm`."""
+"""The options of `probgm ggm`. Its work is in `actions`, so that `--help` imports no numerical library."""
 
-from dataclasses import asdict
 from typing import Any
 
-from probgm.cli.inputs import Inputs
-from probgm.cli.logarithms import take_logs
-from probgm.cli.options import Fitting, Logarithm, Output, Reading
-from probgm.cli.run import given, running
-from probgm.data.table import as_table
-from probgm.ggm.model import MixtureGGM
-from probgm.priors.penalties import MCP, SCAD, Lasso
+import click
 
-TABLES = ("labels", "responsibilities", "subgroups", "means", "edges", "overlap", "hubs", "path")
-_PENALTIES = {"mcp": MCP, "scad": SCAD, "lasso": Lasso}
+from probgm.cli import options as shared
+from probgm.cli.messages import Command
+from probgm.cli.options import annotation, choice, count, option
+
+SIDE_INFORMATION = ()
+_PARAMETERS = [
+    click.Argument(["file"]),
+    *shared.out("probgm-ggm"),
+    shared.PLOTS,
+    shared.COLOR,
+    annotation("--labels", help="The known subgroups of some or all samples."),
+    count("--max-groups", help="The most subgroups.  [default: 6]"),
+    option("--fusion/--no-fusion", default=None, help="Without fusion, there are exactly --max-groups."),
+    choice("--penalty", ["mcp", "scad", "lasso"], default="mcp", show_default=True),
+    option("--lambdas", type=float, nargs=3, metavar="L1 L2 L3", help="Fix them: means, edges, fusion."),
+    choice("--criterion", ["ebic", "bic", "holdout"], help="[default: ebic]"),
+    option(
+        "--share-edges/--no-share-edges", default=None, help="Pool evidence for an edge.  [default: share]"
+    ),
+    choice("--transform", ["rank"], help="Normal scores, for skewed data."),
+    shared.SCALE,
+    *shared.fitting("closed_form; or map, svi or nuts, which go on from it.  [default: closed_form]"),
+    *shared.LOGARITHM,
+    *shared.READING,
+]
 
 
-def run_ggm(
-    reading: Reading,
-    logarithm: Logarithm,
-    fitting: Fitting,
-    output: Output,
-    *,
-    file: str,
-    labels: str | None,
-    color: str | None,
-    penalty: str,
-    **settings: Any,
-) -> None:
-    model = MixtureGGM(penalty=_PENALTIES[penalty](), **given(settings))
-    inputs = Inputs([file], [labels, color], reading)
-    with running("ggm", output, TABLES, inputs.paths) as run:
-        (data,) = take_logs(inputs.read(run.progress), logarithm).values()
-        known = inputs.colors(color, as_table(data).samples)
-        fit = model.fit(data, labels=inputs.column(labels), progress=run.progress, **asdict(fitting))
-        run.write(fit, known, logarithm=logarithm)
+@click.command("ggm", cls=Command, params=_PARAMETERS)
+def command(**options: Any) -> None:
+    """Find subgroups of samples, and the network of each.
+
+    \b
+    probgm ggm proteins.csv --log -o results
+    """
+    from probgm.ggm.output.actions import fit_file
+
+    groups = shared.take_shared(options)
+    fit_file(*groups, **options)

@@ -1,0 +1,71 @@
+"""What the command line does with a mixture: `probgm ggm`, and its parts of `predict` and `demo`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from probgm.cli.inputs import Inputs
+from probgm.cli.logarithms import take_logs
+from probgm.cli.options import Fitting, Logarithm, Output, Reading
+from probgm.cli.run import Run, given, running
+from probgm.data.table import as_table
+from probgm.errors import InputError
+from probgm.ggm.model import MixtureGGM
+from probgm.ggm.result import MixtureFit
+from probgm.ggm.simulate import simulate_mixture
+from probgm.priors.penalties import MCP, SCAD, Lasso
+
+TABLES = ("labels", "responsibilities", "subgroups", "means", "edges", "overlap", "hubs", "path")
+PREDICTED = ("labels", "responsibilities", "scores")
+_PENALTIES = {"mcp": MCP, "scad": SCAD, "lasso": Lasso}
+
+
+def fit_file(
+    reading: Reading,
+    logarithm: Logarithm,
+    fitting: Fitting,
+    output: Output,
+    *,
+    file: str,
+    labels: str | None,
+    color: str | None,
+    penalty: str,
+    **settings: Any,
+) -> None:
+    """`probgm ggm`."""
+    model = MixtureGGM(penalty=_PENALTIES[penalty](), **given(settings))
+    inputs = Inputs([file], [labels, color], reading)
+    with running("ggm", output, TABLES, inputs.paths) as run:
+        (data,) = take_logs(inputs.read(run.progress), logarithm).values()
+        known = inputs.colors(color, as_table(data).samples)
+        fit = model.fit(data, labels=inputs.column(labels), progress=run.progress, **asdict(fitting))
+        run.write(fit, logarithm, color=known)
+
+
+def predict(run: Run, fit: MixtureFit, inputs: Inputs, logarithm: Logarithm) -> dict[str, pd.DataFrame]:
+    """New samples' subgroups and scores."""
+    if len(inputs.sources) > 1:
+        raise InputError(f"A mixture takes one table, but {len(inputs.sources)} were given.")
+    (data,) = take_logs(inputs.read(run.progress), logarithm).values()
+    shares = fit.predict_proba(data)
+    labels = pd.DataFrame({"group": shares.idxmax(axis=1), "probability": shares.max(axis=1)})
+    if fit.classes.notna().any():
+        labels["label"] = labels["group"].map(fit.classes)
+    return {"labels": labels, "responsibilities": shares, "scores": fit.score_samples(data).to_frame()}
+
+
+def demo(run: Run) -> None:
+    """Fit simulated subgroups, and say how many samples land in the right one."""
+    from scipy.optimize import linear_sum_assignment
+
+    truth = simulate_mixture()
+    fit = MixtureGGM().fit(truth.data, progress=run.progress)
+    run.write_tables({"input": truth.data})
+    run.write(fit, Logarithm(), color=truth.labels.to_frame("planted subgroup"))
+    counts = pd.crosstab(truth.labels, fit.labels).to_numpy()
+    agreement = counts[linear_sum_assignment(counts, maximize=True)].sum() / counts.sum()
+    run.lines.append(
+        f"\nPlanted: {len(counts)} subgroups. Found: {fit.n_groups}, with {agreement:.1%} of the samples "
+        "in the right one."
+    )
