@@ -16,6 +16,8 @@ INTERRUPTED = Message(
 
 @dataclass(frozen=True)
 class Ascent(Generic[State]):
+    """The state that an ascent reached, and how it got there."""
+
     state: State
     trace: tuple[float, ...]  # the objective after each sweep
     converged: bool

@@ -16,6 +16,7 @@ from numpyro.infer.util import potential_energy
 from probgm.errors import InputError, listed
 from probgm.inference.compiling import compiled
 from probgm.inference.methods import MAP, SVI
+from probgm.inference.pilot import pilot_posterior
 from probgm.inference.programs import (
     ParamsAt,
     Program,
@@ -28,7 +29,6 @@ from probgm.inference.programs import (
     start_position,
     unravel,
 )
-from probgm.inference.rough import rough_posterior
 from probgm.inference.svi import Approximation, run_svi
 
 _UNIT = 5.0  # standard deviations; an autoguide starts with a spread of 0.1, and so a little narrow
@@ -40,14 +40,14 @@ def fit_guide(
     """`kind` is an autoguide's class, a function from a model to a guide, or a guide itself.
 
     Adam's steps and an autoguide's start know nothing of the data's units, so where it can be done, a class
-    gets the model in units of a rough posterior.
+    gets the model whitened by a pilot approximation.
     """
     start = {name: np.array(value) for name, value in start.items()}
     model = ParamsAt(model, start)
     with jax.enable_x64(True):
         if isinstance(kind, type) and issubclass(kind, AutoGuide):
             if _has_fixed_variables(model, start):
-                model, start = _in_rough_units(model, start, seed)
+                model, start = _whitened(model, start, seed)
             guide = kind(model, init_loc_fn=infer.init_to_value(values=start))
         else:
             guide = kind(model) if inspect.signature(kind).parameters else kind
@@ -77,21 +77,21 @@ def _is_masked(distribution: Any) -> bool:
     return hasattr(distribution, "base_dist") and _is_masked(distribution.base_dist)
 
 
-def _in_rough_units(model: Program, start: Values, seed: int) -> tuple[Program, dict[str, np.ndarray]]:
-    """The model, and where to start it."""
+def _whitened(model: Program, start: Values, seed: int) -> tuple[Program, dict[str, np.ndarray]]:
+    """The model in the coordinates of a pilot approximation, and where to start it."""
     whole = WholeData(model)
     position = compiled(partial(start_position, whole))(jax.random.key(seed), start)
     shapes = {name: x.shape for name, x in position.items()}
-    rough = rough_posterior(
+    pilot = pilot_posterior(
         lambda point: potential_energy(whole, (), {}, unravel(point, shapes)),
         ravel(position),
         np.random.default_rng(seed),
     )
-    size = len(rough.centre)
-    log_det = np.array([rough.log_det, size * np.log(_UNIT)])  # a number would be compiled into the program
+    size = len(pilot.centre)
+    log_det = np.array([pilot.log_det, size * np.log(_UNIT)])  # a number would be compiled into the program
 
     def place(point: Any) -> tuple[Values, Any]:
-        return unravel(rough.place(_UNIT * point), shapes), jnp.sum(log_det)
+        return unravel(pilot.transform(_UNIT * point), shapes), jnp.sum(log_det)
 
     return on_one_vector(model, size, place), {"_point": np.zeros(size)}
 

@@ -15,7 +15,7 @@ def maximise(
     max_steps: int,
     tolerance: float,
 ) -> np.ndarray:
-    """Climb `objective` (value and gradient) until a step gains less than `tolerance`. Never descends.
+    """Maximise `objective` (value and gradient) until a step gains less than `tolerance`. Never descends.
 
     `precondition` applies an approximate inverse of minus the Hessian.
     """

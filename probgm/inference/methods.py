@@ -1,4 +1,4 @@
-"""Inference methods as values."""
+"""The inference methods that `fit` takes, each with its settings."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -9,7 +9,17 @@ from probgm.errors import InputError, Remedy, check_choice, check_count, check_p
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """The model's own solver, with exact updates."""
+    """The model's own solver, with closed-form updates, such as coordinate ascent or EM.
+
+    It is the fastest method, and the default of a model that has one. Its settings are the model's.
+
+    Attributes
+    ----------
+    name : str
+        "closed_form", which as `method=` stands for the defaults.
+    remedies : tuple of Remedy
+        What to try if a fit does not converge.
+    """
 
     name: ClassVar[str] = "closed_form"
     remedies: ClassVar = (
@@ -20,16 +30,40 @@ class ClosedForm:
 
 @dataclass(frozen=True)
 class SVI:
-    """Stochastic variational inference on the declaration, started from the closed-form fit.
+    """Stochastic variational inference: the ELBO of the model's declaration, maximised by Adam.
 
-    Args:
-        guide: An autoguide's class, a function from the NumPyro model to a guide, or a guide with no
-            arguments. Without it, the guide written for the model is used.
-        steps: An upper bound: the run ends once the ELBO stops rising.
-        learning_rate: Adam's first step size. It is cut twice, at plateaus.
-        particles: Draws for each gradient.
-        batch_size: Samples for each gradient, or None for all.
-        summed_out: For GFA, sum the factors out of the likelihood, and use the richer guide.
+    It starts from the closed-form fit, if the model has one. Intervals come from draws of the fitted guide.
+
+    Parameters
+    ----------
+    guide : callable, optional
+        A NumPyro autoguide's class, a function from the NumPyro model to a guide, or a guide with no
+        arguments. By default it is the model's own guide, or else `AutoNormal`.
+    steps : int, default 5000
+        The most gradient steps. The run ends sooner once the ELBO stops rising.
+    learning_rate : float, default 0.003
+        Adam's first step size. It is cut twice, at plateaus of the ELBO.
+    particles : int, default 2
+        Draws from the guide for each gradient.
+    batch_size : int, optional
+        Samples (rows) in each minibatch. By default every gradient uses them all.
+    summed_out : bool, default False
+        Marginalise each sample's latent variables out of the likelihood, where the model offers the
+        choice. GFA does for Gaussian views, and its guide then lets the columns of the loadings mix.
+
+    Attributes
+    ----------
+    name : str
+        "svi", which as `method=` stands for the defaults.
+    remedies : tuple of Remedy
+        What to try if a fit does not converge.
+
+    Examples
+    --------
+    >>> from numpyro.infer.autoguide import AutoNormal
+    >>> method = pg.SVI(AutoNormal, batch_size=256)  # for model.fit(data, method=method)
+    >>> method.name, method.steps
+    ('svi', 5000)
     """
 
     guide: Callable[..., Any] | None = None
@@ -54,7 +88,25 @@ class SVI:
 
 @dataclass(frozen=True)
 class MAP:
-    """The mode of the declared density, by gradient. `steps` is an upper bound."""
+    """Maximum a posteriori estimation: the mode of the model's declared density, found by Adam.
+
+    It starts from the closed-form fit, if the model has one. Intervals come from an approximation about
+    the mode.
+
+    Parameters
+    ----------
+    steps : int, default 5000
+        The most gradient steps. The run ends sooner once the density stops rising.
+    learning_rate : float, default 0.003
+        Adam's first step size. It is cut twice, at plateaus of the density.
+
+    Attributes
+    ----------
+    name : str
+        "map", which as `method=` stands for the defaults.
+    remedies : tuple of Remedy
+        What to try if a fit does not converge.
+    """
 
     steps: int = 5000
     learning_rate: float = 0.003
@@ -87,7 +139,32 @@ class Sampler:
 
 @dataclass(frozen=True)
 class NUTS(Sampler):
-    """NumPyro's No-U-Turn sampler. Raise `target_accept` if there are divergences."""
+    """NumPyro's No-U-Turn sampler, an adaptive Hamiltonian Monte Carlo, on the model's declaration.
+
+    The chains start near the closed-form fit, if the model has one. A fit has converged if R-hat is below
+    1.05.
+
+    Parameters
+    ----------
+    draws : int, default 500
+        Draws kept from each chain; at least 4.
+    warmup : int, default 500
+        Steps discarded from the start of each chain, in which the step size and mass matrix adapt.
+    chains : int, default 4
+        Chains, which run one after another.
+    target_accept : float, default 0.85
+        The mean acceptance probability that the step size aims at, below 1. Raise it if there are
+        divergences.
+    max_tree_depth : int, default 10
+        A draw takes fewer than 2 ** max_tree_depth leapfrog steps.
+
+    Attributes
+    ----------
+    name : str
+        "nuts", which as `method=` stands for the defaults.
+    remedies : tuple of Remedy
+        What to try if a fit does not converge.
+    """
 
     target_accept: float = 0.85
     max_tree_depth: int = 10
@@ -104,7 +181,34 @@ class NUTS(Sampler):
 
 @dataclass(frozen=True)
 class Gibbs(Sampler):
-    """The blocked Gibbs sampler of Gaussian GFA under ARD. It keeps every `thin`-th step."""
+    """Blocked Gibbs sampling, for a model whose full conditionals are known, such as Gaussian GFA under ARD.
+
+    Where it applies it is far faster than NUTS. A fit has converged if R-hat is below 1.05.
+
+    Parameters
+    ----------
+    draws : int, default 500
+        Draws kept from each chain; at least 4.
+    warmup : int, default 200
+        Steps discarded from the start of each chain.
+    chains : int, default 4
+        Chains, which run one after another.
+    thin : int, default 1
+        Steps for each draw that is kept.
+
+    Attributes
+    ----------
+    name : str
+        "gibbs", which as `method=` stands for the defaults.
+    remedies : tuple of Remedy
+        What to try if a fit does not converge.
+
+    Examples
+    --------
+    >>> method = pg.Gibbs(draws=1000, thin=2)  # for model.fit(data, method=method)
+    >>> method
+    Gibbs(draws=1000, warmup=200, chains=4, thin=2)
+    """
 
     warmup: int = 200
     thin: int = 1

@@ -38,7 +38,7 @@ class Approximation:
     converged: bool
 
     def mode(self, sites: Collection[str]) -> dict[str, np.ndarray]:
-        """Where a guide that is a point has come to."""
+        """The location of a guide that is a point mass."""
         return {name: x[0] for name, x in self.sample(1, 0, sites)[0].items()}
 
     def posterior(self, sites: Collection[str], words: str, seed: int, size: int = 1) -> tuple[Draws, float]:
