@@ -1,4 +1,4 @@
-"""What a report holds. All of it is plain text and frames: only `page` knows of HTML."""
+"""What a report holds. All of it is plain text and frames: only the page's template knows of HTML."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

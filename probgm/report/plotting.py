@@ -1,4 +1,4 @@
-"""What the plots of both models share: figures, colours, labels and heat maps. No global style is touched."""
+"""What the plots of all models share: figures, colours, labels and heat maps. No global style is touched."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 
 from probgm.data.names import as_text
 from probgm.data.side import is_quantity, per_sample
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 
 # Okabe and Ito's palette, less its yellow, which is lost on white. Markers tell further categories apart.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
@@ -60,7 +60,10 @@ def panels(axes: Any, count: int, width: float, height: float) -> np.ndarray:
     if axes is not None:
         given = np.ravel(axes)
         if len(given) < count:
-            raise InputError(f"This plot has {count} panels, but {len(given)} axes were given.")
+            raise InputError(
+                f"This plot has {count} panels, but {len(given)} axes were given.",
+                Remedy("Give more in {axes}.", axes=...),
+            )
         return given[:count]
     rows = math.ceil(count / max(3, math.ceil(math.sqrt(count))))
     columns = math.ceil(count / rows)
@@ -174,7 +177,10 @@ def sample_values(values: Any, samples: pd.Index) -> pd.Series | None:
         return None
     frame = per_sample(values, samples, "color", partial=True).infer_objects()
     if frame.shape[1] != 1:
-        raise InputError(f"Give color as one value for each sample, not the columns {listed(frame.columns)}.")
+        raise InputError(
+            f"There are several columns to colour by: {listed(frame.columns)}.",
+            Remedy("Give {color} as one value for each sample.", color=...),
+        )
     return frame.iloc[:, 0]
 
 

@@ -1,25 +1,35 @@
 """The report on a user's own model."""
 
-from typing import Any
-
 from probgm.core.custom import CustomFit
-from probgm.errors import InputError, Remedy
+from probgm.core.output.summary import entries
+from probgm.errors import counted
 from probgm.report.content import Block, Plotter, Report, Table
 
+_INTERVALS = "means, with their standard deviations and 90% intervals."
 
-def describe(fit: CustomFit, color: Any) -> Report:
-    if color is not None:
-        remedy = Remedy("Leave {color} out, and compare in the model's own `tables` or `plots`.", color=...)
-        raise InputError("This report has nothing to compare with known labels.", remedy)
-    plot = Plotter(fit)
-    results: list[Block] = [plot(name, _caption(name)) for name in fit.model.plots(fit)]
-    for name, table in fit.tables().items():
-        if name in fit.reported:
-            results.append(plot("intervals", f"The posterior of {name}.", name, suffix=name))
-        results.append(Table(_caption(name), table, ".3g"))
+
+def describe(fit: CustomFit) -> Report:
+    plot, own_plots, own_tables = Plotter(fit), fit.model.plots(fit), fit.model.tables(fit)
+    results: list[Block] = [plot(name, _caption(name)) for name in own_plots]
+    results += [Table(_caption(name), table, ".3g") for name, table in own_tables.items()]
+
+    # Single numbers share a table, and each larger site has a plot and a table of its own.
+    tables = {site: fit.intervals(site) for site in fit.reported}
+    single = {site: table for site, table in tables.items() if len(table) == 1}
+    posterior: list[Block] = [Table(f"Posterior {_INTERVALS}", entries(fit, single), ".3g")] if single else []
+    for site in (site for site in tables if site not in single):
+        if "intervals" not in own_plots:
+            posterior.append(plot("intervals", f"The posterior of {site}.", site, suffix=site))
+        posterior.append(Table(f"{site}: posterior {_INTERVALS}", tables[site], ".3g"))
+
     course: list[Block] = [plot("trace", "The course of the fit.")] if len(fit.trace) else []
-    return Report(type(fit.model).__name__, [repr(fit)], {"Results": results, "Diagnostics": course})
+    findings = [repr(fit)]
+    if "sample" in fit.data.sizes:
+        findings.append(f"The model was fitted to {counted(fit.data.sizes['sample'], 'sample')}.")
+    sections = {"Results": results, "Posterior": posterior, "Diagnostics": course}
+    return Report(type(fit.model).__name__, findings, sections)
 
 
 def _caption(name: str) -> str:
-    return f"{name.replace('_', ' ').capitalize()}."
+    words = name.replace("_", " ")
+    return f"{words[:1].upper()}{words[1:]}."

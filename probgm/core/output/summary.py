@@ -15,13 +15,17 @@ def lines(fit: CustomFit) -> list[str]:
 
 
 def glance(fit: CustomFit) -> tuple[str, pd.DataFrame]:
-    parts = []
-    for site in fit.reported:
-        table = fit.intervals(site)
-        if fit.sites.dims.get(site):
-            table.index = pd.Index([f"{site}[{name}]" for name in entry_names(table.index)])
-        parts.append(table)
-    return "Posterior means and 90% intervals:", pd.concat(parts)
+    return "Posterior means and 90% intervals:", entries(fit, {s: fit.intervals(s) for s in fit.reported})
+
+
+def entries(fit: CustomFit, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Several sites' intervals in one table, with rows such as `slopes[age]`."""
+    return pd.concat(
+        table.set_axis([f"{site}[{name}]" for name in entry_names(table.index)])
+        if fit.sites.dims.get(site)
+        else table
+        for site, table in tables.items()
+    )
 
 
 def entry_names(index: pd.Index) -> list[str]:

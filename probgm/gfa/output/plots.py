@@ -29,17 +29,28 @@ _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldo
 
 
 class Plots:
-    """Each plot draws on `ax`, or on a new figure sized for the fit, and returns the axes.
+    """The plots of a factor fit. Each draws on `ax` or a new figure, and returns the axes.
 
-    A factor is given by its name, or by its position from 0. `color` is one value for each sample:
-    a series is matched by name, a list or an array by position.
+    A standardised loading is divided by its feature's modelled sd, so that it reads as a correlation.
     """
 
     def __init__(self, fit: FactorFit) -> None:
         self._fit = fit
 
     def activity(self, ax: Axes | None = None) -> Axes:
-        """Which views each factor ties together: alpha^-1/2, by falling column norm. A dot marks active."""
+        """Which views each factor ties together.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            Views by factors, sorted by column norm and shaded by the scale of the loadings, alpha^-1/2. A dot
+            marks where a factor is active.
+        """
         activity = _numbered(self._fit.activity)
         ax = _map_axes(ax, activity)
         if activity.empty:
@@ -54,7 +65,18 @@ class Plots:
         return ax
 
     def variance_explained(self, ax: Axes | None = None) -> Axes:
-        """The percentage of each view's variance that each factor explains."""
+        """How much of each view's variance each factor explains.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            Views by factors, in percent.
+        """
         percent = 100 * _numbered(self._fit.variance_explained)
         ax = _map_axes(ax, percent)
         if percent.empty:
@@ -66,9 +88,21 @@ class Plots:
         return ax
 
     def hinton(self, view: Any = None, top: int = 50, ax: Axes | None = None) -> Axes:
-        """Standardised loadings as squares whose area is their size, for one view or all.
+        """A Hinton diagram of the standardised loadings.
 
-        About `top` features are shown: an equal share from each view, strongest first in wide views.
+        Parameters
+        ----------
+        view : str, optional
+            The view to show; by default all.
+        top : int, default 50
+            About how many features to show: the strongest, with an equal share from each view.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            Features by factors. A square's area is the size of a loading, and its colour the sign.
         """
         check_count("top", top)
         views = self._views(view)
@@ -105,7 +139,26 @@ class Plots:
     def loadings(
         self, factor: Any = 0, view: Any = None, top: int = 20, prob: float = 0.9, ax: Axes | None = None
     ) -> Axes:
-        """A factor's largest standardised loadings, in one view or all, with posterior intervals."""
+        """A factor's largest standardised loadings, with normal intervals from their posterior sd.
+
+        Parameters
+        ----------
+        factor : str or int, default 0
+            Its name, or its position from 0.
+        view : str, optional
+            The view to show; by default all.
+        top : int, default 20
+            How many features to show.
+        prob : float, default 0.9
+            The probability inside each interval.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            One row for each feature, coloured by its view.
+        """
         check_count("top", top)
         if not 0 < prob < 1:
             raise InputError(f"prob must lie between 0 and 1, not {prob!r}.")
@@ -136,7 +189,22 @@ class Plots:
         return ax
 
     def traces(self, factors: Iterable[Any] | None = None, color: Any = None, ax: Axes | None = None) -> Axes:
-        """Factors in sample order, one above the other: the first eight, unless `factors` names others."""
+        """Factors in sample order, one above the other.
+
+        Parameters
+        ----------
+        factors : list of str or int, optional
+            Their names or positions; by default the first eight.
+        color : Series or array of shape (samples,), optional
+            A label or measurement to colour each sample by. A series is matched by name.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            One line for each factor, six prior standard deviations apart.
+        """
         scores = self._fit.factors
         scores = scores.iloc[:, :8] if factors is None else scores[[self._factor(f) for f in factors]]
         ax = draw.one_axes(ax, 10.0, draw.inches(scores.shape[1], 0.65, 1.2, most=24))
@@ -159,7 +227,30 @@ class Plots:
         return ax
 
     def scatter(self, x: Any = 0, y: Any = None, color: Any = None, ax: Axes | None = None) -> Axes:
-        """Samples on two factors: by default the first two, or the only one against the samples' order."""
+        """The samples on two factors, or the trace of the only one.
+
+        Parameters
+        ----------
+        x, y : str or int, optional
+            The factors' names or positions; by default the first two.
+        color : Series or array of shape (samples,), optional
+            A label or measurement to colour each sample by. A series is matched by name.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            One point for each sample, at its posterior mean.
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> truth = pg.simulate_factors()
+        >>> fit, ax = pg.GFA().fit(truth.views), Figure().add_subplot()
+        >>> fit.plot.scatter("factor2", color=truth.factors["true1"], ax=ax).get_ylabel()
+        'factor1'
+        """
         scores = self._fit.factors
         if scores.shape[1] < 2 and y is None:
             return self.traces(color=color, ax=ax)
@@ -174,7 +265,24 @@ class Plots:
     def canonical(
         self, view_a: Any, view_b: Any, pair: int = 0, color: Any = None, ax: Axes | None = None
     ) -> Axes:
-        """A pair of canonical variates of two views, against each other. Pair 0 is the most correlated."""
+        """A pair of canonical variates of two views, against each other.
+
+        Parameters
+        ----------
+        view_a, view_b : str
+            The views.
+        pair : int, default 0
+            Its position, by falling correlation.
+        color : Series or array of shape (samples,), optional
+            A label or measurement to colour each sample by. A series is matched by name.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            One point for each sample that has both views.
+        """
         canonical = self._fit.canonical(view_a, view_b)
         correlations = np.asarray(canonical.correlations)
         if not len(correlations):
@@ -199,11 +307,30 @@ class Plots:
         signed: bool = False,
         ax: Axes | None = None,
     ) -> Axes:
-        """A factor's absolute (or `signed`) standardised loadings on slices along `axis`.
+        """A factor's standardised loadings on slices of a volume.
 
-        `coordinates` has two or three columns, on a regular grid: a frame indexed by feature name, or
-        an array with a row for each feature of the views in order. Of more than `slices` slices, those
-        with the most weight are shown.
+        Parameters
+        ----------
+        factor : str or int
+            Its name, or its position from 0.
+        coordinates : DataFrame or array of shape (features, 2 or 3)
+            Each feature's voxel on a regular grid. A frame is matched by name, and an array follows the
+            features of the views in order.
+        view : str, optional
+            The view to show; by default all.
+        axis : int, default 2
+            The column of `coordinates` to slice along.
+        slices : int, default 12
+            The most slices to show: those with the largest loadings.
+        signed : bool, default False
+            Show the loadings' signs too.
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            One image, a mosaic of the slices.
         """
         check_count("axis", axis, 0, 2)
         check_count("slices", slices)
@@ -218,7 +345,19 @@ class Plots:
         return ax
 
     def elbo(self, ax: Axes | None = None) -> Axes:
-        """The fit's trace. The closed-form bound is drawn below its best, magnifying small gains."""
+        """The course of the fit.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            The closed-form ELBO at each sweep, in nats below its best so that small gains show; or another
+            method's `trace`.
+        """
         trace, method = self._fit.trace, self._fit.method
         steps = np.arange(1, len(trace) + 1)
         ax = draw.one_axes(ax)
@@ -237,7 +376,18 @@ class Plots:
         return ax
 
     def model(self, ax: Axes | None = None) -> Axes:
-        """The plate diagram, with this fit's sizes. Shaded nodes are observed."""
+        """The plate diagram, with this fit's sizes.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default on a new figure sized for the fit.
+
+        Returns
+        -------
+        Axes
+            The diagram, in which shaded nodes are observed.
+        """
         ax = draw.one_axes(ax, 7.5, 4.1)
         draw_plates(ax, self._fit)
         return ax
@@ -258,7 +408,7 @@ class Plots:
             return names[int(factor)]
         if factor not in list(names):
             raise InputError(
-                f"There is no factor {factor!r}. Give a position from 0, or one of {listed(names)}."
+                f"There is no factor {factor!r}.", f"Give a position from 0, or one of {listed(names)}."
             )
         return factor
 

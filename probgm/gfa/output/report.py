@@ -18,7 +18,7 @@ _SUBSTANTIAL = 0.01  # the share of a view's variance
 _NOTABLE = 0.2  # the share of a factor's variance that a known label must account for
 
 
-def describe(fit: FactorFit, color: Any, coordinates: Any = None) -> Report:
+def describe(fit: FactorFit, color: Any = None, coordinates: Any = None) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.factors.index)
     findings, sections = _findings(fit), {}

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from probgm.data.table import as_table, positions_in
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 from probgm.report import plotting as draw
 
 MAX_GRID = 1024  # voxels along one axis
@@ -46,15 +46,15 @@ def _places(features: pd.Index, coordinates: Any) -> pd.DataFrame:
     """Indexed by position among the features."""
     table = as_table(coordinates, "coordinates")
     if len(table.features) not in (2, 3):
-        raise InputError(f"Give two or three columns of coordinates, not {listed(table.features)}.")
+        raise InputError(f"The coordinates have the columns {listed(table.features)}.", "Give two or three.")
     if table.named_samples:
         rows = positions_in(table.samples, features)
     elif len(table.samples) == len(features):
         rows = np.arange(len(features))
     else:
         raise InputError(
-            f"There are {len(table.samples)} rows of coordinates for {len(features)} features. Give each row "
-            "its feature's name."
+            f"There are {len(table.samples)} rows of coordinates for {len(features)} features.",
+            "Give each row its feature's name.",
         )
     placed = np.flatnonzero((rows >= 0) & ~np.isnan(table.values[rows]).any(axis=1))
     names = list(table.features) if table.named_features else list("xyz"[: len(table.features)])
@@ -66,11 +66,15 @@ def _places(features: pd.Index, coordinates: Any) -> pd.DataFrame:
 
 def _check_volume(places: pd.DataFrame, features: pd.Index) -> None:
     if places.empty:
-        raise InputError(f"There are no coordinates for any of the features, such as {listed(features, 3)}.")
+        raise InputError(
+            f"There are no coordinates for any of the features, such as {listed(features, 3)}.",
+            "Name each row of coordinates after its feature.",
+        )
     if len(shared := places.index[places.duplicated(keep=False)]):
         raise InputError(
-            f"These features share their coordinates with others: {listed(features[shared])}. Give each its "
-            "own, or draw one view at a time."
+            f"These features share their coordinates with others: {listed(features[shared])}.",
+            "Give each its own.",
+            Remedy("Or draw one {view} at a time.", view=...),
         )
     for _, coordinate in places.items():
         _grid_steps(coordinate)
@@ -116,7 +120,7 @@ def _grid_steps(coordinate: pd.Series) -> np.ndarray:
     steps = offsets / np.diff(np.unique(offsets.round(3))).min(initial=np.inf)
     if steps.max() > MAX_GRID:
         raise InputError(
-            f"Coordinate {listed([coordinate.name])} is not on a grid of at most {MAX_GRID} steps. Give "
-            "voxel indices, or round the coordinates to the voxel size."
+            f"Coordinate {listed([coordinate.name])} is not on a grid of at most {MAX_GRID} steps.",
+            "Give voxel indices, or round the coordinates to the voxel size.",
         )
     return np.rint(steps).astype(int)

@@ -17,7 +17,7 @@ _CERTAIN = 0.9
 _STRONGEST_EDGES = 10
 
 
-def describe(fit: MixtureFit, color: Any) -> Report:
+def describe(fit: MixtureFit, color: Any = None) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.labels.index)
     findings = _findings(fit) + [_agreement(fit.labels, column) for column in known] + remarks

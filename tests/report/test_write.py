@@ -1,13 +1,17 @@
 import base64
+from dataclasses import dataclass
 from html.parser import HTMLParser
+from typing import ClassVar
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
 import probgm as pg
 from probgm.report import describe, write_report
-from probgm.report.known import explained_share
+from probgm.report.content import Report, Table
 from probgm.report.page import render
 
 MARKUP = '<script>alert("x")</script><img src=x>&amp;'
@@ -24,6 +28,28 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+@dataclass(frozen=True)
+class Regression(pg.Model):
+    prior_sd: float = 10.0
+    dims: ClassVar = {"slopes": ("feature_x", "feature_y"), "noise": ()}
+
+    def declare(self, data):
+        shape = data.sizes["feature_x"], data.sizes["feature_y"]
+        slopes = numpyro.sample("slopes", dist.Normal(0, self.prior_sd).expand(shape).to_event())
+        noise = numpyro.sample("noise", dist.HalfNormal())
+        numpyro.sample("y", dist.Normal(data["x"].values @ slopes, noise).to_event(1), obs=data["y"].values)
+
+    def solve(self, data, job):
+        slopes = np.linalg.lstsq(data["x"].values, data["y"].values)[0]
+        return pg.CustomFit.from_draws(self, data, {"slopes": [slopes] * 4, "noise": [0.25] * 4})
+
+    def tables(self, fit):
+        return {"my_table": pd.DataFrame({MARKUP: [MARKUP]})}
+
+    def plots(self, fit):
+        return {"my_plot": lambda ax: ax.plot([1, 2])}
 
 
 def words(fit, color=None):
@@ -58,6 +84,34 @@ def test_the_page_needs_no_other_file_and_names_stay_text(model, study, mixture,
         assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     anchors = {f"#{attributes['id']}" for _, attributes in page.tags if "id" in attributes}
     assert {attributes["href"] for tag, attributes in page.tags if tag == "a"} == anchors
+
+
+def test_a_users_model_has_its_own_results_and_labelled_intervals(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["age", MARKUP])
+    fit = Regression().fit({"x": x, "y": (x @ [3, -7]).to_frame("size")})
+    page = Page(fit.report(tmp_path / "report.html").read_text(encoding="utf-8"))
+    text = " ".join(page.text.split())
+    for row in ("feature_x feature_y mean", "age size 3 0", f"{MARKUP} size -7 0", "noise 0.25 0"):
+        assert row in text
+    assert f"My table. {MARKUP} 0 {MARKUP}" in text
+    assert "prior_sd 10.0" in text
+    captions = [attributes["alt"] for tag, attributes in page.tags if tag == "img"]
+    assert captions == ["My plot.", "The posterior of slopes."]
+    with pytest.raises(pg.InputError, match="no option 'color'"):
+        fit.report(tmp_path / "report.html", color=x["age"])
+
+
+def test_an_option_of_another_models_report_is_refused(mixture, tmp_path):
+    with pytest.raises(pg.InputError, match=r"no option 'coordinates'\. It takes 'color'"):
+        pg.MixtureGGM(1).fit(mixture.data).report(tmp_path / "report.html", coordinates=np.eye(3))
+
+
+def test_a_long_table_is_cut_and_an_empty_one_left_out():
+    long, empty = Table("Long.", pd.DataFrame({"x": np.arange(1234.0)})), Table("Empty.", pd.DataFrame())
+    html = render(Report("Title", [], {"Full": [long], "Bare": [empty]}), {})
+    assert html.startswith("<!doctype html>")
+    assert "Long. The first 200 of 1,234 rows." in html
+    assert ("199.00" in html, "200.00" in html, "Bare" in html) == (True, False, False)
 
 
 def test_factor_findings_say_what_was_planted(study):
@@ -99,16 +153,6 @@ def test_warnings_come_before_the_figures(study):
     with pytest.warns(pg.FitWarning):
         fit = pg.GFA(max_sweeps=1).fit(study.views)
     assert "did not converge" in words(fit).split("Before relying on this")[1].split("Factors\n")[0]
-
-
-def test_explained_share_is_the_adjusted_r_squared():
-    rng = np.random.default_rng(0)
-    labels, dose = pd.Series(rng.choice(list("abc"), 30)), pd.Series(rng.normal(size=30))
-    values = (2 * (labels == "a") + dose + rng.normal(size=30)).to_frame()
-    for known, design in ((labels, pd.get_dummies(labels)), (dose, np.column_stack([np.ones(30), dose]))):
-        _, squares, rank, _ = np.linalg.lstsq(np.asarray(design, float), values[0])
-        expected = 1 - squares[0] / (30 - rank) / values[0].var()
-        assert explained_share(values, known).iloc[0] == pytest.approx(expected)
 
 
 def test_a_data_file_is_not_overwritten_by_mistake(study, tmp_path):
