@@ -24,3 +24,9 @@ COMMANDS = ("gfa", "ggm")
 def output(kind: str, module: str) -> ModuleType:
     """One module of a kind's output package."""
     return import_module(f"{OUTPUTS[kind]}.{module}")
+
+
+def public(name: str) -> object:
+    """What `pg.<name>` is, or None."""
+    package = import_module("probgm")
+    return getattr(package, name) if name in package.__all__ else None

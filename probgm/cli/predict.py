@@ -7,16 +7,15 @@ from probgm.cli.inputs import Inputs
 from probgm.cli.options import Logarithm, Output, Reading
 from probgm.cli.run import FIT, given, running
 from probgm.errors import InputError, Remedy, counted
-from probgm.storage import fit_in
-from probgm.storage.netcdf import read_record
+from probgm.storage import load_with_extra
 
 
 def run_predict(
     reading: Reading, output: Output, *, saved: Path, files: tuple[str, ...], **side: str | None
 ) -> None:
     saved = saved / FIT if saved.is_dir() else saved
-    record = read_record(saved)
-    fit, logarithm = fit_in(record), Logarithm(**record["extra"].get("logarithm", {}))
+    fit, extra = load_with_extra(saved)
+    logarithm = Logarithm(**extra.get("logarithm", {}))
     if fit.kind not in registry.COMMANDS:
         raise InputError(f"The model of {saved} has no command.", "Open it with pg.load, and predict there.")
     own = [option.name for option in registry.output(fit.kind, "command").SIDE_INFORMATION]

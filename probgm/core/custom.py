@@ -17,6 +17,7 @@ from probgm.inference.draws import Draws
 from probgm.inference.export import Export
 from probgm.inference.intervals import draw_intervals
 from probgm.inference.methods import ClosedForm
+from probgm.storage.settings import StandIn
 
 
 class Sites(NamedTuple):
@@ -140,6 +141,8 @@ class CustomFit(Fit[Any]):
             One row for each entry, with `mean`, `sd`, `lower` and `upper` in the site's units. Rows are
             labelled by the site's `dims`, or else as `slopes[0]`.
         """
+        if site in self.sites.local and site not in self._draws.values:
+            raise data_needed(f"the site {site!r}")
         return super().intervals(site, prob)
 
     def numpyro_model(self) -> Callable[[], Any]:
@@ -216,7 +219,7 @@ class CustomFit(Fit[Any]):
             {renamed(dim): index for dim, index in self.data.indexes.items()},
             {name: [*map(renamed, each)] for name, each in (dims | {**self.sites.dims}).items()},
         )
-        if not self.has_data:
+        if not self._can_run:
             return export
         from probgm.inference import predictive
 
@@ -237,6 +240,11 @@ class CustomFit(Fit[Any]):
     def _draws(self) -> Draws:
         assert self.draws is not None
         return self.draws
+
+    @property
+    def _can_run(self) -> bool:
+        """Whether the declaration can be run on the training data. A loaded fit may lack either."""
+        return self.has_data and not isinstance(getattr(self.model, "program", self.model), StandIn)
 
     def _latent(self, draws: Draws) -> dict[str, np.ndarray]:
         return {name: draws.values[name] for name in self.sites.latent}

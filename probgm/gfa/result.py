@@ -124,10 +124,7 @@ class FactorFit(Fit[Settings]):
     @property
     def loading_sd(self) -> dict[str, pd.DataFrame]:
         """dict of DataFrame: by view, features by factors. The posterior sds of `loadings`."""
-        variances = {view: self.estimate.loading_variances(view) for view in self.view_names}
-        if self.draws is None:
-            variances = uncertainty.loading_variances(self.estimate, self.study.codings, self.study.n_samples)
-        sds = {view: np.sqrt(x) for view, x in variances.items()}
+        sds = {view: np.sqrt(x) for view, x in self._loading_variances.items()}
         return labelled.by_feature(sds, self.study.codings, signed=False)
 
     @property
@@ -465,6 +462,12 @@ class FactorFit(Fit[Settings]):
         if self.draws is None:
             sd = np.sqrt(uncertainty.factor_variances(self.estimate, mean, sd**2, self.study.n_samples))
         return mean, sd
+
+    @cached_property
+    def _loading_variances(self) -> dict[str, np.ndarray]:
+        if self.draws is None:
+            return uncertainty.loading_variances(self.estimate, self.study.codings, self.study.n_samples)
+        return {view: self.estimate.loading_variances(view) for view in self.view_names}
 
     @cached_property
     def _members(self) -> list[Estimate]:

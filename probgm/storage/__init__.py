@@ -1,36 +1,77 @@
-"""Fits in one netCDF file, with no pickle. `docs/file-format.md` describes it."""
+"""Fits as labelled netCDF files, with no pickle. `docs/file-format.md` describes them.
+
+A kind of fit has a module `file`. Its `to_record(fit, include_data)` lays out what is particular to it, and
+its `from_record(record, model, run)` is the reverse, given the fields of the fit's `Run`.
+"""
 
 from collections.abc import Mapping
-from importlib import import_module
 from os import PathLike
 from typing import Any
 
+from probgm import registry
 from probgm.errors import InputError
-from probgm.storage.netcdf import read_record, write_record
-from probgm.storage.record import Record
-
-_SCHEMAS = {"FactorFit": "probgm.gfa.output.file", "MixtureFit": "probgm.ggm.output.file"}
+from probgm.storage.record import fields_of
+from probgm.storage.settings import check_names, describe, rebuild
 
 
 def save(
     fit: Any, path: str | PathLike[str], include_data: bool = False, extra: Mapping[str, Any] | None = None
 ) -> None:
     """`extra` is for what a caller needs to prepare new data as it prepared the old."""
-    kind = type(fit).__name__
-    record = import_module(_SCHEMAS[kind]).to_record(fit, include_data)
-    write_record({"kind": kind, "extra": dict(extra or {}), **record}, path)
+    from probgm.storage.netcdf import write_record
+
+    record = {
+        "kind": fit.kind,
+        "settings": {"model": describe(fit.model), "method": describe(fit.method)},
+        "run": fields_of(fit.run, "converged", "interrupted", trace=("step",)),
+        "notes": fit.notes,
+        "extra": dict(extra or {}),
+    }
+    write_record(record | registry.output(fit.kind, "file").to_record(fit, include_data), path)
 
 
-def load(path: str | PathLike[str], *, prior: Any = None, noise: Any = None, penalty: Any = None) -> Any:
-    """Open a fit that `save` wrote. No code in the file is run.
+def load(path: str | PathLike[str], **parts: Any) -> Any:
+    """Open a fit that `fit.save` wrote, in this or any earlier release. No code in the file is run.
 
-    A prior, noise model or penalty of your own is saved by its description only. The fit's results and
-    predictions do not need it. Pass it here to fit again with the fit's `model`.
+    Parameters
+    ----------
+    path : str or path
+        The netCDF file.
+    **parts
+        Your own objects, which a file holds in words only, each under the name of its setting: `prior`,
+        `noise`, `penalty`, `guide` and so on, or `model` for a `pg.Model` of your own or the function that
+        `pg.infer` was given. The results need none of them, and a call that does need one says which.
+
+    Returns
+    -------
+    Fit
+        Of the class that was saved, with the same results, labels and units. Calls that need the training
+        data work only if it was saved with `include_data=True`.
+
+    Raises
+    ------
+    InputError
+        If the file is absent, damaged, not a saved fit, or from a newer release.
+
+    Examples
+    --------
+    >>> fit = pg.GFA().fit(pg.simulate_factors().views)
+    >>> fit.save("fit.nc")
+    >>> pg.load("fit.nc").factors.equals(fit.factors)
+    True
     """
-    return fit_in(read_record(path), {"prior": prior, "noise": noise, "penalty": penalty})
+    return load_with_extra(path, **parts)[0]
 
 
-def fit_in(record: Record, own: Mapping[str, Any] | None = None) -> Any:
-    if record.get("kind") not in _SCHEMAS:
-        raise InputError(f"This version of probgm cannot open a {record.get('kind')}. Upgrade probgm.")
-    return import_module(_SCHEMAS[record["kind"]]).from_record(record, own or {})
+def load_with_extra(path: str | PathLike[str], **parts: Any) -> tuple[Any, dict[str, Any]]:
+    """The fit, and the `extra` that was saved with it."""
+    from probgm.storage.netcdf import read_record
+
+    record = read_record(path)
+    if record["kind"] not in registry.OUTPUTS:
+        raise InputError(f"This probgm cannot open a fit of the kind {record['kind']!r}.", "Upgrade probgm.")
+    file, settings = registry.output(record["kind"], "file"), record["settings"]
+    check_names(settings, parts)
+    model = rebuild(settings["model"], parts.get("model"), own=parts)
+    run = record["run"] | {"method": rebuild(settings["method"], own=parts)}
+    return file.from_record(record, model, run), record["extra"]

@@ -1,21 +1,20 @@
-"""What either model's file holds of a posterior's draws."""
+"""What any model's file holds of a posterior's draws."""
+
+from collections.abc import Mapping
+
+import numpy as np
 
 from probgm.inference.draws import Draws
-from probgm.storage.record import Record
+from probgm.storage.record import Record, Variable, fields_of
+
+DRAW = ("chain", "draw")
 
 
-def draws_record(draws: Draws | None) -> Record | None:
-    if draws is None:
-        return None
-    return {
-        "values": list(draws.values.items()),
-        "stats": list(draws.stats.items()),
-        "approximation": draws.approximation,
-        "pareto_k": draws.pareto_k,
-    }
+def draws_record(draws: Draws, values: Record) -> Record:
+    """`values` are the draws' own, as the model lays them out."""
+    stats = {name: Variable(x, DRAW) for name, x in draws.stats.items()}
+    return {"values": values, "stats": stats, **fields_of(draws, "approximation", "pareto_k")}
 
 
-def draws_in(record: Record | None) -> Draws | None:
-    if record is None:
-        return None
-    return Draws(dict(record["values"]), record["approximation"], dict(record["stats"]), record["pareto_k"])
+def draws_in(record: Record, values: Mapping[str, np.ndarray]) -> Draws:
+    return Draws(values, record["approximation"], record["stats"], record["pareto_k"])

@@ -1,65 +1,85 @@
 """A record in a netCDF file, under a format version and a checksum."""
 
-import hashlib
-from collections.abc import Mapping
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import h5py
 import numpy as np
 
 from probgm.errors import InputError
-from probgm.storage.files import replacing
-from probgm.storage.record import Record, from_variables, to_variables
+from probgm.storage import migration
+from probgm.storage.files import replacing_hdf5
+from probgm.storage.record import Record, from_json, to_json
+from probgm.storage.variables import STATE, Reader, Writer, set_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_RESTORE = "Restore it, or fit again."
 
 
 def write_record(record: Record, path: str | PathLike[str]) -> None:
-    import h5netcdf
-
-    variables = to_variables(record)
-    with replacing(path) as temporary, h5netcdf.File(temporary, "w") as file:
-        file.attrs.update(format="probgm", format_version=FORMAT_VERSION, probgm_version=version("probgm"))
-        file.attrs["sha256"] = _digest(variables)
-        for name, values in variables.items():
-            file.dimensions[f"{name}_size"] = len(values)
-            file.create_variable(name, (f"{name}_size",), data=values)
+    """`coords` has each dimension's labels. They are for other programs, and are not read back."""
+    rest = {key: part for key, part in record.items() if key not in ("coords", "settings")}
+    with replacing_hdf5(path) as file:
+        writer = Writer(file, record.get("coords", {}))
+        settings = to_json(record.get("settings", {}), writer.store)
+        layout = to_json(rest, writer.store)
+        writer.digest.update(settings + layout)
+        file.attrs["format_version"] = np.int32(FORMAT_VERSION)
+        texts: Record = {
+            "format": "probgm",
+            "probgm_version": version("probgm"),
+            "kind": record.get("kind", "none"),
+        }
+        for name, text in (texts | {"settings": settings, "sha256": writer.digest.hexdigest()}).items():
+            set_text(file, name, text)
+        set_text(file[STATE], "layout", layout)
 
 
 def read_record(path: str | PathLike[str]) -> Record:
-    import h5netcdf
-
+    """The record in a file of any version, as this version has it."""
     source = Path(path).expanduser()
     if source.is_dir():
-        raise InputError(f"{path} is a folder. Name the saved fit in it, such as fit.nc.")
+        raise InputError(f"{path} is a folder.", "Name the saved fit in it, such as fit.nc.")
     if not source.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        with h5netcdf.File(source, "r") as file:
-            attributes = dict(file.attrs)
-            ours = attributes.get("format") == "probgm"
-            saved_as = int(attributes["format_version"]) if ours else 0
-            variables = {name: x[...] for name, x in file.variables.items() if 0 < saved_as <= FORMAT_VERSION}
+        with h5py.File(source, "r") as file:
+            saved_as = _version(file, path)
+            record, digest = _read(file) if saved_as == FORMAT_VERSION else migration.read(file)
+            intact = digest == _text(file, "sha256")
+    except InputError:
+        raise
     except PermissionError:
         raise InputError(f"Cannot read {path}: permission is denied.") from None
     except Exception as error:  # HDF5 reports damage under many types
-        raise InputError(f"{path} is damaged, or is not a saved fit. Restore it, or fit again.") from error
-    if not ours:
+        raise InputError(f"{path} is damaged, or is not a saved fit.", _RESTORE) from error
+    if not intact:
+        raise InputError(f"{path} is damaged: its checksum is wrong.", _RESTORE)
+    return record if saved_as == FORMAT_VERSION else migration.upgraded(record)
+
+
+def _version(file: h5py.File, path: str | PathLike[str]) -> int:
+    if _text(file, "format") != "probgm":
         raise InputError(f"{path} is not a fit that probgm saved.")
+    saved_as = np.asarray(file.attrs["format_version"]).item()
     if saved_as > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {saved_as}, from a newer probgm; this one reads up to "
-            f"{FORMAT_VERSION}. Upgrade probgm."
+            f"{FORMAT_VERSION}.",
+            "Upgrade probgm.",
         )
-    if _digest(variables) != attributes.get("sha256"):
-        raise InputError(f"{path} is damaged: its checksum is wrong. Restore it, or fit again.")
-    return from_variables(variables)
+    return saved_as
 
 
-def _digest(variables: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(variables):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(variables[name]).data)
-    return digest.hexdigest()
+def _read(file: h5py.File) -> tuple[Record, str]:
+    reader, settings, layout = Reader(file), file.attrs["settings"], file[STATE].attrs["layout"]
+    record = {"settings": from_json(settings, reader.fetch), **from_json(layout, reader.fetch)}
+    reader.digest.update(settings + layout)
+    return record, reader.digest.hexdigest()
+
+
+def _text(file: h5py.File, name: str) -> Any:
+    value = file.attrs.get(name)
+    return value.decode() if isinstance(value, bytes) else value

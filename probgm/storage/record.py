@@ -1,77 +1,95 @@
-"""A tree of plain values and arrays, as JSON and a few flat arrays."""
+"""A record: the tree of arrays and plain values that a fit is saved as, and its form in JSON."""
 
 import datetime
 import json
-import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-Record = dict[str, Any]  # of dicts with fixed keys, lists, tuples, scalars, arrays and pandas indexes
+Record = dict[str, Any]  # of dicts, lists, tuples, scalars, pandas indexes and `Variable`s
 
 
-def fields_of(value: Any, names: tuple[str, ...]) -> Record:
-    return {name: getattr(value, name) for name in names}
+@dataclass(frozen=True)
+class Variable:
+    """An array under the names of its dimensions. It is read back as `values` was given.
+
+    `values` may be a dict of arrays, such as one for each view. They are joined `along` one of the `dims`,
+    or stacked if they lack it. An axis that has no name in `dims` is given one.
+    """
+
+    values: Any
+    dims: tuple[Any, ...] = ()
+    description: str = ""
+    along: str | None = None
 
 
-def to_variables(record: Record) -> dict[str, np.ndarray]:
-    packer = _Packer()
-    layout = json.dumps(packer.pack(record, "")).encode()
-    arrays = {name: np.concatenate(parts) for name, parts in packer.arrays.items()}
-    return {"layout": np.frombuffer(layout, np.uint8), **arrays}
+def fields_of(value: Any, *names: str, **dims: tuple[str, ...]) -> Record:
+    """Some attributes of an object: those that are plain values, and those that are arrays with `dims`."""
+    plain = {name: getattr(value, name) for name in names}
+    return plain | {name: Variable(getattr(value, name), each) for name, each in dims.items()}
 
 
-def from_variables(variables: Mapping[str, np.ndarray]) -> Record:
-    return json.loads(variables["layout"].tobytes(), object_hook=lambda node: _unpack(node, variables))
+def to_json(record: Record, store: Callable[[Variable, tuple[str, ...]], Record]) -> bytes:
+    """`store` takes each array and the keys that lead to it, and returns a reference to it."""
 
-
-class _Packer:
-    """Arrays at the same place in the tree, such as every view's loadings, share one flat variable."""
-
-    def __init__(self) -> None:
-        self.arrays: dict[str, list[np.ndarray]] = defaultdict(list)
-        self.sizes: dict[str, int] = defaultdict(int)
-
-    def pack(self, value: Any, place: str) -> Any:
+    def pack(value: Any, keys: tuple[str, ...]) -> Any:
         if isinstance(value, np.ndarray):
-            return self._array(value, place)
+            value = Variable(value)
+        if isinstance(value, Variable):
+            return None if value.values is None else pack_array(value, keys)
         if isinstance(value, pd.Index):
-            return self._index(value, place)
+            return pack_index(value, keys)
         if isinstance(value, Mapping):
-            return {key: self.pack(part, f"{place}{key}.") for key, part in value.items()}
+            parts = {key: pack(part, (*keys, str(key))) for key, part in value.items()}
+            if all(isinstance(key, str) and key != "@" for key in parts):
+                return parts
+            return {"@": "dict", "items": [[pack(key, keys), part] for key, part in parts.items()]}
         if isinstance(value, list):
-            return [self.pack(part, place) for part in value]
+            return [pack(part, keys) for part in value]
         if isinstance(value, tuple):
-            return {"@": "tuple", "items": self.pack(list(value), place)}
+            return {"@": "tuple", "items": pack(list(value), keys)}
         return _scalar(value)
 
-    def _array(self, values: np.ndarray, place: str) -> Record:
-        stored = values.astype(np.int8) if values.dtype == bool else values
-        name = f"{place}{stored.dtype.name}"
-        start = self.sizes[name]
-        if values.size:
-            self.arrays[name].append(stored.ravel())
-            self.sizes[name] += values.size
-        return {"@": "array", "in": name, "start": start, "shape": values.shape, "type": values.dtype.name}
+    def pack_array(variable: Variable, keys: tuple[str, ...]) -> Record:
+        values = variable.values
+        if isinstance(values, Mapping):
+            return store(variable, keys) if values else {}
+        values = np.asarray(values)
+        if values.dtype.kind in "biuf":
+            return store(variable, keys)
+        items = pack(values.ravel().tolist(), keys)
+        return {"@": "objects", "items": items, "shape": values.shape, "type": values.dtype.str}
 
-    def _index(self, index: pd.Index, place: str) -> Record:
-        names = self.pack(list(index.names), place)
+    def pack_index(index: pd.Index, keys: tuple[str, ...]) -> Record:
+        names = pack(list(index.names), keys)
         if isinstance(index, pd.RangeIndex):
             return {"@": "range", "range": [index.start, index.stop, index.step], "names": names}
-        plain = index.inferred_type in ("string", "integer")
-        items = index.tolist() if plain and index.dtype != object else self.pack(index.tolist(), place)
-        return {"@": "index", "items": items, "names": names}
+        items = index.tolist()
+        return {"@": "index", "items": items if _is_plain(items) else pack(items, keys), "names": names}
+
+    return json.dumps(pack(record, ())).encode()
+
+
+def from_json(text: bytes, fetch: Callable[[Record], Any]) -> Record:
+    """`fetch` returns the array that a reference stands for."""
+    return json.loads(
+        text, object_hook=lambda node: fetch(node) if node.get("@") == "array" else _value(node)
+    )
+
+
+def _is_plain(items: list[Any]) -> bool:
+    return set(map(type, items)) <= {str, int, float}
 
 
 def _scalar(value: Any) -> Any:
     """Names can be of any type. One that is not listed here is saved as its text."""
-    if isinstance(value, np.number | np.bool_):
-        return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, np.integer | np.floating | np.bool_):
+        return value.item()
     if isinstance(value, datetime.datetime):
         return {"@": "time", "text": value.isoformat()}
     if isinstance(value, datetime.date):
@@ -85,14 +103,14 @@ def _scalar(value: Any) -> Any:
     return str(value)
 
 
-def _unpack(node: Record, variables: Mapping[str, np.ndarray]) -> Any:
+def _value(node: Record) -> Any:
     match node.get("@"):
-        case "array":
-            size = math.prod(node["shape"])
-            flat = variables[node["in"]][node["start"] : node["start"] + size] if size else np.empty(0)
-            return flat.reshape(node["shape"]).astype(node["type"], copy=False)
         case "tuple":
             return tuple(node["items"])
+        case "dict":
+            return dict(node["items"])
+        case "objects":
+            return np.fromiter(node["items"], object).astype(node["type"]).reshape(node["shape"])
         case "range":
             return pd.RangeIndex(*node["range"], name=node["names"][0])
         case "index" if len(node["names"]) > 1:

@@ -1,89 +1,166 @@
-"""Models, priors, penalties and methods by name and arguments. A user's own is saved as words alone."""
+"""Models, parts and methods by class and arguments. A user's own is saved as words, for a stand-in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, ClassVar, NoReturn
 
-import probgm as pg
-from probgm.errors import InputError
-from probgm.priors.base import Prior
-from probgm.priors.noise import GammaNoise
-from probgm.priors.penalties import Penalty
+import numpy as np
+import pandas as pd
+
+from probgm import registry
+from probgm.errors import InputError, Message, listed, warn
+from probgm.parts import Part
 from probgm.storage.record import Record
 
-# Only these are ever built from a file.
-_KNOWN = (
-    *("GFA", "ARD", "Horseshoe", "SpikeAndSlab", "LowRankARD", "GammaNoise"),
-    *("MixtureGGM", "MCP", "SCAD", "Lasso", "Grid", "Lambdas"),
-    *("ClosedForm", "SVI", "MAP", "NUTS", "Gibbs"),
-)
+_PLAIN = str | int | float | np.number | np.bool_ | None
 
 
-@dataclass(frozen=True, repr=False)
-class _Absent:
-    """Stands where a user's own object was, and says so when it is needed."""
+class StandIn:
+    """Takes the place of a user's own object. What the user wrote of it says how to give it back."""
 
-    role: str = ""
-    description: str = ""
+    saved: ClassVar[Record]
+    argument: ClassVar[str]  # of `pg.load`, as the user would write it
 
     def __repr__(self) -> str:
-        return self.description
+        return self.saved["own"]
 
-    def __call__(self, *_: Any) -> NoReturn:
-        remedy = (
-            "Give pg.SVI the guide again" if self.role == "guide" else f"Use pg.load(path, {self.role}=...)"
-        )
-        raise InputError(f"This needs your own {self.description}, whose code is not in the file. {remedy}.")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stand_in, (self.saved, self.argument)
 
-
-class _AbsentPrior(_Absent, Prior):
-    def loadings(self, view: Any) -> NoReturn:
-        self()
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        problem = f"This needs your own {self!r}, whose code is not in the file."
+        raise InputError(problem, f"Use pg.load(path, {self.argument}).")
 
 
-class _AbsentPenalty(_Absent, Penalty):
-    pass
+def describe(setting: Any) -> Any:
+    """A setting as plain values, from which `rebuild` makes it again."""
+    if isinstance(setting, _PLAIN | np.ndarray | pd.Index):
+        return setting
+    if isinstance(setting, StandIn):
+        return setting.saved
+    if isinstance(setting, Mapping):
+        return {"pairs": [[key, describe(value)] for key, value in setting.items()]}
+    if isinstance(setting, list | tuple):
+        return (list if isinstance(setting, list) else tuple)(map(describe, setting))
+    mro = type(setting).__mro__
+    base = next((cls for cls in mro if _is_ours(cls) and _our_class(cls.__name__) is cls), object)
+    arguments = {name: describe(getattr(setting, name)) for name in _field_names(base)}
+    if base is type(setting) and is_dataclass(base):
+        return {"class": base.__name__, "arguments": arguments}
+    written = {name for cls in mro if not _is_ours(cls) for name in vars(cls) if _is_replaceable(name, base)}
+    methods = sorted(name for name in written if _is_code(getattr(type(setting), name)))
+    others = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written - {*methods})}
+    return {
+        "own": _in_words(setting) if base is object or is_dataclass(setting) else _own_repr(setting),
+        "base": None if base is object else base.__name__,
+        "methods": methods,
+        "arguments": arguments,
+        "attributes": {name: x for name, x in others.items() if isinstance(x, _PLAIN)},
+    }
 
 
-@dataclass(frozen=True, repr=False)
-class _AbsentNoise(_Absent, GammaNoise):
-    def distribution(self, mean: Any, sd: Any) -> NoReturn:
-        self()
-
-
-_STAND_INS = {"prior": _AbsentPrior, "penalty": _AbsentPenalty, "noise": _AbsentNoise}
-
-
-def describe(setting: Any) -> Record:
-    name = type(setting).__name__
-    if name in _KNOWN and type(setting) is getattr(pg, name):
-        return {
-            "class": name,
-            "arguments": {f.name: _argument(getattr(setting, f.name)) for f in fields(setting)},
-        }
-    noise = {f.name: getattr(setting, f.name) for f in fields(GammaNoise) if isinstance(setting, GammaNoise)}
-    plain = type(setting).__repr__ is object.__repr__  # which would show only an address
-    return {"own": getattr(setting, "__name__", name if plain else repr(setting)), "arguments": noise}
-
-
-def _argument(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {"pairs": list(value.items())}
-    nested = callable(value) or isinstance(value, Prior | GammaNoise) or type(value).__name__ in _KNOWN
-    return describe(value) if nested else value
-
-
-def rebuild(record: Any, own: Mapping[str, Any], role: str = "") -> Any:
-    """`own` has the user's objects, by the argument that they were."""
+def rebuild(record: Any, given: Any = None, argument: str = "model=...", own: Record | None = None) -> Any:
+    """The described setting. `given` is the user's object for it, and `own` has those for its arguments."""
+    if isinstance(record, list | tuple):
+        return given or type(record)(rebuild(part, None, argument) for part in record)
     if not isinstance(record, dict):
         return record
     if "pairs" in record:
-        return dict(record["pairs"])
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{argument.partition('=')[0]} must be a dict, not {given!r}.")
+        return {
+            key: rebuild(part, (given or {}).get(key), argument.replace("...", f"{{{key!r}: ...}}"))
+            for key, part in record["pairs"]
+        }
     if "own" in record:
-        stand_in = _STAND_INS.get(role, _Absent)
-        return own.get(role) or stand_in(role=role, description=record["own"], **record["arguments"])
-    if record["class"] not in _KNOWN:
-        raise InputError(f"The file names {record['class']!r}, which this probgm lacks. Upgrade probgm.")
-    return getattr(pg, record["class"])(
-        **{k: rebuild(value, own, k) for k, value in record["arguments"].items()}
-    )
+        return _stand_in(record, argument) if given is None else _checked(given, record, argument)
+    cls = _class_named(record["class"])
+    if not is_dataclass(cls) or record["arguments"].keys() - {*_field_names(cls)}:
+        raise InputError(
+            f"The file has settings of {cls.__name__} that this probgm lacks.", "Upgrade probgm."
+        )
+    return cls(**_arguments(record, own or {}))
+
+
+def check_names(settings: Record, own: Mapping[str, Any]) -> None:
+    """Refuse parts under names that no saved setting has."""
+    names = ["model", *(name for setting in settings.values() for name in setting["arguments"])]
+    if unknown := [name for name, part in own.items() if name not in names and part is not None]:
+        raise InputError(f"The saved fit has no setting {listed(unknown)}.", f"It has {listed(names, 30)}.")
+
+
+def _arguments(record: Record, own: Mapping[str, Any]) -> Record:
+    return {name: rebuild(part, own.get(name), f"{name}=...") for name, part in record["arguments"].items()}
+
+
+def _stand_in(record: Record, argument: str) -> Any:
+    """An instance of the nearest of probgm's classes, which refuses the calls that the user had written."""
+    base = _class_named(record["base"]) if record["base"] else object
+    members: Record = {"saved": record, "argument": argument}
+    for name in (*record["methods"], *getattr(base, "__abstractmethods__", ())):
+        if _is_replaceable(name, base):
+            is_property = isinstance(getattr(base, name, None), property)
+            members[name] = property(StandIn.refuse) if is_property else StandIn.refuse
+    stand_in = type(record["own"].partition("(")[0], (StandIn, base), members)(**_arguments(record, {}))
+    vars(stand_in).update({name: x for name, x in record["attributes"].items() if not hasattr(StandIn, name)})
+    return stand_in
+
+
+def _checked(given: Any, record: Record, argument: str) -> Any:
+    name = argument.partition("=")[0]
+    if not (isinstance(given, _class_named(record["base"])) if record["base"] else callable(given)):
+        raise InputError(f"{name} must be your own {record['own']}, not {given!r}.")
+    if any(getattr(given, key, None) != x for key, x in record["attributes"].items() if x == x):
+        problem = f"The fit was made with {name}={record['own']}, and was given {_in_words(given)}."
+        warn(Message(problem, "Its results are those of the first."))
+    return given
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "probgm" and not issubclass(cls, StandIn)
+
+
+def _our_class(name: str) -> type | None:
+    """The only classes that a file can name: probgm's public ones, and its parts."""
+    if isinstance(public := registry.public(name), type):
+        return public
+    return next((cls for cls in _descendants(Part) if cls.__name__ == name and _is_ours(cls)), None)
+
+
+def _class_named(name: str) -> type:
+    if (cls := _our_class(name)) is None:
+        raise InputError(f"The file names {name!r}, which this probgm lacks.", "Upgrade probgm.")
+    return cls
+
+
+def _descendants(cls: Any) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _field_names(cls: type) -> list[str]:
+    return [field.name for field in fields(cls) if field.init] if is_dataclass(cls) else []
+
+
+def _is_replaceable(name: str, base: type) -> bool:
+    return name == "__call__" or (not name.startswith("_") and hasattr(base, name))
+
+
+def _is_code(member: Any) -> bool:
+    return callable(member) or hasattr(member, "__get__")
+
+
+def _in_words(value: Any) -> str:
+    """Like `repr`, but with anything that could hold data as its name alone."""
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        shown = [f"{f.name}={_in_words(getattr(value, f.name))}" for f in fields(value) if f.repr]
+        return f"{type(value).__name__}({', '.join(shown)})"
+    value = getattr(value, "func", value)  # a `partial` holds its arguments
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def _own_repr(value: Any) -> str:
+    return type(value).__name__ if type(value).__repr__ is object.__repr__ else repr(value)

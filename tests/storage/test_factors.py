@@ -16,6 +16,7 @@ from numpyro import distributions as dist
 
 import probgm as pg
 from probgm.storage.netcdf import read_record, write_record
+from probgm.storage.record import Variable
 
 pytestmark = pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 
@@ -66,8 +67,8 @@ def test_without_the_data_all_results_and_predictions_remain(study, tmp_path):
     for needs_data in (loaded.impute, loaded.signal, loaded.simulate, loaded.numpyro_model):
         with pytest.raises(pg.InputError, match="include_data=True"):
             needs_data()
-    with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as opened:
-        assert not [name for name in opened.variables if name.startswith("data.")]
+    with xr.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as opened:
+        assert "data" not in opened["state"]
     assert loaded.model.fit(views, init=loaded, **side).elbo == pytest.approx(fit.elbo, abs=0.5)
 
 
@@ -144,7 +145,7 @@ def test_a_sample_alone_in_its_group_is_not_saved_unasked(tmp_path):
 def test_a_failed_save_leaves_the_old_file(tmp_path):
     write_record({"x": np.ones(3)}, tmp_path / "fit.nc")
     with pytest.raises(TypeError):
-        write_record({"x": np.array([object()])}, tmp_path / "fit.nc")
+        write_record({"x": Variable({"part": np.array([object()])}, ("n",), along="n")}, tmp_path / "fit.nc")
     assert read_record(tmp_path / "fit.nc")["x"].tolist() == [1, 1, 1]
     assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
 

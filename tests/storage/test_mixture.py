@@ -25,7 +25,9 @@ def reloaded(fit, folder, **options):
 
 def numbers_in(path):
     with h5py.File(path) as file:
-        return np.concatenate([x[...] for x in file.values() if x.dtype == float])
+        names = []
+        file.visit(names.append)
+        return np.concatenate([file[x][...].ravel() for x in names if getattr(file[x], "dtype", "") == "f8"])
 
 
 @pytest.mark.parametrize(

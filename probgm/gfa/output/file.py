@@ -1,5 +1,9 @@
-"""What a saved factor fit holds. These keys are the file format: changing one needs a new version."""
+"""What a saved factor fit holds. These keys are the file format: changing one needs a new version.
 
+`results` are in the data's units, and the rest on the modelled scale. Each array holds every view.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,115 +11,207 @@ import numpy as np
 
 from probgm.core.fit import Run
 from probgm.data.design import Design
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Twin, View
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.result import FactorFit, Selection
+from probgm.inference.draws import Draws
 from probgm.priors.noise import Tails
-from probgm.storage.draws import draws_in, draws_record
-from probgm.storage.record import Record, fields_of
-from probgm.storage.settings import describe, rebuild
+from probgm.storage.draws import DRAW, draws_in, draws_record
+from probgm.storage.record import Record, Variable, fields_of
 
-_CODING = ("name", "likelihood", "columns", "mean", "baseline", "scale", "fitted")
-_ESTIMATE = ("mean", "variance", "noise", "noise_shape", "residual")
-_RUN = ("max_factors", "elbo", "restart_elbos", "recurrence")
-_DATA = ("values", "present", "holed", "observed", "offset")
+_FITTED = "fitted_feature"
+# By field, its dimensions and the one along which the views are joined; None where it is not an array.
+_CODING = {
+    **dict.fromkeys(("likelihood", "columns", "twins")),
+    "mean": (("feature",), "feature"),
+    "baseline": (("term", "feature"), "feature"),
+    "scale": (("feature",), "feature"),
+    "fitted": ((_FITTED,), _FITTED),
+}
+_ESTIMATE = {
+    "variance": ((_FITTED, "term_or_factor"), _FITTED),
+    **dict.fromkeys(("noise", "noise_shape", "residual"), ((_FITTED,), _FITTED)),
+}
+_DATA = {
+    "values": (("sample", _FITTED), _FITTED),
+    "present": (("view", "sample"), "view"),
+    "holed": (("incomplete_feature",), "incomplete_feature"),
+    "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
+    "offset": (("sample", "linked_feature"), "linked_feature"),
+}
+_LAST_AXIS = {"w": "factor", "alpha": "factor", "b": "term"}  # of the draws
 
 
 def to_record(fit: FactorFit, include_data: bool) -> Record:
-    study, design = fit.study, fit.study.design
-    matrix = study.samples.design
-    alone = np.einsum("nc,nc->n", matrix, matrix) > (1 - 1e-6) * study.n_samples
-    if alone.any() and not include_data:
-        raise InputError(
-            f"Samples {listed(study.samples.names[alone])} are alone in a group or level, whose means are "
-            "then their data. Merge those groups to save the fit without data, or use include_data=True."
-        )
-    views = [
-        {
-            "coding": fields_of(coding, _CODING),
-            "twins": [tuple(twin) for twin in coding.twins],
-            "estimate": fields_of(fit.estimate.views[name], _ESTIMATE),
-            "variances": study.variances[name],
-            "typical_log_depth": study.typical_log_depths.get(name),
-        }
-        for name, coding in study.codings.items()
-    ]
+    study, estimate, codings = fit.study, fit.estimate, fit.study.codings
+    if not include_data:
+        _check_private(study)
+    n_terms, widths = estimate.n_terms, [len(coding.columns) for coding in codings.values()]
+    effects = {name: view.mean[:, :n_terms] for name, view in estimate.views.items()}
     return {
-        "model": describe(fit.model),
-        "method": describe(fit.run.method),
-        "run": fields_of(fit.selection, _RUN) | fields_of(fit.run, ("trace", "converged")),
-        "notes": fit.notes,
-        "total_samples": study.total_samples,
-        "data_notes": study.notes,
-        "samples": study.samples.names,
-        "factors": fit.factors.to_numpy(),
-        "factor_sd": fit.factor_sd.to_numpy(),
-        "activity": fit.estimate.activity,
-        "tails": fit.estimate.tails and tuple(fit.estimate.tails),
-        "views": views,
-        "design": {
-            **fields_of(design, ("groups", "centre", "whitening")),
-            "covariates": list(design.covariates.items()),
+        "coords": {
+            "sample": study.samples.names,
+            "factor": fit.factor_names,
+            "view": fit.view_names,
+            "feature": [name for coding in codings.values() for name in coding.columns.tolist()],
+            "feature_view": Variable(np.repeat(fit.view_names.to_numpy(), widths), ("feature",)),
         },
-        "draws": draws_record(fit.draws),
+        "results": _results(fit),
+        "samples": study.samples.names,
+        "data_notes": study.notes,
+        **fields_of(study, "total_samples", "typical_log_depths"),
+        "variances": Variable(study.variances, (_FITTED,), along=_FITTED),
+        "codings": _joined(codings, _CODING),
+        "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
+        "estimate": {
+            "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
+            **_joined(estimate.views, _ESTIMATE),
+        },
+        "tails": estimate.tails
+        and fields_of(estimate.tails, "variance", residuals=("knot",), pulls=("knot",)),
+        "selection": fields_of(
+            fit.selection, "max_factors", "elbo", restart_elbos=("restart",), recurrence=("restart", "factor")
+        ),
+        "draws": fit.draws and _draws_record(fit.draws, codings),
         "data": _data_record(training_samples(study, "include_data=True")) if include_data else None,
     }
 
 
-def from_record(record: Record, own: Mapping[str, Any]) -> FactorFit:
-    views = {view["coding"]["name"]: view for view in record["views"]}
-    codings = {
-        name: Coding(**view["coding"], twins=tuple(Twin(*twin) for twin in view["twins"]))
-        for name, view in views.items()
-    }
+def from_record(record: Record, model: Any, run: Record) -> FactorFit:
+    results, codings, views = record["results"], {}, {}
+    for name, loadings in results["loadings"].items():
+        fields = _of_view(name, record["codings"], _CODING)
+        fields["twins"] = tuple(Twin(*twin) for twin in fields["twins"])
+        coding = codings[name] = Coding(name, **fields)
+        modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
+        mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
+        views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE))
     study = Study(
         _samples(record, codings),
-        Design(**record["design"] | {"covariates": dict(record["design"]["covariates"])}),
+        Design(**record["design"]),
         codings,
-        {name: view["variances"] for name, view in views.items()},
-        {name: depth for name, view in views.items() if (depth := view["typical_log_depth"]) is not None},
+        record["variances"],
+        record["typical_log_depths"],
         record["data_notes"],
         total_samples=record["total_samples"],
     )
     return FactorFit(
-        rebuild(record["model"], own),
+        model,
         study,
-        Estimate(
-            {name: ViewEstimate(**view["estimate"]) for name, view in views.items()},
-            record["activity"],
-            record["tails"] and Tails(*record["tails"]),
-        ),
-        Selection(*(record["run"][name] for name in _RUN)),
-        run=Run(rebuild(record["method"], own), record["run"]["trace"], record["run"]["converged"]),
+        Estimate(views, results["activity"], record["tails"] and Tails(**record["tails"])),
+        Selection(**record["selection"]),
+        run=Run(**run),
         notes=record["notes"],
-        draws=draws_in(record["draws"]),
-        scores=(record["factors"], record["factor_sd"]),
+        draws=record["draws"] and _draws(record["draws"]),
+        scores=(results["factors"], results["factor_sd"]),
     )
+
+
+def _check_private(study: Study) -> None:
+    design = study.samples.design
+    alone = np.einsum("nc,nc->n", design, design) > (1 - 1e-6) * study.n_samples
+    if alone.any():
+        raise InputError(
+            f"Samples {listed(study.samples.names[alone])} are alone in a group or level, whose means are "
+            "then their data.",
+            Remedy(
+                "Merge those groups to save the fit without data, or use {include_data}.", include_data=True
+            ),
+        )
+
+
+def _results(fit: FactorFit) -> Record:
+    estimate, codings = fit.estimate, fit.study.codings
+    by_sample, by_feature, by_view = ("sample", "factor"), ("feature", "factor"), ("view", "factor")
+    empty = np.isnan(np.concatenate([coding.mean for coding in codings.values()]))
+    gaussian = [np.full(len(c.mean), c.likelihood == "gaussian") for c in codings.values()]
+
+    def in_units(modelled: Mapping[str, np.ndarray], signed: bool = False) -> dict[str, np.ndarray]:
+        return {name: coding.restore(modelled, signed).T for name, coding in codings.items()}
+
+    def joined(parts: Mapping[str, np.ndarray], absent: np.ndarray) -> np.ndarray:
+        values = np.concatenate(list(parts.values()))
+        values[absent] = np.nan
+        return values
+
+    loadings = in_units({name: estimate.loadings(name).T for name in codings}, signed=True)
+    for name, coding in codings.items():
+        loadings[name][np.isnan(coding.mean)] = np.nan
+    sds = joined(in_units({name: np.sqrt(x.T) for name, x in fit._loading_variances.items()}), empty)
+    noise = in_units({name: view.noise**-0.5 for name, view in estimate.views.items()})
+    return {
+        "factors": Variable(fit.factors.to_numpy(), by_sample, "posterior mean of the factors"),
+        "factor_sd": Variable(fit.factor_sd.to_numpy(), by_sample, "posterior sd of the factors"),
+        "loadings": Variable(loadings, by_feature, "posterior mean, in the feature's units", along="feature"),
+        "loading_sd": Variable(sds, by_feature, "posterior sd, in the feature's units"),
+        "noise_variance": Variable(
+            joined(noise, empty | ~np.concatenate(gaussian)) ** 2,
+            ("feature",),
+            "in the feature's units squared",
+        ),
+        "activity": Variable(estimate.activity, by_view, "typical size of a loading on the modelled scale"),
+        "active": Variable(estimate.active, by_view, "whether the loadings stand clear of their uncertainty"),
+        "variance_explained": Variable(
+            estimate.variance_explained, by_view, "fraction of the view's variance"
+        ),
+    }
+
+
+def _joined(views: Mapping[str, Any], fields: Mapping[str, Any]) -> Record:
+    """Each field of all the views that have it, as one variable."""
+    record: Record = {}
+    for field, layout in fields.items():
+        parts = {name: x for name, view in views.items() if (x := getattr(view, field)) is not None}
+        record[field] = parts if layout is None else Variable(parts, layout[0], along=layout[1])
+    return record
+
+
+def _of_view(name: str, record: Record, fields: Mapping[str, Any]) -> Record:
+    return {field: record[field].get(name) for field in fields}
 
 
 def _data_record(samples: Samples) -> Record:
-    views = [
-        {
-            "cells": fields_of(view, _DATA),
-            "log_depths": samples.log_depths[name],
-            "aside": samples.aside[name],
-        }
-        for name, view in samples.views.items()
-    ]
-    return {"design": samples.design, "views": views}
+    return {
+        **_joined(samples.views, _DATA),
+        "design": Variable(samples.design, ("sample", "term")),
+        "log_depths": Variable(samples.log_depths, ("view", "sample"), along="view"),
+        "aside": Variable(samples.aside, ("sample", "unfitted_feature"), along="unfitted_feature"),
+    }
 
 
 def _samples(record: Record, codings: Mapping[str, Coding]) -> Samples:
-    if record["data"] is None:
+    if (data := record["data"]) is None:
         return Samples(record["samples"], {}, np.empty((0, 0)), {}, {})
-    views = dict(zip(codings, record["data"]["views"], strict=True))
-    return Samples(
-        record["samples"],
-        {name: View(codings[name].likelihood, **view["cells"]) for name, view in views.items()},
-        record["data"]["design"],
-        {name: view["log_depths"] for name, view in views.items()},
-        {name: view["aside"] for name, view in views.items()},
-    )
+    views = {name: View(coding.likelihood, **_of_view(name, data, _DATA)) for name, coding in codings.items()}
+    return Samples(record["samples"], views, data["design"], data["log_depths"], data["aside"])
+
+
+def _draws_record(draws: Draws, codings: Mapping[str, Coding]) -> Record:
+    """The views' sites of one name, such as `mrna.w` and `protein.w`, share a variable where they can."""
+    families: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for site, x in draws.values.items():
+        view, dot, name = site.rpartition(".")
+        families[name if dot and view in codings else "shared."][site] = x
+    values: Record = {}
+    for name, sites in families.items():
+        shapes, last = [x.shape[2:] for x in sites.values()], _LAST_AXIS.get(name, "")
+        widths = [(len(codings[site.rpartition(".")[0]].fitted),) for site in sites if name != "shared."]
+        if (
+            name != "alpha"
+            and [shape[:1] for shape in shapes] == widths
+            and len({x[1:] for x in shapes}) == 1
+        ):
+            values[name] = Variable(sites, (*DRAW, _FITTED, *[last] * len(shapes[0][1:])), along=_FITTED)
+        elif widths and len(set(shapes)) == 1:
+            values[name] = Variable(sites, (*DRAW, "view", *[last] * len(shapes[0])), along="view")
+        else:
+            values[name] = {site: Variable(x, DRAW) for site, x in sites.items()}
+    return draws_record(draws, values) | {"sites": list(draws.values)}
+
+
+def _draws(record: Record) -> Draws:
+    values = {site: x for sites in record["values"].values() for site, x in sites.items()}
+    return draws_in(record, {site: values[site] for site in record["sites"]})

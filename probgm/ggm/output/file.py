@@ -1,12 +1,12 @@
 """What a saved mixture holds. These keys are the file format: changing one needs a new version.
 
-Parameters are on the scale that the solver sees, which `scaling` relates to the data's.
+`results` are in the data's units. The rest is on the solver's scale, which `scaling` relates to them.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from probgm.core.fit import Run
@@ -14,53 +14,63 @@ from probgm.ggm.data.prepare import MixtureData, Scaling
 from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.solver import State
-from probgm.ggm.em.state import Mixture, Moments, pack
+from probgm.ggm.em.state import Mixture, Moments, outer, pack
 from probgm.ggm.result import MixtureFit, Remembered
 from probgm.ggm.selection.solve import Solution
-from probgm.inference.methods import ClosedForm
-from probgm.storage.draws import draws_in, draws_record
-from probgm.storage.record import Record, fields_of
-from probgm.storage.settings import describe, rebuild
+from probgm.inference.draws import Draws
+from probgm.storage.draws import DRAW, draws_in, draws_record
+from probgm.storage.record import Record, Variable, fields_of
 
-_PARAMETERS = ("weights", "means", "precisions")
-_MOMENTS = ("counts", "means", "covariances")
 _LAMBDAS = ("means", "edges", "fusion", "sharing", "adaptive")
+_MATRIX, _VECTOR = ("row", "column"), ("variable",)
+_AXES = {"means": _VECTOR, "precisions": _MATRIX, "covariances": _MATRIX}  # beyond the subgroup's own
 _KNOTS = 200  # the most that a rank transform keeps of a column, without the data
 _POOLED = 3  # the fewest values whose mean is a knot
 
 
 def to_record(fit: MixtureFit, include_data: bool) -> Record:
-    data, scaling = fit.data, fit.data.scaling
-    cells = fields_of(fit.training_data("include_data=True"), ("values", "labels")) if include_data else None
+    data, scaling, observed = fit.data, fit.data.scaling, fit.conjugate.observed
+    rows = fit.training_data("include_data=True") if include_data else None
     table = scaling.normal_scores if include_data or not fit.has_data else _coarse_scores(data)
+    fitted = data.fitted if include_data else np.sort(data.fitted)  # their order ranks the rows' norms
     return {
-        "model": describe(fit.model),
-        "notes": fit.notes,
+        "coords": {
+            "sample": data.samples,
+            "group": pd.RangeIndex(fit.n_groups),
+            **dict.fromkeys(("variable", *_MATRIX), fit.variables),
+        },
+        "results": {
+            "weights": Variable(fit.mixture.weights, ("group",), "share of the samples"),
+            "means": Variable(fit.means.to_numpy(), ("group", "variable"), "in the variable's units"),
+            "precisions": Variable(fit._precisions, ("group", *_MATRIX), "inverse covariance, 0 for no edge"),
+            "responsibilities": Variable(
+                fit._responsibilities, ("sample", "group"), "probability of membership"
+            ),
+        },
+        **fields_of(data, "samples", "classes"),
         "data_notes": data.warnings,
-        "samples": data.samples,
-        "classes": data.classes,
-        "fitted": data.fitted if include_data else np.sort(data.fitted),  # their order ranks the rows' norms
-        "scaling": {**fields_of(scaling, ("columns", "kept", "centre", "spread")), "normal_scores": table},
-        "subgroups": fields_of(fit.mixture, _PARAMETERS),
-        "order": fit.order,
-        "responsibilities": fit.responsibilities.to_numpy(),
-        "observed": fit.conjugate.observed,
-        "unpenalised_moments": fields_of(fit.conjugate.moments, _MOMENTS),
+        "fitted": Variable(fitted, ("fitted_sample",)),
+        "scaling": fields_of(scaling, "columns", kept=_VECTOR, centre=_VECTOR, spread=_VECTOR),
+        "ranks": table and _ranks_record(table),
+        "scaled_means": Variable(fit.mixture.means, ("group", "variable")),
+        "order": Variable(fit.order, ("group",)),
+        "observed": Variable(observed, ("subgroup", *_MATRIX) if observed.ndim > 1 else _VECTOR),
+        "unpenalised_moments": _each("subgroup", fit.conjugate.moments, "counts", "means", "covariances"),
         "search": _search_record(fit.solution),
-        "refinement": None if isinstance(fit.method, ClosedForm) else _refinement_record(fit),
-        "data": cells,
+        "draws": fit.draws and _draws_record(fit.draws),
+        "data": rows and fields_of(rows, values=("sample", "variable"), labels=("sample",)),
     }
 
 
-def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
-    model, scaling = rebuild(record["model"], own), Scaling(**record["scaling"])
-    cells = record["data"] or {"values": np.empty((0, len(scaling.kept))), "labels": None}
+def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
+    results, ranks = record["results"], record["ranks"]
+    table = ranks and tuple(zip(ranks["knots"].values(), ranks["scores"].values(), strict=True))
+    scaling = Scaling(**record["scaling"], normal_scores=table)
     data = MixtureData(
-        values=cells["values"],
+        **record["data"] or {"values": np.empty((0, len(scaling.kept))), "labels": None},
         samples=record["samples"],
         fitted=record["fitted"],
         scaling=scaling,
-        labels=cells["labels"],
         classes=record["classes"],
         warnings=record["data_notes"],
     )
@@ -68,50 +78,47 @@ def from_record(record: Record, own: Mapping[str, Any]) -> MixtureFit:
         model=model,
         data=data,
         solution=_solution(record["search"], model),
-        mixture=_mixture(record["subgroups"]),
+        mixture=_mixture(
+            results["weights"], record["scaled_means"], results["precisions"] * outer(scaling.spread)
+        ),
         order=record["order"],
-        run=_run(record, own),
-        draws=record["refinement"] and draws_in(record["refinement"]["draws"]),
+        run=Run(**run),
+        draws=record["draws"] and draws_in(record["draws"], record["draws"]["values"]),
         notes=record["notes"],
         remembered=Remembered(
-            record["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
+            results["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
         ),
     )
 
 
-def _refinement_record(refinement: MixtureFit) -> Record:
-    return {
-        "method": describe(refinement.method),
-        **fields_of(refinement, ("trace", "converged")),
-        "draws": draws_record(refinement.draws),
-    }
-
-
-def _run(record: Record, own: Mapping[str, Any]) -> Run:
-    if (last := record["refinement"]) is None:
-        return Run(ClosedForm(), *(record["search"][name] for name in ("trace", "converged", "interrupted")))
-    return Run(rebuild(last["method"], own), last["trace"], last["converged"])
+def _each(dim: str, value: Any, *names: str) -> Record:
+    """Attributes that have an entry for each subgroup or component."""
+    return fields_of(value, **{name: (dim, *_AXES.get(name, ())) for name in names})
 
 
 def _search_record(solution: Solution) -> Record:
-    state, objective = solution.state, solution.objective
+    state, objective, path = solution.state, solution.objective, solution.path
     return {
-        "components": fields_of(state.mixture, _PARAMETERS),
-        "fused_into": state.groups,
-        "moments": fields_of(state.moments, _MOMENTS),
+        "components": _each("component", state.mixture, "weights", "means", "precisions"),
+        "fused_into": Variable(state.groups, ("component",)),
+        "moments": _each("component", state.moments, "counts", "means", "covariances"),
         "log_likelihood": state.log_likelihood,
-        "selected_lambdas": fields_of(solution.lambdas, _LAMBDAS),
-        "final_lambdas": fields_of(objective.lambdas, _LAMBDAS),
-        "penalty_units": objective.units,
-        "base_prior": objective.prior and fields_of(objective.prior, ("centre", "spread", "rate")),
-        **fields_of(solution, ("trace", "converged", "path", "selected", "interrupted")),
+        "selected_lambdas": fields_of(solution.lambdas, *_LAMBDAS),
+        "final_lambdas": fields_of(objective.lambdas, *_LAMBDAS),
+        "penalty_units": Variable(objective.units, ("component", "mean_or_row", "column")),
+        "base_prior": objective.prior
+        and fields_of(objective.prior, centre=_VECTOR, spread=_VECTOR, rate=_VECTOR),
+        "path": {key: Variable(np.array([row[key] for row in path]), ("candidate",)) for key in path[0]},
+        **fields_of(solution, "converged", "selected", "interrupted", trace=("sweep",)),
     }
 
 
 def _solution(record: Record, model: Any) -> Solution:
     moments, prior = Moments(**record["moments"]), record["base_prior"]
     return Solution(
-        state=State(_mixture(record["components"]), moments, record["log_likelihood"], record["fused_into"]),
+        state=State(
+            _mixture(**record["components"]), moments, record["log_likelihood"], record["fused_into"]
+        ),
         objective=Objective(
             model.penalty,
             Lambdas(**record["final_lambdas"]),
@@ -120,16 +127,28 @@ def _solution(record: Record, model: Any) -> Solution:
             units=record["penalty_units"],
         ),
         lambdas=Lambdas(**record["selected_lambdas"]),
-        trace=record["trace"],
-        converged=record["converged"],
-        path=record["path"],
-        selected=record["selected"],
-        interrupted=record["interrupted"],
+        path=pd.DataFrame(record["path"]).to_dict("records"),
+        **{name: record[name] for name in ("trace", "converged", "selected", "interrupted")},
     )
 
 
-def _mixture(record: Record) -> Mixture:
-    return Mixture.of(record["weights"], pack(record["means"], record["precisions"]))
+def _mixture(weights: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Mixture:
+    return Mixture.of(weights, pack(means, precisions))
+
+
+def _draws_record(draws: Draws) -> Record:
+    values = {
+        name: Variable(x, (*DRAW, "subgroup", *_AXES.get(name, ()))) for name, x in draws.values.items()
+    }
+    return draws_record(draws, values)
+
+
+def _ranks_record(table: tuple[tuple[np.ndarray, np.ndarray], ...]) -> Record:
+    knots, scores = (dict(enumerate(columns)) for columns in zip(*table, strict=True))
+    return {
+        "knots": Variable(knots, ("knot",), along="knot"),
+        "scores": Variable(scores, ("knot",), along="knot"),
+    }
 
 
 def _coarse_scores(data: MixtureData) -> tuple[tuple[np.ndarray, np.ndarray], ...] | None:
