@@ -31,7 +31,8 @@ SHOWN = 5  # flagged results for each case
 RESULTS = """Fit each case with both copies, and compare tables, intervals, objectives, scores, predictions,
 diagnoses and ArviZ's draws. A difference is relative to the largest magnitude in its array. A sampled result
 that differs by more than rounding is measured in Monte Carlo standard errors, from four seeds of the other
-copy, and in posterior sds; both are root mean squares over an array."""
+copy, and in posterior sds; both are root mean squares over an array. Expect over ten minutes, and twice that
+for the other copy's four seeds unless they are cached."""
 SPEED = """Run each job with both copies in turn, and print this checkout's least time and memory over the
 other's. Cold time and peak memory are those of a whole process up to the end of its first call: imports, and
 the fit that the call needs. Warm time is that of a later call. Linux only."""

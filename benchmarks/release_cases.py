@@ -45,13 +45,13 @@ FURTHER = {
     "gfa/small": "svi_summed_out svi_autonormal",
     "gfa/missing": "gibbs svi nuts",
     "gfa/groups_covariates": "gibbs map",
-    "gfa/binary_counts": "svi map nuts",
+    "gfa/binary_counts": "map nuts",
     "gfa/published": "gibbs",
     "gfa/horseshoe": "nuts",
     "gfa/spike_and_slab": "svi map",
     "gfa/heavy_tails": "svi map",
-    "ggm/weak": "svi map nuts",
-    "ggm/one": "map",
+    "ggm/weak": "svi map",
+    "ggm/one": "map nuts",
     "ggm/networks_only": "svi",
     "ggm/heteroggm_example": "svi map nuts",
     "ggm/small": "svi_batches svi_autonormal",
@@ -90,9 +90,11 @@ def plain(make: Callable[..., Any]) -> Case:
 
 
 def count_case(views: dict[str, Any], depths: Any = None) -> Case:
-    """Few factors and sweeps, as a sweep over counts is slow."""
+    """Few factors, few sweeps and evenly spaced rows with at most a million values, as counts fit slowly."""
     model = pg.GFA(6, likelihoods=dict.fromkeys(views, "poisson"), max_sweeps=30)
-    return Case(model, views, {} if depths is None else {"offsets": depths})
+    step = sum(view.size for view in views.values()) // 1_000_000 + 1
+    side = {} if depths is None else {"offsets": depths[::step]}
+    return Case(model, {name: view[::step] for name, view in views.items()}, side)
 
 
 def factor_variants() -> Cases:

@@ -8,6 +8,8 @@ ERRORS = 3.0  # the most Monte Carlo standard errors, as a root mean square over
 ERRORS_OF_FEW = 8.0  # the same for a few entries, whose standard error has few degrees of freedom
 FEW = 20
 FLIPS = 0.02  # the share of a sampled fit's labels that may change although no other seed changed any
+# Loadings and factors are left out, as two seeds may order or rotate them differently.
+IDENTIFIED = [f"intervals.{what}.mean" for what in ("signal", "noise", "edges", "means", "weights")]
 
 
 class Difference(NamedTuple):
@@ -78,7 +80,7 @@ def in_posterior_sds(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray])
     """How far the intervals' means moved, as a root mean square. It is reported, and never flagged."""
     found = []
     for name in ours.keys() & theirs.keys():
-        if name.startswith("intervals.") and name.endswith(".mean") and comparable(ours[name], theirs[name]):
+        if name in IDENTIFIED and comparable(ours[name], theirs[name]):
             sd = theirs[name.removesuffix("mean") + "sd"]
             size = root_mean_square((ours[name] - theirs[name])[sd > 0] / sd[sd > 0]) if any(sd > 0) else 0.0
             found.append(Difference(name, size, "posterior sds", False))

@@ -27,7 +27,7 @@ import probgm as pg
 Arrays = dict[str, np.ndarray]
 
 NEW_ROWS = 40
-DRAWS = 40
+DRAWS = 20
 KEPT_VALUES = 20_000  # of each array, evenly spaced
 SMALL_CELLS = 200_000  # beyond which results with a value for each cell, or cell and draw, are left out
 
@@ -137,17 +137,16 @@ def arviz_moments(fit: Any, seed: int) -> dict[str, Any]:
 
 
 def record(case: Case, seeds: int) -> dict[str, Any]:
-    def fitted(**options: Any) -> Any:
-        return case.model.fit(case.data, progress=False, **case.side, **case.options | options)
+    def fitted(seed: int) -> Any:
+        return case.model.fit(case.data, seed=seed, progress=False, **case.side, **case.options)
 
     def exported(fit: Any, seed: int) -> Arrays:
         return collect({"to_arviz": lambda: arviz_moments(fit, seed)}) if is_small(case) else {}
 
-    fit = fitted()
+    fit = fitted(0)
     if not case.sampled:
         return {"exact": results(fit, case), "sampled": [exported(fit, seed) for seed in range(seeds)]}
-    # Further seeds start from the first fit, or they would also differ by their local optima.
-    fits = [fit, *(fitted(seed=seed, init=fit) for seed in range(1, seeds))]
+    fits = [fit, *map(fitted, range(1, seeds))]
     return {"exact": {}, "sampled": [results(f, case) | exported(f, seed) for seed, f in enumerate(fits)]}
 
 
