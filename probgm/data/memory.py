@@ -8,7 +8,16 @@ from pathlib import Path
 
 from probgm.errors import InputError, Remedy
 
+MAX_VALUES = 2_000_000_000  # 16 GB of float64
 _TRIVIAL_BYTES = 1 << 26  # not worth asking the system about
+
+
+def check_size(rows: int, columns: int, name: str) -> None:
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"There are more than {MAX_VALUES:,} values in {name}, which is the limit.",
+            "Select features first.",
+        )
 
 
 def require_memory(n_bytes: float, work: str, *remedies: Remedy | str) -> None:

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
+import numpy as np
 import pandas as pd
 
-from probgm.errors import InputError, Remedy
+from probgm.errors import InputError, Remedy, listed
 
 UNNAMED = "Unnamed: "  # followed by the position: what pandas calls a column without a heading
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs text that starts so
@@ -53,6 +54,28 @@ def as_text(values: pd.Series | pd.Index) -> list[str]:
         else str(value)
         for value in values.tolist()
     ]  # fmt: skip
+
+
+def check_unique(names: pd.Index, kind: str, name: str) -> None:
+    if names.has_duplicates:
+        repeated = listed(names[names.duplicated()].unique())
+        raise InputError(f"{kind} names are repeated in {name}: {repeated}.", "Make them unique.")
+
+
+def flat_names(names: pd.Index) -> pd.Index:
+    """One level of plain names: the levels of a MultiIndex are joined by slashes."""
+    if isinstance(names, pd.MultiIndex):
+        return pd.Index(["/".join(map(str, name)) for name in names])
+    return pd.Index(np.asarray(names), name=names.name) if isinstance(names, pd.CategoricalIndex) else names
+
+
+def is_numbered(names: pd.Index) -> bool:
+    """Whether rows are numbered by default. Under a heading, 0, 1, 2... are names like any others."""
+    return names.name is None and names.equals(pd.RangeIndex(len(names)))
+
+
+def numbered(n_features: int) -> pd.Index:
+    return pd.Index([f"x{j + 1}" for j in range(n_features)])
 
 
 def spelled_alike(labels: Iterable[str]) -> list[str]:

@@ -6,14 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from probgm.data.table import (
-    check_unique,
-    flat_names,
-    is_numbered,
-    positions_in,
-    unwrapped,
-    with_names_as_index,
-)
+from probgm.data.files import read_annotations
+from probgm.data.names import check_unique, flat_names, is_numbered
+from probgm.data.table import positions_in, unwrapped, with_names_as_index
 from probgm.errors import InputError, listed
 
 _MOST_WHOLE_LEVELS = 12
@@ -63,8 +58,6 @@ def is_positional(values: Any, samples: pd.Index, name: str) -> bool:
 
 def _side_frame(values: Any, name: str) -> pd.DataFrame:
     if isinstance(values, str | PathLike):
-        from probgm.data.files import read_annotations
-
         return read_annotations(values)
     values = unwrapped(values, name)
     try:

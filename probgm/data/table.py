@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgm.data.memory import require_memory
+from probgm.data.files import read_table
+from probgm.data.memory import check_size, require_memory
 from probgm.data.names import (
     UNNAMED,
     as_text,
     check_no_hidden_ids,
+    check_unique,
     find_name_column,
+    flat_names,
+    is_numbered,
     is_text,
     may_hold_names,
     names_samples,
+    numbered,
 )
 from probgm.errors import InputError, listed
 
-MAX_VALUES = 2_000_000_000  # 16 GB of float64
 MAX_MAGNITUDE = 1e100  # far larger values overflow when they are squared and summed
 
 
@@ -43,8 +47,6 @@ def as_table(source: Any, name: str = "the data") -> Table:
     if isinstance(source, Table):
         return source
     if isinstance(source, str | PathLike):
-        from probgm.data.files import read_table
-
         source = read_table(source)
     source = unwrapped(source, name)
     table = _from_frame(source, name) if isinstance(source, pd.DataFrame) else _from_array(source, name)
@@ -54,20 +56,6 @@ def as_table(source: Any, name: str = "the data") -> Table:
         )
     check_finite(table, name)
     return table
-
-
-def check_size(rows: int, columns: int, name: str) -> None:
-    if rows * columns > MAX_VALUES:
-        raise InputError(
-            f"There are more than {MAX_VALUES:,} values in {name}, which is the limit.",
-            "Select features first.",
-        )
-
-
-def check_unique(names: pd.Index, kind: str, name: str) -> None:
-    if names.has_duplicates:
-        repeated = listed(names[names.duplicated()].unique())
-        raise InputError(f"{kind} names are repeated in {name}: {repeated}.", "Make them unique.")
 
 
 def unwrapped(source: Any, name: str) -> Any:
@@ -107,18 +95,6 @@ def check_finite(table: Table, name: str) -> None:
                 f"{listed([table.features[column]])}.",
                 "Replace it, or mark it as missing with NaN.",
             )
-
-
-def flat_names(names: pd.Index) -> pd.Index:
-    """One level of plain names: the levels of a MultiIndex are joined by slashes."""
-    if isinstance(names, pd.MultiIndex):
-        return pd.Index(["/".join(map(str, name)) for name in names])
-    return pd.Index(np.asarray(names), name=names.name) if isinstance(names, pd.CategoricalIndex) else names
-
-
-def is_numbered(names: pd.Index) -> bool:
-    """Whether rows are numbered by default. Under a heading, 0, 1, 2... are names like any others."""
-    return names.name is None and names.equals(pd.RangeIndex(len(names)))
 
 
 def _candidates(frame: pd.DataFrame) -> pd.DataFrame:
@@ -205,10 +181,6 @@ def _from_array(array: Any, name: str) -> Table:
         values = np.where(np.ma.getmaskarray(array), np.nan, values)
     values = values[:, None] if values.ndim == 1 else values
     return Table(values, pd.RangeIndex(len(values), name="sample"), numbered(values.shape[1]), False, False)
-
-
-def numbered(n_features: int) -> pd.Index:
-    return pd.Index([f"x{j + 1}" for j in range(n_features)])
 
 
 def positions_in(names: pd.Index, wanted: pd.Index) -> np.ndarray:

@@ -133,10 +133,27 @@ def _check_positional(tables: dict[str, Table], n_samples: int, reordered: bool)
 
 
 def split_views(table: Any, by: Any) -> dict[str, pd.DataFrame]:
-    """One wide table as views, from a label for each column, such as a voxel's region.
+    """Split one wide table into views by a label for each column, such as a voxel's region.
 
-    A series or mapping is matched by column name, anything else by position. Columns labelled NaN or
-    None are left out.
+    Parameters
+    ----------
+    table : DataFrame, array or path, of shape (n_samples, n_features)
+        The numbers, with NaN for missing values.
+    by : Series, mapping or sequence
+        Each column's view. A series or mapping is matched by column name, and a sequence by position.
+        Columns labelled NaN or None are left out.
+
+    Returns
+    -------
+    dict of str to pandas.DataFrame
+        For each label, in order of its first column, a frame of all the samples by that label's columns.
+
+    Examples
+    --------
+    >>> voxels = pd.DataFrame(np.eye(4), columns=["a", "b", "c", "d"])
+    >>> views = pg.split_views(voxels, by={"a": "V1", "b": "V2", "c": "V1", "d": None})
+    >>> {region: list(view.columns) for region, view in views.items()}
+    {'V1': ['a', 'c'], 'V2': ['b']}
     """
     checked = as_table(table, "the table")
     frame = checked.frame()

@@ -1,23 +1,35 @@
-"""One pass over a file, which keeps the few columns that may hold names as text and the rest as numbers."""
+"""One pass over a file, which keeps the few columns that may hold names as text and the rest as numbers.
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+The csv module splits the rows and Arrow parses the numbers. The CSV readers of pandas and Arrow are several
+times slower on very wide tables, and pandas silently pads a row that was cut short.
+"""
+
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import ArrowException
 
-from probgm.data.files.header import find_header, is_blank, is_note, without_footnotes
-from probgm.data.files.numbers import Notation, find_notation, is_missing, looks_numeric
-from probgm.data.files.rows import Row, Stream
-from probgm.data.names import clean_name, may_hold_names
-from probgm.data.table import check_size, check_unique
-from probgm.errors import InputError, Remedy, counted, listed
+from probgm.data.files.header import find_header, is_blank, take_head, without_footnotes
+from probgm.data.files.numbers import Notation, find_notation, to_numbers
+from probgm.data.files.rows import Format, Row, open_rows, reading
+from probgm.data.memory import check_size
+from probgm.data.names import (
+    UNNAMED,
+    as_text,
+    check_unique,
+    clean_name,
+    flat_names,
+    is_numbered,
+    may_hold_names,
+)
+from probgm.errors import InputError, counted
 
-_HEAD_ROWS, _HEAD_CELLS = 200, 400_000
-_BLOCK_CELLS = 20_000
-_LEAST_ROWS, _MOST_ROWS = 8, 200  # of a block; thousands of live rows keep the garbage collector busy
+_BLOCK_CELLS, _LEAST_ROWS = 10_000, 8
 _SAMPLED_COLUMNS = 200
 
 
@@ -25,195 +37,144 @@ _SAMPLED_COLUMNS = 200
 class Request:
     """What to keep of a file."""
 
-    as_text: Callable[[str], bool]  # by column name, besides those that may hold sample names
+    text: Collection[object] | None  # the columns wanted as text, or None for all
     numbers: bool = True  # whether the other columns are wanted
     drop: Collection[str] = ()
 
+    def select(self, names: list[str], source: str) -> tuple[list[str], list[str]]:
+        """The columns that are not dropped, and those to keep as text, with any that may hold names."""
+        columns = [name for name in names if name not in self.drop]
+        check_unique(pd.Index(columns), "Column", source)
+        wanted = {*may_hold_names(columns), *(columns if self.text is None else self.text)}
+        return columns, [name for name in columns if name in wanted]
 
-@dataclass(frozen=True)
+
+@dataclass
 class Cells:
-    """The two frames are indexed by line number."""
+    """A file's table, before it is known which column names the rows."""
 
+    source: str  # how messages refer to the file
     columns: list[str]  # in the file's order, less those dropped
-    text: pd.DataFrame
-    numbers: pd.DataFrame
-    notation: Notation
-    dropped_columns: frozenset[str]
+    text: pd.DataFrame  # indexed by line number
+    numbers: np.ndarray  # (rows, the other columns)
+    dropped_columns: set[str]
+    dropped_rows: set[str] = field(default_factory=set)  # by their first cell
+    empty_lines: list[int] = field(default_factory=list)  # rows of empty cells between other rows
+    notation: Notation = field(default_factory=Notation)
     has_header: bool = True
-    empty_lines: tuple[int, ...] = ()  # rows of empty cells between other rows
-    dropped_rows: frozenset[str] = frozenset()  # by their first cell
 
 
-def read_cells(stream: Stream, request: Request, header: bool | None, decimal: str | None) -> Cells:
-    source = str(stream.path)
-    head = list(without_footnotes(_head(stream.rows())))
-    names, header_line, has_header = find_header(head, header, source)
-    head = [row for row in head if row.line > header_line]
+def read_cells(path: Path, request: Request, options: Format) -> Cells:
+    """A file's cells, less the columns that have neither a name nor a value."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder.", "Name the file or files in it.")
+    if not path.exists():
+        raise InputError(f"There is no file {path}.", "Check the name and the folder.")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        cells = _from_parquet(path, request)
+    else:
+        with open_rows(path, options) as (rows, separator):
+            cells = _from_rows(without_footnotes(rows), separator, request, options, str(path))
+    unused = {name for name in cells.text if name.startswith(UNNAMED) and (cells.text[name] == "").all()}
+    cells.columns = [name for name in cells.columns if name not in unused]
+    return cells
+
+
+def _from_rows(
+    rows: Iterator[Row], separator: str | None, request: Request, options: Format, source: str
+) -> Cells:
+    head = take_head(rows)
+    names, header_line, has_header = find_header(head, options.header, source)
+    head = [(line, cells) for line, cells in head if line > header_line]
     sampled = [j for j, name in enumerate(names) if name not in request.drop][:_SAMPLED_COLUMNS]
-    sample = (row.cells[j] for row in head if len(row.cells) == len(names) for j in sampled)
-    notation = Notation(decimal, stated=True) if decimal else find_notation(sample, stream.separator, source)
-    body = _Body(names, request, notation, source)
-    body.add_rows(head)
-    body.add_plain_lines(stream)
-    body.add_rows(without_footnotes(stream.rows()))
-    return body.cells(has_header)
-
-
-class _Body:
-    """The rows below the header, gathered block by block."""
-
-    def __init__(self, names: list[str], request: Request, notation: Notation, source: str) -> None:
-        self.names, self.request, self.notation, self.source = names, request, notation, source
-        self.columns = [name for name in names if name not in request.drop]
-        check_unique(pd.Index(self.columns), "Column", source)
-        texts = set(may_hold_names(self.columns)) | set(filter(request.as_text, self.columns))
-        self.is_number = ~pd.Index(names).isin([*texts, *request.drop]) & request.numbers
-        self.text: dict[int, list[str]] = {j: [] for j, name in enumerate(names) if name in texts}
-        self.numbers: list[np.ndarray] = []
-        self.lines: list[int] = []
-        self.empty_lines: list[int] = []
-        self.dropped_rows: set[str] = set()
-
-    def add_rows(self, rows: Iterable[Row]) -> None:
-        """The general route, which reads every form and explains every fault."""
-        width = len(self.names)
-        for block in _blocks(filter(self._is_wanted, rows), width):
-            cells = list(chain.from_iterable(row.cells for row in block))
-            lines = [row.line for row in block]
-            self._add_text(lines, cells, width)
-            if self.request.numbers:
-                row_names = cells[::width]
-                for j in np.flatnonzero(~self.is_number):
-                    cells[j::width] = ["nan"] * len(block)
-                values = to_numbers(cells, self.names, lines, self.notation, self.source, row_names)
-                self.numbers.append(values.compress(self.is_number, axis=1))
-
-    def add_plain_lines(self, stream: Stream) -> None:
-        """The fast route, for as long as lines are a few names and then nothing but plain numbers."""
-        leading, count = int((~self.is_number).sum()), int(self.is_number.sum())
-        if not leading or not count or not self.is_number[leading:].all() or stream.separator in ("", " "):
-            return
-
-        def parse(block: list[str]) -> tuple[list[str], np.ndarray] | None:
-            parsed = self.notation.plain_lines(block, stream.separator, leading, count)
-            row_names = parsed[0][::leading] if parsed and self.request.drop else ()
-            return None if any(clean_name(name) in self.request.drop for name in row_names) else parsed
-
-        for lines, (cells, values) in stream.parsed(parse):
-            self._add_text(lines, cells, leading)
-            self.numbers.append(values)
-
-    def cells(self, has_header: bool) -> Cells:
-        if not self.lines:
-            raise InputError(f"{self.source} has no rows of values.", "It needs a row for each sample.")
-        index = pd.Index(self.lines)
-        values = np.concatenate(self.numbers) if self.numbers else None
-        return Cells(
-            self.columns,
-            pd.DataFrame({self.names[j]: column for j, column in self.text.items()}, index, dtype=object),
-            pd.DataFrame(values, index, pd.Index(self.names)[self.is_number], copy=False),
-            self.notation,
-            frozenset(self.names) - set(self.columns),
-            has_header,
-            tuple(line for line in self.empty_lines if self.lines[0] < line < self.lines[-1]),
-            frozenset(self.dropped_rows),
-        )
-
-    def _add_text(self, lines: Iterable[int], cells: list[str], width: int) -> None:
-        self.lines += lines
-        check_size(len(self.lines), len(self.names), self.source)
-        for j, column in self.text.items():
-            column += map(clean_name, cells[j::width])
-
-    def _is_wanted(self, row: Row) -> bool:
-        width = len(self.names)
-        if is_blank(row):
-            if len(row.cells) == width or width == 1:
-                self.empty_lines.append(row.line)
-            return False
-        if self.request.drop and (name := clean_name(row.cells[0])) in self.request.drop:
-            self.dropped_rows.add(name)
-            return False
-        # A short row is never padded: the file may have been cut off.
-        if len(row.cells) < width or "".join(row.cells[width:]).strip():
-            raise InputError(
-                f"Line {row.line} of {self.source} has {counted(len(row.cells), 'cell')}, but the table has "
-                f"{width} columns.",
-                "Complete or delete the line, and quote any cell that holds the separator.",
-            )
-        del row.cells[width:]
-        return True
-
-
-def to_numbers(
-    cells: list[str],
-    names: list[str],
-    lines: list[int],
-    notation: Notation,
-    source: str,
-    row_names: Sequence[str] = (),
-) -> np.ndarray:
-    """Cells in row order as a (lines, names) array, or an error that says what kind of text is in the way."""
-    shape = len(lines), len(names)
-    if (values := notation.numbers(cells)) is not None:
-        return values.reshape(shape)
-    bad = np.reshape([notation.number(cell) is None for cell in cells], shape)
-    present = np.reshape([not is_missing(cell) for cell in cells], shape)
-    labels = (bad.sum(axis=0) > 1) & (bad == present).all(axis=0)
-
-    def shown(row: int, column: int) -> str:
-        return repr(cells[row * len(names) + column].strip()[:40])
-
-    row, column = np.argwhere(bad)[0]
-    place = f"line {lines[row]}, column {names[column]!r} of {source}"
-    if looks_numeric(re.sub(r"['\s]", "", cells[row * len(names) + column])):
-        raise InputError(
-            f"Cannot read {shown(row, column)} at {place}.",
-            "Correct the cell, unless the numbers have thousands separators.",
-            Remedy("Set {decimal} if their decimal mark is a point.", decimal="."),
-            Remedy("Set {decimal} if it is a comma.", decimal=","),
-        )
-    if labels.any():
-        found = [name for name, is_label in zip(names, labels, strict=True) if is_label]
-        aside = Remedy(
-            "If the file is a table of labels, read it with pg.read_annotations.", read_annotations=...
-        )
-        raise InputError(
-            f"These columns of {source} hold text such as {shown(*np.argwhere(bad & labels)[0])}, not "
-            f"numbers: {listed(found)}.",
-            Remedy(
-                "Leave each out, as in {drop}, or name the one that holds the sample names with {ids}.",
-                drop=found[0],
-                ids=...,
-            ),
-            *([] if present[:, ~labels].any() else [aside]),
-        )
-    if 2 * bad[row].sum() > max(len(names), 2):
-        name = clean_name(row_names[row]) if row_names else ""
-        raise InputError(
-            f"Line {lines[row]} of {source} holds text such as {shown(row, column)}, not numbers.",
-            "Delete it if it is a row of units, labels or more column names.",
-            *([Remedy("Or set {drop}.", drop=name)] if name else []),
-        )
-    raise InputError(
-        f"{shown(row, column)} at {place} is not a number.",
-        "Correct it, or write NA if the value is missing.",
+    sample = (cells[j] for _, cells in head if len(cells) == len(names) for j in sampled)
+    notation = find_notation(sample, options.decimal, separator, source)
+    columns, texts = request.select(names, source)
+    text: dict[int, list[str]] = {j: [] for j in np.flatnonzero(pd.Index(names).isin(texts))}
+    is_number = ~pd.Index(names).isin([*texts, *request.drop]) & request.numbers
+    numbers = bytearray()  # grows in place, where joining arrays would need twice the memory
+    body = _Body(len(names), request.drop, source)
+    rows = chain(iter(head), rows)
+    del head  # so that its text is freed once it is parsed
+    for lines, cells in body.blocks(rows):
+        for j, column in text.items():
+            column += map(clean_name, cells[j :: body.width])
+        if request.numbers:
+            row_names = cells[:: body.width]
+            for j in np.flatnonzero(~is_number):
+                cells[j :: body.width] = ["nan"] * len(lines)
+            values = to_numbers(cells, names, lines, notation, source, row_names)
+            numbers += values.compress(is_number, axis=1).tobytes()
+    if not body.lines:
+        raise InputError(f"{source} has no rows of values.", "It needs a row for each sample.")
+    return Cells(
+        source,
+        columns,
+        pd.DataFrame({names[j]: column for j, column in text.items()}, np.array(body.lines), dtype=object),
+        np.frombuffer(numbers).reshape(len(body.lines), -1),
+        set(names).intersection(request.drop),
+        body.dropped_rows,
+        [line for line in body.empty_lines if body.lines[0] < line < body.lines[-1]],
+        notation,
+        has_header,
     )
 
 
-def _head(rows: Iterable[Row]) -> Iterator[Row]:
-    """Enough rows to tell the header and the decimal mark by. They never end among footnotes."""
-    cells = 0
-    for count, row in enumerate(rows, 1):
-        yield row
-        cells += len(row.cells)
-        enough = count >= _HEAD_ROWS or (cells >= _HEAD_CELLS and count >= _LEAST_ROWS)
-        if enough and not is_blank(row) and not is_note(row):
-            return
+class _Body:
+    """The rows below the header, sorted into those that are kept, empty or dropped."""
+
+    def __init__(self, width: int, drop: Collection[str], source: str) -> None:
+        self.width, self.drop, self.source = width, drop, source
+        self.lines = array("q")
+        self.empty_lines: list[int] = []
+        self.dropped_rows: set[str] = set()
+
+    def blocks(self, rows: Iterable[Row]) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """The kept rows' lines and cells, a few at a time, so that a large file is never held as text."""
+        width, length = self.width, max(_BLOCK_CELLS // self.width, _LEAST_ROWS)
+        block: list[str] = []
+        for line, cells in rows:
+            if is_blank(cells):
+                if width in (len(cells), 1):
+                    self.empty_lines.append(line)
+            elif self.drop and (name := clean_name(cells[0])) in self.drop:
+                self.dropped_rows.add(name)
+            else:
+                block += cells if len(cells) == width else self._trimmed(line, cells)
+                self.lines.append(line)
+                if len(block) == length * width:
+                    check_size(len(self.lines), width, self.source)
+                    yield self.lines[-length:], block
+                    block.clear()
+        if block:
+            yield self.lines[-len(block) // width :], block
+
+    def _trimmed(self, line: int, cells: list[str]) -> list[str]:
+        """A row less its surplus empty cells. A short one is refused, as the file may have been cut off."""
+        if len(cells) < self.width or not is_blank(cells[self.width :]):
+            raise InputError(
+                f"Line {line} of {self.source} has {counted(len(cells), 'cell')}, but the table has "
+                f"{self.width} columns.",
+                "Complete or delete the line, and quote any cell that holds the separator.",
+            )
+        return cells[: self.width]
 
 
-def _blocks(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
-    """Rows in batches, so that a large file is never held as text."""
-    length = min(max(_BLOCK_CELLS // width, _LEAST_ROWS), _MOST_ROWS)
-    while block := list(islice(rows, length)):
-        yield block
+def _from_parquet(path: Path, request: Request) -> Cells:
+    """Parquet's columns have types, so only those that are not numbers or may hold names become text."""
+    with reading(path, ArrowException), path.open("rb") as file:
+        frame = pd.read_parquet(file)
+    frame.columns = [clean_name(str(name)) for name in frame.columns]
+    if not is_numbered(frame.index):
+        heading = clean_name(str(frame.index.name or f"{UNNAMED}0"))
+        frame.insert(0, heading, flat_names(frame.index), allow_duplicates=True)
+    if frame.empty:
+        raise InputError(f"{path} is empty.", "It needs a row for each sample.")
+    columns, texts = request.select(list(frame.columns), str(path))
+    dropped = set(frame.columns).intersection(request.drop)
+    texts += [
+        name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf" and name not in dropped
+    ]
+    text = pd.DataFrame({name: as_text(frame[name]) for name in texts}, pd.RangeIndex(1, len(frame) + 1))
+    numbers = frame.drop(columns=[*texts, *dropped] if request.numbers else frame.columns)
+    return Cells(str(path), columns, text, numbers.to_numpy(float, na_value=np.nan), dropped)

@@ -7,123 +7,130 @@ from itertools import pairwise
 
 from probgm.data.files.numbers import is_missing, is_word, looks_numeric
 from probgm.data.files.rows import Row
-from probgm.data.names import UNNAMED, clean_name, names_features, names_samples
+from probgm.data.names import UNNAMED, clean_name, names_features, names_samples, numbered
 from probgm.errors import InputError, Remedy
 
+_HEAD_ROWS, _HEAD_CELLS, _LEAST_ROWS = 200, 400_000, 8
 _ENOUGH_TO_BE_SORTED = 8  # fewer values than this are too often in order by chance
 
+_PHRASE = re.compile(r"[^\W\d]\W*\s+\S|^[*#]")
 # Marked, with a colon, or a sentence. "Mouse 3" and "knock out" are samples without values.
-_CLEARLY_A_NOTE = re.compile(r"^[*#\u2020]|:\s|^(\S+\s+){3,}\S*\D$")
+_FIRST_FOOTNOTE = re.compile(r"^[*#\u2020]|:\s|^(\S+\s+){3,}\S*\D$")
 
 
-def is_blank(row: Row) -> bool:
-    return not any(map(str.strip, row.cells))
-
-
-def is_note(row: Row) -> bool:
-    """Whether a row holds one phrase and nothing else."""
-    return _filled(row) == 1 and re.search(r"[^\W\d]\W*\s+\S|^[*#]", "".join(row.cells).strip()) is not None
+def is_blank(cells: list[str]) -> bool:
+    return not (cells and (cells[0].strip() or any(map(str.strip, cells))))  # the first cell mostly decides
 
 
 def without_footnotes(rows: Iterable[Row]) -> Iterator[Row]:
     """Leave out the notes that follow the last empty row. In a single column they may be labels, and stay."""
     held: list[Row] = []
-    width, noted = 0, False
+    width, in_notes = 0, False
     for row in rows:
-        if is_blank(row):
+        _, cells = row
+        if is_blank(cells):
             held.append(row)
-        elif (
-            held
-            and width != 1
-            and is_note(row)
-            and (noted or _CLEARLY_A_NOTE.search("".join(row.cells).strip()))
-        ):
+        elif held and width != 1 and _is_note(cells) and (in_notes or _FIRST_FOOTNOTE.search(_text(cells))):
             held.append(row)
-            noted = True
+            in_notes = True
         else:
-            yield from held
+            if held:
+                yield from held
+                held, in_notes = [], False
             yield row
-            held, width, noted = [], len(row.cells), False
+            width = len(cells)
+
+
+def take_head(rows: Iterator[Row]) -> list[Row]:
+    """The first rows, which show the header and the decimal mark. They never end among comments."""
+    head, n_cells = [], 0
+    for line, cells in rows:
+        head.append((line, cells))
+        n_cells += len(cells)
+        enough = len(head) >= _HEAD_ROWS or (n_cells >= _HEAD_CELLS and len(head) >= _LEAST_ROWS)
+        if enough and not is_blank(cells) and not _is_note(cells):
+            break
+    return head
 
 
 def find_header(head: list[Row], header: bool | None, source: str) -> tuple[list[str], int, bool]:
     """The column names, the last line before the values, and whether that line holds the names."""
-    rows = [row for row in head if not is_blank(row)]
-    rows = [row for row in rows if not _is_comment(row, rows[-1])]
-    if not rows:
+    head = [(line, cells) for line, cells in head if not is_blank(cells)]
+    if not head:
         raise InputError(f"{source} is empty.", "It needs a row of column names and a row for each sample.")
-    width = max(statistics.multimode(len(row.cells) for row in rows[1:] or rows))
+    _, last = head[-1]
+    head = [(line, cells) for line, cells in head if len(cells) == len(last) or not cells[0].startswith("#")]
+    rows = [cells for _, cells in head]
+    width = max(statistics.multimode(map(len, rows[1:] or rows)))
     start = _after_titles(rows, width, header)
-    first, body = rows[start], rows[start + 1 :]
+    (line, first), body = head[start], rows[start + 1 :]
+    names = list(map(clean_name, first))
     if header is None:
-        header = _is_header(first, body, width, start > 0, source)
+        header = _is_header(names, body, width, f"Line {line} of {source}", below_title=start > 0)
     if not header:
-        return [f"x{j + 1}" for j in range(len(first.cells))], first.line - 1, False
+        return list(numbered(len(names))), line - 1, False
     if not body:
         raise InputError(f"{source} has no rows below its column names.", "It needs a row for each sample.")
 
-    names = [clean_name(cell) for cell in first.cells]
     while len(names) > width and not names[-1]:
         names.pop()
-    if len(names) < width and not any("".join(row.cells[len(names) :]).strip() for row in body):
+    if len(names) < width and all(is_blank(cells[len(names) :]) for cells in body):
         names += [""] * (width - len(names))  # the rows end in separators
     elif len(names) == width - 1 and not names_samples(names[0]):
         names.insert(0, "")  # R's write.table gives the row names no heading
-    return [name or f"{UNNAMED}{j}" for j, name in enumerate(names)], first.line, True
+    return [name or f"{UNNAMED}{j}" for j, name in enumerate(names)], line, True
 
 
-def _is_comment(row: Row, last: Row) -> bool:
-    return row.cells[0].startswith("#") and len(row.cells) != len(last.cells)
+def _text(cells: list[str]) -> str:
+    return "".join(cells).strip()
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, map(str.strip, row.cells)))
+def _count_filled(cells: list[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
 
 
-def _after_titles(rows: list[Row], width: int, header: bool | None) -> int:
+def _is_note(cells: list[str]) -> bool:
+    """Whether a row holds one phrase and nothing else."""
+    return _count_filled(cells) == 1 and _PHRASE.search(_text(cells)) is not None
+
+
+def _after_titles(rows: list[list[str]], width: int, header: bool | None) -> int:
     """The first row that spans the table. Titles and export details above it fill few cells."""
-    counts = [_filled(row) for row in rows]
-    span = max(count for count, row in zip(counts, rows, strict=True) if len(row.cells) <= width)
+    counts = list(map(_count_filled, rows))
+    span = max(count for count, row in zip(counts, rows, strict=True) if len(row) <= width)
+    has_numbers = any(map(looks_numeric, rows[-1]))
     for position, (row, below) in enumerate(pairwise(rows)):
-        if not any(map(is_word, row.cells)) and len(row.cells) == width and counts[position] > 1:
+        filled, filled_below = counts[position : position + 2]
+        if len(row) == width and filled > 1 and not any(map(is_word, row)):
             return position
-        if header is False and len(row.cells) == width and any(map(looks_numeric, row.cells)):
+        if len(row) == width and header is False and any(map(looks_numeric, row)):
             return position
-        if counts[position] == span or (counts[position] == span - 1 and not row.cells[0].strip()):
+        if filled == span or (filled == span - 1 and not row[0].strip()):
             return position
-        names_below = counts[position + 1] >= span - 1 and all(
-            is_word(cell) for cell in below.cells if cell.strip()
-        )
-        numbers_later = any(map(looks_numeric, rows[-1].cells))
-        is_title = names_below and (numbers_later or names_samples(clean_name(below.cells[0])))
-        spans = 2 * counts[position] > span or len(row.cells) == counts[position] == width - 1
-        if spans and not is_title and counts[position + 1] > 1:
+        names_below = filled_below >= span - 1 and all(map(is_word, filter(str.strip, below)))
+        is_title = names_below and (has_numbers or names_samples(clean_name(below[0])))
+        if (2 * filled > span or len(row) == filled == width - 1) and not is_title and filled_below > 1:
             return position
     return 0
 
 
-def _is_header(first: Row, body: list[Row], width: int, titled: bool, source: str) -> bool:
+def _is_header(first: list[str], body: list[list[str]], width: int, place: str, below_title: bool) -> bool:
     """Whether the first row holds names. Numbers may be names too: wavelengths, gene numbers, ids."""
-    corner, *rest = (clean_name(cell) for cell in first.cells)
-    if any(map(is_word, rest)) or names_samples(corner) or names_features(corner):
+    corner, *rest = first
+    if any(map(is_word, rest)) or names_samples(corner) or names_features(corner) or len(first) == width - 1:
         return True
-    if len(first.cells) == width - 1:
+    first_column = [row[0] for row in body if not is_missing(row[0])]
+    named_rows = any(map(is_word, first_column))
+    if is_word(corner) and not (rest and named_rows):
         return True
-    first_column = [row.cells[0] for row in body if not is_missing(row.cells[0])]
-    if is_word(corner) and not (rest and any(map(is_word, first_column))):
+    if not corner and (named_rows or not any(map(_is_fraction, first_column + rest))):
         return True
-    whole_first_column = not any(looks_numeric(cell) and _is_fraction(cell) for cell in first_column)
-    if not corner and whole_first_column and not any(map(_is_fraction, rest)):
-        return True
-    if not corner and any(map(is_word, first_column)):
-        return True
-    numbered = [corner, *rest] == [str(j) for j in range(width)]  # as pandas saves an array
-    if numbered and any(_is_fraction(cell) for row in body for cell in row.cells):
-        return True
-    if corner and not titled and not is_word(corner) and _reads_as_values([corner, *rest]):
+    if first == [str(j) for j in range(width)] and any(_is_fraction(cell) for row in body for cell in row):
+        return True  # as pandas saves an array
+    if corner and not below_title and not is_word(corner) and _reads_as_values(first):
         return False
     raise InputError(
-        f"Line {first.line} of {source} holds numbers where column names are expected.",
+        f"{place} holds numbers where column names are expected.",
         Remedy("Set {header} if they are names.", header=True),
         Remedy("Set {header} if the file has none.", header=False),
     )

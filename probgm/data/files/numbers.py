@@ -1,24 +1,32 @@
 """Cells of text to numbers: decimal marks, thousands separators and the spellings of a missing value."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from probgm.errors import InputError, Remedy
+from probgm.data.names import clean_name
+from probgm.errors import InputError, Remedy, listed
 
 # "None" and "-" name real groups, so only among numbers do they mean that a value is missing.
 MISSING_TEXT = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 MISSING_NUMBER = MISSING_TEXT | {"none", "missing", "n.a.", ".", "-", "--", "?", "\\n"}
 _WORDS = dict.fromkeys(MISSING_NUMBER, "nan") | {"true": "1", "false": "0"}
-_AS_TYPED = {case(word): value for word, value in _WORDS.items() for case in (str, str.upper, str.title)}
+_USUAL_WORDS = {case(word): value for word, value in _WORDS.items() for case in (str, str.upper, str.title)}
+_NAME_THE_DECIMAL_MARK = (
+    Remedy("Set {decimal} if the decimal mark is a point.", decimal="."),
+    Remedy("Set {decimal} if it is a comma.", decimal=","),
+)
+_A_TABLE_OF_LABELS = Remedy(
+    "If the file is a table of labels, read it with {read_annotations}.", read_annotations=...
+)
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?\d*,\d+([eE][-+]?\d+)?")
 _ONE_GROUP = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
-_PLAIN_CELL = re.compile(r'[^"\s][^"]*|"[^"\s][^"]*"')
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s]\d{3})+(,\d*)?"),
@@ -49,11 +57,11 @@ class Notation:
     def number(self, cell: str) -> float | None:
         """The cell's value: NaN if it is missing, None if it is not a number."""
         text = cell.strip().replace("\u2212", "-")
-        if text.lower() in _WORDS:
-            return float(_WORDS[text.lower()])
+        if (word := text.lower().replace(self.decimal, ".")) in _WORDS:
+            return float(_WORDS[word])
         if self.stated and _GROUPED[self.decimal].fullmatch(text):
             text = re.sub(rf"[^-+\d{self.decimal}]", "", text)
-        if any(mark in text for mark in self._foreign):
+        if "_" in text or ("," if self.decimal == "." else ".") in text:  # `float` would read 1_2 as 12
             return None
         try:
             return float(text.replace(",", "."))
@@ -61,56 +69,27 @@ class Notation:
             return None
 
     def numbers(self, cells: list[str]) -> np.ndarray | None:
-        """`number` for many cells, or None if one is not a number."""
-        joined = "\0".join(cells)
-        if not any(mark in joined for mark in self._foreign):
-            plain = joined.replace(",", ".").split("\0") if self.decimal == "," else cells
-            if len(plain) == len(cells):
-                for attempt in (plain, map(_AS_TYPED.get, plain, plain)):
-                    with suppress(ValueError):
-                        return np.fromiter(map(float, attempt), float, len(cells))
-        values = [self.number(cell) for cell in cells]
-        return None if None in values else np.array(values, float)
-
-    def plain_lines(
-        self, lines: list[str], separator: str, leading: int, count: int
-    ) -> tuple[list[str], np.ndarray] | None:
-        """The `leading` cells and the `count` numbers of each line, or None unless every line is that simple.
-
-        NumPy's parser makes no string for each cell, so this is several times faster than `numbers`.
-        """
-        cells, rests = [], []
-        for line in lines:
-            *names, rest = line.rstrip("\n").split(separator, leading)
-            if len(names) < leading or not rest or not all(map(_PLAIN_CELL.fullmatch, names)):
-                return None
-            cells += [name.strip('"') for name in names]
-            rests.append(rest)
+        """`number` for many cells, or None if one is not a number. Arrow parses the usual forms in bulk."""
+        pool = {"memory_pool": pa.system_memory_pool()}  # Arrow's own would keep several megabytes
+        text = pc.ascii_trim_whitespace(pa.array(cells, pa.string(), **pool), **pool)
+        words = pc.index_in(text, pa.array(_USUAL_WORDS.keys(), **pool), **pool)
+        if words.null_count < len(words):
+            text = pc.coalesce(pc.take(pa.array(_USUAL_WORDS.values(), **pool), words, **pool), text, **pool)
         if self.decimal == ",":
-            if separator == "," or any("." in rest for rest in rests):
-                return None
-            rests = [rest.replace(",", ".") for rest in rests]
-        for attempt in (rests, (_with_nan(rest, separator) for rest in rests)):
-            with suppress(ValueError):
-                values = np.loadtxt(attempt, delimiter=separator, comments=None, ndmin=2)
-                return (cells, values) if values.shape == (len(lines), count) else None
-        return None
-
-    @property
-    def _foreign(self) -> str:
-        """The other decimal mark, and the underscore, which `float` would drop from 1_2."""
-        return "_," if self.decimal == "." else "_."
+            _, offsets, characters = text.buffers()
+            swapped = characters.to_pybytes().translate(bytes.maketrans(b",.", b".,"))
+            text = pa.StringArray.from_buffers(len(text), offsets, pa.py_buffer(swapped))
+        try:
+            return pc.cast(text, pa.float64(), **pool).to_numpy()
+        except pa.ArrowInvalid:
+            values = list(map(self.number, cells))
+            return None if None in values else np.array(values, float)
 
 
-def _with_nan(line: str, separator: str) -> str:
-    """The two commonest spellings of a missing value, NA and nothing, as NumPy reads them."""
-    gap, filled = separator * 2, f"{separator}nan{separator}"
-    padded = f"{separator}{line}{separator}".replace(f"{separator}NA", f"{separator}nan")
-    return padded.replace(gap, filled).replace(gap, filled)[1:-1]
-
-
-def find_notation(cells: Iterable[str], separator: str, source: str) -> Notation:
+def find_notation(cells: Iterable[str], decimal: str | None, separator: str | None, source: str) -> Notation:
     """The decimal mark that a sample of cells shows. Where 1,234 could be either, the user must say."""
+    if decimal:
+        return Notation(decimal, stated=True)
     numeric = [cell.strip() for cell in cells if looks_numeric(cell)]
     with_comma = [cell for cell in numeric if _DECIMAL_COMMA.fullmatch(cell)]
     with_point = [cell for cell in numeric if "." in cell]
@@ -119,7 +98,52 @@ def find_notation(cells: Iterable[str], separator: str, source: str) -> Notation
     if marked and (decimal == "," or separator == ";") and all(map(_ONE_GROUP.fullmatch, marked)):
         raise InputError(
             f"The mark in {marked[0]!r} in {source} could be a decimal mark or a thousands separator.",
-            Remedy("Set {decimal} if the decimal mark is a point.", decimal="."),
-            Remedy("Set {decimal} if it is a comma.", decimal=","),
+            *_NAME_THE_DECIMAL_MARK,
         )
     return Notation(decimal)
+
+
+def to_numbers(
+    cells: list[str],
+    names: list[str],
+    lines: Sequence[int],
+    notation: Notation,
+    source: str,
+    row_names: Sequence[str] = (),
+) -> np.ndarray:
+    """Cells in row order as a (lines, names) array, or an error that says what kind of text is in the way."""
+    shape = len(lines), len(names)
+    if (values := notation.numbers(cells)) is not None:
+        return values.reshape(shape)
+    table = np.array(cells, object).reshape(shape)
+    bad = np.reshape([notation.number(cell) is None for cell in cells], shape)
+    present = np.reshape([not is_missing(cell) for cell in cells], shape)
+    labels = (bad.sum(axis=0) > 1) & (bad == present).all(axis=0)
+    row, column = np.argwhere(bad)[0]
+    shown = repr(table[row, column].strip()[:40])
+    place = f"line {lines[row]}, column {names[column]!r} of {source}"
+    if looks_numeric(re.sub(r"['\s]", "", table[row, column])):
+        raise InputError(
+            f"Cannot read {shown} at {place}.",
+            "Correct the cell, unless the numbers have thousands separators.",
+            *_NAME_THE_DECIMAL_MARK,
+        )
+    if labels.any():
+        found = [names[j] for j in np.flatnonzero(labels)]
+        shown = repr(table[bad & labels][0].strip()[:40])
+        raise InputError(
+            f"These columns of {source} hold text such as {shown}, not numbers: {listed(found)}.",
+            Remedy("Leave each out, as in {drop}.", drop=found[0]),
+            Remedy("If one holds the sample names, name it with {ids}.", ids=...),
+            *([] if present[:, ~labels].any() else [_A_TABLE_OF_LABELS]),
+        )
+    if 2 * bad[row].sum() > max(len(names), 2):
+        name = clean_name(row_names[row]) if row_names else ""
+        raise InputError(
+            f"Line {lines[row]} of {source} holds text such as {shown}, not numbers.",
+            "Delete it if it is a row of units, labels or more column names.",
+            *([Remedy("Or set {drop}.", drop=name)] if name else []),
+        )
+    raise InputError(
+        f"{shown} at {place} is not a number.", "Correct it, or write NA if the value is missing."
+    )
