@@ -4,6 +4,7 @@ The csv module splits the rows and Arrow parses the numbers. The CSV readers of 
 times slower on very wide tables, and pandas silently pads a row that was cut short.
 """
 
+import math
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +30,8 @@ from probgm.data.names import (
 )
 from probgm.errors import InputError, counted
 
-_BLOCK_CELLS, _LEAST_ROWS = 10_000, 8
+_LEAST_CELLS, _MOST_CELLS = 20_000, 500_000  # of a block
+_BLOCK_ROWS = 8  # enough to tell a column of text from a row of text
 _SAMPLED_COLUMNS = 200
 
 
@@ -80,28 +82,34 @@ def read_cells(path: Path, request: Request, options: Format) -> Cells:
     return cells
 
 
-def _from_rows(
+def _read_head(
     rows: Iterator[Row], separator: str | None, request: Request, options: Format, source: str
-) -> Cells:
+) -> tuple[list[str], bool, Notation, Iterator[Row]]:
+    """The column names, whether the file gives them, how it writes numbers, and the rows of values."""
     head = take_head(rows)
     names, header_line, has_header = find_header(head, options.header, source)
     head = [(line, cells) for line, cells in head if line > header_line]
     sampled = [j for j, name in enumerate(names) if name not in request.drop][:_SAMPLED_COLUMNS]
     sample = (cells[j] for _, cells in head if len(cells) == len(names) for j in sampled)
     notation = find_notation(sample, options.decimal, separator, source)
+    return names, has_header, notation, chain(iter(head), rows)  # `iter` frees the head once it is read
+
+
+def _from_rows(
+    rows: Iterator[Row], separator: str | None, request: Request, options: Format, source: str
+) -> Cells:
+    names, has_header, notation, rows = _read_head(rows, separator, request, options, source)
     columns, texts = request.select(names, source)
-    text: dict[int, list[str]] = {j: [] for j in np.flatnonzero(pd.Index(names).isin(texts))}
+    text: dict[int, list[str]] = {j: [] for j in np.flatnonzero(pd.Index(names).isin(texts)).tolist()}
     is_number = ~pd.Index(names).isin([*texts, *request.drop]) & request.numbers
     numbers = bytearray()  # grows in place, where joining arrays would need twice the memory
     body = _Body(len(names), request.drop, source)
-    rows = chain(iter(head), rows)
-    del head  # so that its text is freed once it is parsed
     for lines, cells in body.blocks(rows):
         for j, column in text.items():
             column += map(clean_name, cells[j :: body.width])
         if request.numbers:
             row_names = cells[:: body.width]
-            for j in np.flatnonzero(~is_number):
+            for j in np.flatnonzero(~is_number).tolist():
                 cells[j :: body.width] = ["nan"] * len(lines)
             values = to_numbers(cells, names, lines, notation, source, row_names)
             numbers += values.compress(is_number, axis=1).tobytes()
@@ -131,7 +139,8 @@ class _Body:
 
     def blocks(self, rows: Iterable[Row]) -> Iterator[tuple[Sequence[int], list[str]]]:
         """The kept rows' lines and cells, a few at a time, so that a large file is never held as text."""
-        width, length = self.width, max(_BLOCK_CELLS // self.width, _LEAST_ROWS)
+        width = self.width
+        length = math.ceil(np.clip(_BLOCK_ROWS * width, _LEAST_CELLS, _MOST_CELLS) / width)
         block: list[str] = []
         for line, cells in rows:
             if is_blank(cells):

@@ -85,7 +85,7 @@ def _row_names(
     if ids is None:
         column = find_name_column(cells.text, columns, source, labels_allowed)
     else:
-        column = cells.columns[0] if ids is True else ids or None
+        column = next(iter(cells.columns), None) if ids is True else ids or None
     if column is None:
         if cells.empty_lines:
             raise InputError(

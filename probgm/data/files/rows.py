@@ -75,9 +75,10 @@ def open_rows(path: Path, options: Format) -> Iterator[tuple[Iterator[Row], str 
 @contextmanager
 def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Report the system's errors, and a library's `errors`, as faults of the file."""
+    errors += (OSError,)
     try:
         yield
-    except (OSError, *errors) as error:
+    except errors as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise InputError(
             f"Cannot read {path}: {cause}.", "Check that it is complete and of the type in its name."
