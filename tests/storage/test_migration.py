@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 import probgm as pg
@@ -58,3 +59,34 @@ def test_an_old_file_is_checked_too(tmp_path):
         file["factors.float64"][0] += 1
     with pytest.raises(pg.InputError, match="checksum"):
         pg.load(tmp_path / "fit.nc")
+
+
+def test_files_of_format_1_still_open():
+    """The figures are those of the fits when they were saved."""
+    fit, side = (
+        pg.load(FOLDER / "factors-1.nc"),
+        {"groups": ["a", "b"] * 15, "offsets": np.linspace(1, 2, 30)},
+    )
+    found = fit.elbo, fit.factors.iloc[0, 0], fit.loadings["levels"].loc["copy", "factor1"]
+    assert found == pytest.approx((-575.4699, -0.2418, 1.7449), abs=1e-4)
+    assert fit.score(fit.training_views(), **side) == pytest.approx(-14.4154, abs=1e-3)
+    sampled = pg.load(FOLDER / "factors-1-draws.nc")
+    assert sampled.intervals()["upper"].iloc[0] == pytest.approx(2.682761, abs=1e-5)
+
+
+def test_a_file_of_format_version_1_opens():
+    """It is the default fit of two simulated subgroups."""
+    fit = pg.load(FOLDER / "mixture-1.nc")
+    assert fit.labels.value_counts().tolist() == [90, 60]
+    assert fit.predict(2.5 * np.array([[1, 1, 1, 1], [1, -1, 1, -1]])).tolist() == [0, 1]
+    assert fit.diagnose().trustworthy
+    assert len(fit.intervals("edges")) == 12
+
+
+@pytest.mark.parametrize(("version", "sd"), [(1, 0.099207), (2, 0.100625)])
+def test_a_file_with_missing_values_opens_in_each_format(version, sd):
+    """The figures are those of the fits when they were saved."""
+    fit = pg.load(FOLDER / f"mixture-{version}-holes.nc")
+    assert fit.labels.value_counts().tolist() == [91, 59]
+    assert fit.intervals("means").iloc[0]["sd"] == pytest.approx(sd, abs=1e-6)
+    assert fit.means.iloc[0, 0] == pytest.approx(2.482529, abs=1e-6)

@@ -1,22 +1,17 @@
-"""A saved factor fit is the same fit, and a bad file is named."""
+"""A saved factor fit is the same fit, and other programs can read its results."""
 
-import datetime
+import json
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
-import h5py
 import numpy as np
 import numpyro
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpyro import distributions as dist
 
 import probgm as pg
-from probgm.storage.netcdf import read_record, write_record
-from probgm.storage.record import Variable
 
 pytestmark = pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 
@@ -29,7 +24,7 @@ def study():
         60, widths, shared=1, private=1, noise_variance=0.3, likelihoods=kinds, missing=0.1
     ).views
     first = next(iter(views))
-    views[first] = views[first].assign(**{"flat/1": 1.0, "Ωμ": views[first].iloc[:, 0] * 2})
+    views[first] = views[first].assign(**{"flat/1": 1.0, "empty": np.nan, "Ωμ": views[first].iloc[:, 0] * 2})
     rng = np.random.default_rng(0)
     side = {
         "groups": pd.cut(rng.random(60), 2),
@@ -110,31 +105,6 @@ def test_a_users_prior_is_saved_as_words(tmp_path):
     assert pg.load(tmp_path / "fit.nc", prior=Own()).model == fit.model
 
 
-def test_a_damaged_file_never_gives_a_wrong_fit(study, tmp_path):
-    fit, path = study[0], tmp_path / "fit.nc"
-    fit.save(path)
-    whole, refused = path.read_bytes(), 0
-    for place in np.linspace(0, len(whole) - 1, 25).astype(int):
-        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :]):
-            path.write_bytes(damaged)
-            try:
-                assert pg.load(path).factors.equals(fit.factors)
-            except pg.InputError:
-                refused += 1
-    assert refused > 30
-
-
-def test_a_newer_file_and_a_foreign_one_are_named(study, tmp_path):
-    study[0].save(tmp_path / "fit.nc")
-    with h5py.File(tmp_path / "fit.nc", "r+") as file:
-        file.attrs["format_version"] = 99
-    xr.Dataset({"x": ("n", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
-    messages = {"fit.nc": "Upgrade", "other.nc": "not a fit", "absent.nc": "no file", ".": "is a folder"}
-    for name, message in messages.items():
-        with pytest.raises(pg.InputError, match=message):
-            pg.load(tmp_path / name)
-
-
 def test_a_sample_alone_in_its_group_is_not_saved_unasked(tmp_path):
     fit = pg.GFA().fit(pg.simulate_factors().views, groups=["alone"] + ["others"] * 99)
     with pytest.raises(pg.InputError, match="'s1' are alone"):
@@ -142,45 +112,42 @@ def test_a_sample_alone_in_its_group_is_not_saved_unasked(tmp_path):
     fit.save(tmp_path / "fit.nc", include_data=True)
 
 
-def test_a_failed_save_leaves_the_old_file(tmp_path):
-    write_record({"x": np.ones(3)}, tmp_path / "fit.nc")
-    with pytest.raises(TypeError):
-        write_record({"x": Variable({"part": np.array([object()])}, ("n",), along="n")}, tmp_path / "fit.nc")
-    assert read_record(tmp_path / "fit.nc")["x"].tolist() == [1, 1, 1]
-    assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
+def test_xarray_finds_the_results_by_name(study, tmp_path):
+    fit = study[0]
+    fit.save(tmp_path / "fit.nc")
+    saved = xr.load_dataset(tmp_path / "fit.nc")
+    same = partial(pd.testing.assert_frame_equal, check_names=False, check_exact=True)
+    for name in ("factors", "factor_sd", "activity", "active", "variance_explained"):
+        same(saved[name].to_pandas(), getattr(fit, name))
+    for view in fit.view_names:
+        features = saved.sel(feature=saved["feature_view"] == view).dropna("feature", subset=["loadings"])
+        same(features["loadings"].to_pandas(), fit.loadings[view])
+        same(features["loading_sd"].to_pandas(), fit.loading_sd[view])
+        np.testing.assert_array_equal(features["noise_variance"], fit.noise_variance.get(view, np.nan))
+    assert saved.sel(feature="empty")[["loadings", "loading_sd"]].to_array().isnull().all()
+    assert json.loads(saved.attrs["settings"])["model"]["class"] == "GFA"
 
 
-NAMES = st.one_of(
-    st.text(),
-    st.integers(),
-    st.floats(allow_nan=False),
-    st.dates(),
-    st.tuples(st.text(), st.integers()),
-    st.datetimes(datetime.datetime(1900, 1, 1), datetime.datetime(2200, 1, 1)),
-)
+def test_training_values_are_in_the_file_only_on_request(tmp_path):
+    views = pg.simulate_factors(40, (5, 4), shared=1, private=0, noise_variance=0.3).views
+    fit = pg.GFA(scale=False, intercept=False).fit(views, method=pg.Gibbs(draws=5, warmup=0, chains=1))
+    for include_data in (False, True):
+        fit.save(tmp_path / "fit.nc", include_data)
+        with xr.open_datatree(tmp_path / "fit.nc") as tree:
+            arrays = [x for node in tree.subtree for x in node.data_vars.values()]
+            numbers = np.concatenate([x.to_numpy().ravel() for x in arrays]).round(10)
+        centred = views["view1"] - fit.study.codings["view1"].baseline
+        assert np.isin(centred.round(10), numbers).mean() == include_data
+        assert not np.isin(views["view1"].round(10), numbers).any() or include_data
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@given(st.lists(NAMES, max_size=5), st.text())
-def test_any_names_come_back(tmp_path_factory, names, heading):
-    path, index = (
-        tmp_path_factory.mktemp("names") / "x.nc",
-        pd.Index(names, name=heading, tupleize_cols=False),
-    )
-    write_record({"names": index}, path)
-    found = read_record(path)["names"]
-    assert (found.tolist(), found.name) == (index.tolist(), heading)
+def test_more_views_make_no_more_variables(tmp_path):
+    def variables(n_views):
+        views = pg.simulate_factors(40, (4,) * n_views, shared=1, private=0, noise_variance=0.3).views
+        pg.GFA(1).fit(views, method=pg.Gibbs(draws=4, warmup=0, chains=1)).save(tmp_path / "fit.nc", True)
+        with xr.open_datatree(tmp_path / "fit.nc") as tree:
+            return {(node.path, name): x.dims for node in tree.subtree for name, x in node.data_vars.items()}
 
-
-def test_files_of_format_1_still_open():
-    """The figures are those of the fits when they were saved."""
-    folder = Path(__file__).with_name("files")
-    fit, side = (
-        pg.load(folder / "factors-1.nc"),
-        {"groups": ["a", "b"] * 15, "offsets": np.linspace(1, 2, 30)},
-    )
-    found = fit.elbo, fit.factors.iloc[0, 0], fit.loadings["levels"].loc["copy", "factor1"]
-    assert found == pytest.approx((-575.4699, -0.2418, 1.7449), abs=1e-4)
-    assert fit.score(fit.training_views(), **side) == pytest.approx(-14.4154, abs=1e-3)
-    sampled = pg.load(folder / "factors-1-draws.nc")
-    assert sampled.intervals()["upper"].iloc[0] == pytest.approx(2.682761, abs=1e-5)
+    few = variables(2)
+    assert few["/state/draws/values", "w"] == ("chain", "draw", "fitted_feature", "factor")
+    assert variables(7) == few

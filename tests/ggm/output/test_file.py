@@ -1,12 +1,12 @@
 """A saved mixture is the same fit, and keeps the training values to itself."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import probgm as pg
 
@@ -106,19 +106,10 @@ def test_an_own_penalty_is_not_needed_to_load(tmp_path):
     assert pg.load(tmp_path / "fit.nc", penalty=Linear()).model == fit.model
 
 
-def test_a_file_of_format_version_1_opens():
-    """It is the default fit of `SIMULATED.data`."""
-    fit = pg.load(Path(__file__).parent / "files" / "mixture-1.nc")
-    assert fit.labels.value_counts().tolist() == [90, 60]
-    assert fit.predict(2.5 * np.array([[1, 1, 1, 1], [1, -1, 1, -1]])).tolist() == [0, 1]
-    assert fit.diagnose().trustworthy
-    assert len(fit.intervals("edges")) == 12
-
-
-@pytest.mark.parametrize(("version", "sd"), [(1, 0.099207), (2, 0.100625)])
-def test_a_file_with_missing_values_opens_in_each_format(version, sd):
-    """The figures are those of the fits when they were saved."""
-    fit = pg.load(Path(__file__).parent / "files" / f"mixture-{version}-holes.nc")
-    assert fit.labels.value_counts().tolist() == [91, 59]
-    assert fit.intervals("means").iloc[0]["sd"] == pytest.approx(sd, abs=1e-6)
-    assert fit.means.iloc[0, 0] == pytest.approx(2.482529, abs=1e-6)
+def test_xarray_finds_the_results_by_name(tmp_path):
+    fit = pg.MixtureGGM(2, fusion=False).fit(HOLED.rename(columns=str))
+    fit.save(tmp_path / "fit.nc")
+    saved = xr.load_dataset(tmp_path / "fit.nc")
+    xr.testing.assert_equal(saved["precisions"], fit.precisions)
+    for name in ("weights", "means", "responsibilities"):
+        assert saved[name].to_pandas().to_dict() == getattr(fit, name).to_dict()
