@@ -15,8 +15,8 @@ from .errors import Remedy as Remedy
 from .gfa.model import GFA as GFA
 from .gfa.result import FactorFit as FactorFit
 from .gfa.simulate import simulate_factors as simulate_factors
-from .ggm.em.lambdas import Grid as Grid
-from .ggm.em.lambdas import Lambdas as Lambdas
+from .ggm.lambdas import Grid as Grid
+from .ggm.lambdas import Lambdas as Lambdas
 from .ggm.model import MixtureGGM as MixtureGGM
 from .ggm.result import MixtureFit as MixtureFit
 from .ggm.simulate import simulate_mixture as simulate_mixture

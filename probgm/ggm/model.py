@@ -2,33 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 
 from probgm.core.job import Job
-from probgm.core.model import Model
 from probgm.data.shards import Shards
 from probgm.data.views import is_several
-from probgm.errors import InputError, check_choice, check_count, check_positive
-from probgm.ggm.data.pieces import prepare_pieces
-from probgm.ggm.data.prepare import MixtureData, prepare
-from probgm.ggm.em.lambdas import Grid, Lambdas
+from probgm.errors import InputError
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.data.prepare import prepare
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.ggm.result import MixtureFit
-from probgm.ggm.selection.solve import base_objective, find_solution, fitted_rows
+from probgm.ggm.selection.solve import base_objective, find_solution
 from probgm.ggm.selection.tuning import Thresholds
+from probgm.ggm.settings import Settings
+from probgm.ggm.simulate import SimulatedMixture, simulate_mixture
 from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
-from probgm.priors.penalties import MCP, Penalty, check_penalty
-
-if TYPE_CHECKING:
-    from probgm.ggm.simulate import SimulatedMixture
-
-MAX_GROUPS = 50
+from probgm.priors.penalties import MCP, check_penalty
 
 
 @dataclass(frozen=True)
-class MixtureGGM(Model):
+class MixtureGGM(Settings):
     """A mixture of Gaussian graphical models with a fusion penalty: subgroups, each with a sparse network.
 
     Args:
@@ -49,54 +46,6 @@ class MixtureGGM(Model):
         max_sweeps: Its longest run.
     """
 
-    max_groups: int = 6
-    penalty: Penalty = MCP()  # noqa: RUF009 (a penalty is immutable)
-    lambdas: Sequence[float] | Lambdas | Grid | None = None
-    share_edges: bool = True
-    scale: bool = True
-    fusion: bool | Literal["means"] = True
-    criterion: Literal["ebic", "bic", "holdout"] = "ebic"
-    transform: Literal["rank"] | None = None
-    base_priors: bool = True
-    search: Literal["thorough", "published"] = "thorough"
-    refit: bool = True
-    tolerance: float = 1e-8
-    max_sweeps: int = 1000
-    side_information = ("labels",)
-
-    def __post_init__(self) -> None:
-        check_count("max_groups", self.max_groups, most=MAX_GROUPS)
-        check_count("max_sweeps", self.max_sweeps, least=2)
-        check_positive("tolerance", self.tolerance)
-        for name in ("share_edges", "scale", "base_priors", "refit"):
-            check_choice(name, getattr(self, name), (True, False))
-        check_choice("fusion", self.fusion, (True, False, "means"))
-        check_choice("criterion", self.criterion, ("ebic", "bic", "holdout"))
-        check_choice("transform", self.transform, (None, "rank"))
-        check_choice("search", self.search, ("thorough", "published"))
-        if not isinstance(self.penalty, Penalty):
-            raise InputError(
-                f"penalty must be pg.MCP(), pg.SCAD(), pg.Lasso() or an instance of your own pg.Penalty, "
-                f"not {self.penalty!r}."
-            )
-        if self.lambdas is None:
-            if self.search == "published" or not self.refit:
-                raise InputError(
-                    "search='published' and refit=False need lambdas, such as pg.Grid.published()."
-                )
-            return
-        if not isinstance(self.lambdas, Lambdas | Grid):
-            if np.asarray(self.lambdas, object).shape not in ((3,), (4,)):
-                raise InputError(
-                    "lambdas must be three numbers (means, edges, fusion), four with sharing, or a pg.Grid, "
-                    f"not {self.lambdas!r}."
-                )
-            object.__setattr__(self, "lambdas", tuple(self.lambdas))
-        if any(self.grid.sharing or ()) and not self.share_edges:
-            raise InputError(
-                "lambdas has a strength for sharing, but share_edges is False. Change one of them."
-            )
-
     @classmethod
     def published(cls, max_groups: int = 6, grid: Grid | None = None) -> "MixtureGGM":
         """The objective and search of Ren, Zhang, Zhang and Ma (2022), by default on their example's grid."""
@@ -110,23 +59,6 @@ class MixtureGGM(Model):
             base_priors=False,
             search="published",
         )
-
-    @property
-    def grid(self) -> Grid:
-        """The given lambdas as a grid, which for fixed ones has a single point."""
-        given = self.lambdas
-        if given is None:
-            raise InputError("This model builds its grids from the data. See the fit's `path` for them.")
-        if isinstance(given, Grid):
-            return given
-        if isinstance(given, Lambdas):
-            given = (given.means, given.edges, given.fusion, given.sharing)
-        return Grid([given[0]], [given[1]], [given[2]], given[3:] or None, extend=False)
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        """The methods that can fit this model. A gradient cannot hold fused components equal."""
-        return ("closed_form", "svi", *("map",) * self.refit, "nuts")
 
     def fit(  # type: ignore[override]
         self,
@@ -186,8 +118,8 @@ class MixtureGGM(Model):
             raise InputError(f"init must be an earlier mixture fit with at most {self.max_groups} subgroups.")
 
     def solve(self, data: MixtureData, job: Job, /) -> MixtureFit:
-        at_hand = job.data if data.pieces is None else data.pieces.pilot
-        start = None if job.init is None else job.init.predict_proba(at_hand).to_numpy().T
+        in_memory = job.data if data.pieces is None else data.pieces.pilot
+        start = None if job.init is None else job.init.predict_proba(in_memory).to_numpy().T
         with progress_bar("Subgroups", job.progress, unit="candidate") as bar:
             rng = np.random.default_rng(job.seed)
             solution = find_solution(self, data, rng, job.restarts, start, bar.update, job.placement)
@@ -196,7 +128,9 @@ class MixtureGGM(Model):
     def refine(self, data: MixtureData, start: MixtureFit, job: Job, /) -> MixtureFit:
         from probgm.ggm.methods.refine import refine
 
-        return refine(start, job.method, job.seed, job.progress)
+        mixture, run, draws = refine(Rows.of(data), start.solution, start.conjugate, job)
+        order = mixture.heaviest_first
+        return replace(start, mixture=mixture.take(order), order=order, run=run, draws=draws)
 
     def declare(self, data: Any, labels: Any = None) -> dict[str, Any]:
         """The NumPyro program with `max_groups` components. Call it inside your own; it returns its latents.
@@ -206,7 +140,7 @@ class MixtureGGM(Model):
         """
         from probgm.ggm.declaration import declare
 
-        rows = fitted_rows(self.prepare(data, labels))
+        rows = Rows.of(self.prepare(data, labels))
         (n, p), k = rows.values.shape, max(self.max_groups, rows.n_classes)
         if self.lambdas is None:
             lambdas = Thresholds.universal(p, self.share_edges).lambdas(n, k)
@@ -219,10 +153,8 @@ class MixtureGGM(Model):
 
     def simulate(
         self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
-    ) -> "SimulatedMixture":
+    ) -> SimulatedMixture:
         """Data with known subgroups and networks. `design` goes to `pg.simulate_mixture`."""
-        from probgm.ggm.simulate import simulate_mixture
-
         return simulate_mixture(sizes, n_variables, seed=seed, **design)
 
     def _check_streamable(self, method: Method) -> None:
@@ -244,13 +176,4 @@ class MixtureGGM(Model):
         if is_several(data) and not isinstance(data, list | tuple):
             raise InputError("This model takes one table.", "Join the views side by side.")
         check_penalty(self.penalty)
-        if shards is None:
-            prepared = prepare(data, labels, self.scale, self.transform)
-        else:
-            prepared = prepare_pieces(data, labels, self.scale, shards)
-        if len(prepared.classes) > MAX_GROUPS:
-            raise InputError(
-                f"There are {len(prepared.classes)} distinct labels, and the limit is {MAX_GROUPS}. "
-                "Labels name subgroups: merge the rare ones, or bin a continuous value."
-            )
-        return prepared
+        return prepare(data, labels, self.scale, self.transform, shards)

@@ -10,24 +10,27 @@ import pandas as pd
 
 from probgm.core.fit import Fit, Run, data_needed
 from probgm.errors import counted
-from probgm.ggm.data.prepare import MixtureData
-from probgm.ggm.em.lambdas import Lambdas
+from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, outer
-from probgm.ggm.em.stream import each_piece
+from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.posterior import checks
 from probgm.ggm.posterior.conjugate import Conjugate
+from probgm.ggm.posterior.draws import export, parameter_draws, simulate
+from probgm.ggm.posterior.intervals import Intervals
+from probgm.ggm.posterior.memberships import memberships, training_memberships
 from probgm.ggm.posterior.networks import Networks, partial_correlations
-from probgm.ggm.selection.solve import Solution, fitted_rows
-from probgm.inference.diagnostics import Finding
+from probgm.ggm.posterior.notes import notes_on
+from probgm.ggm.posterior.stability import Stability, stability
+from probgm.ggm.selection.solve import Solution
+from probgm.ggm.settings import Settings
+from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws
 from probgm.inference.export import Export
 from probgm.inference.methods import ClosedForm
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from probgm.ggm.model import MixtureGGM
-    from probgm.ggm.posterior.stability import Stability
 
 
 class Remembered(NamedTuple):
@@ -39,7 +42,7 @@ class Remembered(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureFit(Networks, Fit["MixtureGGM"]):
+class MixtureFit(Networks, Fit[Settings]):
     """Subgroups, numbered from 0 by falling weight, and their networks.
 
     With `transform="rank"`, the units of means, precisions and scores are those of the normal scores.
@@ -54,7 +57,7 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
     quantities = ("edges", "means", "weights")
 
     @classmethod
-    def of(cls, model: "MixtureGGM", data: MixtureData, solution: Solution) -> "MixtureFit":
+    def of(cls, model: Settings, data: MixtureData, solution: Solution) -> "MixtureFit":
         mixture = solution.state.distinct(solution.objective).mixture
         order = mixture.heaviest_first
         run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
@@ -94,10 +97,7 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
     @property
     def means(self) -> pd.DataFrame:
         """Subgroups by variables."""
-        scaling = self.data.scaling
-        return pd.DataFrame(
-            scaling.centre + scaling.spread * self.mixture.means, self._groups, self.variables
-        )
+        return pd.DataFrame(self.data.scaling.unscale(self.mixture.means), self._groups, self.variables)
 
     @property
     def nonzero_means(self) -> pd.DataFrame:
@@ -138,8 +138,7 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """The closed-form solution as values for the sites of `numpyro_model()`."""
-        mixture = self.solution.state.mixture
-        return {name: getattr(mixture, name).copy() for name in ("weights", "means", "precisions")}
+        return {name: values.copy() for name, values in self.solution.state.mixture.sites.items()}
 
     @property
     def has_data(self) -> bool:
@@ -162,7 +161,7 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """New samples by subgroups: the probability of membership, given the values that are present."""
         values, samples = self.data.scaling.new_samples(data)
-        return pd.DataFrame(_memberships(Rows(values), self.mixture), samples, self._groups)
+        return pd.DataFrame(memberships(Rows(values), self.mixture), samples, self._groups)
 
     def predict(self, data: Any) -> pd.Series:
         """Each new sample's most probable subgroup."""
@@ -185,64 +184,56 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
         """
         from probgm.ggm.declaration import declare, declare_unpenalised
 
-        rows, objective = fitted_rows(self.training_data("the NumPyro model")), self.solution.objective
+        rows, objective = Rows.of(self.training_data("the NumPyro model")), self.solution.objective
         if penalised:
             return partial(declare, rows, len(self.solution.state.mixture), objective)
         return partial(declare_unpenalised, rows, self.conjugate, objective.prior)
 
     def _intervals(self, what: str, prob: float) -> pd.DataFrame:
-        from probgm.ggm.posterior.intervals import intervals
-
-        return intervals(self, what, prob)
+        return getattr(self._uncertainty, what)(prob)
 
     def differential(self, first: Any, second: Any, prob: float = 0.9) -> pd.DataFrame:
         """The edges of either subgroup, by how much the partial correlation differs (first minus second).
 
         `mean`, `sd`, `lower` and `upper` describe it without the penalty, allowing for the edge's selection.
         """
-        from probgm.ggm.posterior.intervals import differences
-
         table = super().differential(first, second)
         source, target = (self.variables.get_indexer(pd.Index(table[end])) for end in ("source", "target"))
-        return table.join(differences(self, [self._group(first), self._group(second)], source, target, prob))
+        groups = [self._group(first), self._group(second)]
+        return table.join(self._uncertainty.differences(self.mixture, groups, source, target, prob))
 
     def stability(
         self, resamples: int = 100, *, blocks: Any = None, seed: int = 0, progress: bool = True
-    ) -> "Stability":
+    ) -> Stability:
         """Refit bootstrap resamples at the selected subgroups and lambdas, and count what recurs.
 
         For a time series, `blocks` is a number of consecutive rows, or a label for each sample. A block is
         drawn whole.
         """
-        from probgm.ggm.posterior.stability import stability
-
-        return stability(self, resamples, blocks, seed, progress)
+        data, labels = self.training_data("resampling"), self.labels.to_numpy()
+        return stability(data, self.solution, self.mixture, labels, resamples, blocks, seed, progress)
 
     def _checks(self) -> list[Finding]:
-        from probgm.ggm.posterior.checks import checks
-
-        return checks(self)
+        return [
+            checks.room(self.model, self.data, self.n_groups, self.notes),
+            *(checks.rivals(self.path, self.n_groups) if self.model.fusion else []),
+            checks.overlap(self._responsibilities, self.method.name == "nuts"),
+            checks.sample_size(self.conjugate.moments),
+            *([] if self.draws is None else draw_findings(self.draws, self.draws.values)),
+            checks.independence(self._responsibilities, self.data.values),
+        ]
 
     def _review(self) -> tuple[list[str], list[str]]:
-        from probgm.ggm.data.pieces import pilot_of
-        from probgm.ggm.posterior.notes import notes_on
-
-        return notes_on(replace(self, data=pilot_of(self.data)))
+        return notes_on(self.model, self.data.pilot(), self.mixture, self.order, self.lambdas)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
-        from probgm.ggm.posterior.draws import parameter_draws
-
-        return parameter_draws(self, count, rng)
+        return parameter_draws(self.conjugate, count, rng)
 
     def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
-        from probgm.ggm.posterior.draws import export
-
-        return export(self, draws, rng)
+        return export(self.data, self.order, draws, rng)
 
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
-        from probgm.ggm.posterior.draws import simulate
-
-        return simulate(self, draw, rng)
+        return simulate(self.data, draw, rng)
 
     def _score_fold(self, data: Any, **side: Any) -> float:
         return self.score(data)
@@ -265,13 +256,13 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
     def _responsibilities(self) -> np.ndarray:
         if self.remembered is not None:
             return self.remembered.responsibilities
-        labels = self.data.labels
-        if labels is not None:
-            labels = np.where(labels < 0, -1, np.argsort(self.order)[labels])
-        shares = np.empty((len(self.data.samples), self.n_groups))
-        for span, rows in each_piece(self.data, labels):
-            shares[span] = _memberships(rows, self.mixture)
-        return shares
+        return training_memberships(self.data, self.mixture, self.order)
+
+    @property
+    def _uncertainty(self) -> Intervals:
+        return Intervals(
+            self.conjugate, self.order, self.data.scaling, self.draws, self.method.name == "nuts"
+        )
 
     def _matrices(self, values: np.ndarray, name: str) -> "xr.DataArray":
         import xarray as xr
@@ -279,8 +270,3 @@ class MixtureFit(Networks, Fit["MixtureGGM"]):
         names = self.variables.to_numpy()
         coords = {"group": np.arange(self.n_groups), "row": names, "column": names}
         return xr.DataArray(values.copy(), coords, ("group", "row", "column"), name)
-
-
-def _memberships(rows: Rows, mixture: Mixture) -> np.ndarray:
-    shares = rows.responsibilities(mixture).T
-    return np.where(shares > 1e-80, shares, 0.0)  # the E-step never lets a share reach zero

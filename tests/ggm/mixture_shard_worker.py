@@ -10,8 +10,8 @@ import numpy as np
 
 import probgm as pg
 from probgm.data import shards, sources
-from probgm.ggm.data import pieces as mixture_pieces
-from probgm.ggm.em import stream
+from probgm.ggm.data import prepare
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.selection import candidates
 
 folder, address, index = Path(sys.argv[1]), f"127.0.0.1:{sys.argv[2]}", int(sys.argv[3])
@@ -19,8 +19,8 @@ jax.distributed.initialize(
     address, 2, index, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
 warnings.simplefilter("ignore", pg.FitWarning)
-sources.PIECE_CELLS, mixture_pieces.PILOT_ROWS = 1, 300
-all_reduce, expect = shards.all_reduce, stream.Stream.expect
+sources.PIECE_CELLS, prepare.PILOT_ROWS = 1, 300
+all_reduce, expect = shards.all_reduce, Rows.expect
 sent, by_sweep = [], {}
 
 
@@ -32,7 +32,8 @@ def counted_reduce(message):
 def counted_expect(self, mixture):
     sent.clear()
     result = expect(self, mixture)
-    by_sweep[len(self), len(mixture)] = sum(sent)
+    if self.streamed:
+        by_sweep[len(self), len(mixture)] = sum(sent)
     return result
 
 
@@ -55,7 +56,7 @@ def press_ctrl_c(*_):
     raise KeyboardInterrupt
 
 
-shards.all_reduce, stream.Stream.expect = counted_reduce, counted_expect
+shards.all_reduce, Rows.expect = counted_reduce, counted_expect
 labels = np.array_split(np.load(folder / "labels.npy"), 2)[index]
 results = {
     "small": fitted("complete", 300),

@@ -14,10 +14,9 @@ from scipy import sparse
 
 import probgm as pg
 from probgm.data import memory, sources
-from probgm.ggm.data import pieces as mixture_pieces
+from probgm.ggm.data import prepare
 from probgm.ggm.em import solver
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.stream import placed
 from probgm.ggm.selection import candidates, search
 from probgm.ggm.selection import solve as fitting
 from probgm.inference.passes import Placement
@@ -110,7 +109,7 @@ def test_duplicates_are_reported():
 
 def test_a_search_from_a_pilot_ends_at_the_answer_in_memory_and_copies_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "PIECE_CELLS", 20_000)
-    monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 1500)
+    monkeypatch.setattr(prepare, "PILOT_ROWS", 1500)
     monkeypatch.setattr(search, "_SEARCH_ROWS", 500)
     values, peaks = simulate(64_000, 10)[0], []
     reference = pg.MixtureGGM(3).fit(values)
@@ -125,7 +124,7 @@ def test_a_search_from_a_pilot_ends_at_the_answer_in_memory_and_copies_nothing(t
 
 
 def test_a_rare_label_and_a_rare_value_are_not_lost_with_the_pilot(monkeypatch):
-    monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 200)
+    monkeypatch.setattr(prepare, "PILOT_ROWS", 200)
     values, labels = simulate(4000)
     labels = labels.copy()
     labels[1001:1005] = 2
@@ -176,7 +175,7 @@ def test_the_pass_in_jax_agrees_with_numpy_on_holes_and_labels():
     values[3, 1:] = np.nan
     rows = Rows((values - 1e4) / 7, np.where(np.arange(120) % 5, -1, labels))
     mixture = pg.MixtureGGM().fit(simulate()[0]).mixture
-    on_device = placed(rows, Placement.of("cpu", "float64", False))
+    on_device = Rows(rows.values, rows.labels, placement=Placement.of("cpu", "float64", False))
     (moments, value), (expected, expected_value) = on_device.expect(mixture), rows.expect(mixture)
     assert value == pytest.approx(expected_value, rel=1e-12)
     for name in ("counts", "means", "covariances"):

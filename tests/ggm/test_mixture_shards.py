@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probgm as pg
-from probgm.ggm.data import pieces as mixture_pieces
+from probgm.ggm.data import prepare
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def results(data, tmp_path_factory, in_two_processes):
 
 @pytest.mark.parametrize("case", ["small", "awkward", "labels"])
 def test_two_processes_give_the_answer_of_one(data, results, case, monkeypatch):
-    monkeypatch.setattr(mixture_pieces, "PILOT_ROWS", 300)
+    monkeypatch.setattr(prepare, "PILOT_ROWS", 300)
     values = data.get(case) if case == "awkward" else data["complete"][: 300 if case == "small" else None]
     with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
         one = pg.MixtureGGM(3).fit(

@@ -1,207 +1,222 @@
-"""Data for the mixture: which rows and columns can be fitted, on what scale, and with which known labels."""
+"""Preparation of the training table, in passes over chunks of rows. Data in memory are one chunk.
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+One pass finds the columns' extreme values, one the outliers, and one the means and variances. The last also
+collects a pilot sample in which to look for collinear columns. The pilot of held data is every fitted row.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from probgm.data.memory import require_memory
-from probgm.data.side import per_sample
-from probgm.data.table import MAX_MAGNITUDE, as_table, match_columns
-from probgm.errors import InputError, counted, listed
+from probgm.data.shards import Shards
+from probgm.data.sources import RowSource, open_table
+from probgm.data.table import MAX_MAGNITUDE, Table, as_table
+from probgm.errors import InputError, Message, Remedy, counted, listed
 from probgm.ggm.data import screening
-
-if TYPE_CHECKING:
-    from probgm.ggm.data.pieces import Pieces
+from probgm.ggm.data.dataset import MixtureData, Pieces, Selection, select_columns
+from probgm.ggm.data.labels import check_classes, known_labels
+from probgm.ggm.data.scaling import Scaling, normal_scores, to_scores
 
 MIN_SAMPLES = 10
 MAX_VARIABLES = 2000
-MIN_CLASS = 3  # samples, where every label is known
+PILOT_ROWS = 20_000  # of streamed data, kept in memory to make starts from; or 20 for each variable
 
+_PILOT_PER_LABEL = 20
 _COPIES = 4  # of the data, at the peak of a fit in memory
 _MATRICES = 80  # of p x p, at the peak of a search that finds few subgroups
+_FEWER_COLUMNS = (
+    f"Keep the most variable columns, {MAX_VARIABLES} at most, or transpose the table if its samples are in "
+    "columns."
+)
+_STREAMED_COPIES = Message(
+    "Some samples are duplicates, and every copy counts when rows are read in pieces.",
+    Remedy("Drop the copies, or fit with {stream}.", stream=False),
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """From a user's columns to the values that the solver sees: (transformed x - centre) / spread."""
+def prepare(data: Any, labels: Any, scale: bool, transform: str | None, shards: Shards | None) -> MixtureData:
+    """Check, screen and scale a table. Stream it if `shards` is given, even of one process."""
+    held, shards, notes = shards is None, shards or Shards(), list[str]()
+    table = _open(data, held, shards)
+    sizes, every = shards.gather(len(table.samples)).astype(int), np.arange(len(table.features))
+    n = int(sizes.sum())
+    n_pilot = n if held else min(n, max(PILOT_ROWS, 20 * len(every)))
+    _require_room(n_pilot, len(every))
+    _check_usable(n, len(every))
+    codes, classes = known_labels(labels, table.samples, shards)
 
-    columns: pd.Index  # all that were given
-    kept: np.ndarray  # positions of those that are modelled
-    centre: np.ndarray
-    spread: np.ndarray
-    normal_scores: tuple[tuple[np.ndarray, np.ndarray], ...] | None  # each column's values and their scores
+    rows = Selection(RowSource.of_table(table), held, every, np.arange(0))
+    rows, n_fitted, scores = _screen(rows, table, transform, shards, notes)
+    wanted, all_known = _pilot_rows(rows, n_pilot, sizes, codes, classes, shards)
+    counts, centre, spread, extremes, pilot = _describe(replace(rows, columns=every), wanted, shards)
+    kept = screening.varying_columns(extremes[:, rows.columns], rows.columns, table, notes)
+    _check_usable(n_fitted, len(kept))
+    kept = screening.independent_columns(select_columns(pilot, kept), kept, table, notes)
+    _check_usable(n_fitted, len(kept))
 
-    @property
-    def variables(self) -> pd.Index:
-        return self.columns[self.kept]
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """For the modelled columns. A new value takes the score between its neighbours', or the last one."""
-        if self.normal_scores is not None:
-            values = _interpolate(values, self.normal_scores)
-        return (values - self.centre) / self.spread
-
-    def new_samples(self, source: Any) -> tuple[np.ndarray, pd.Index]:
-        """Scaled values and sample names. Columns that were set aside may be present or not."""
-        if isinstance(source, pd.Series):  # one sample, since a fit has at least two variables
-            source = source.to_frame().T.infer_objects()
-        elif isinstance(source, np.ndarray) and source.ndim == 1 and not source.dtype.names:
-            source = source[None]
-        table = as_table(source, "the new data")
-        if table.named_features or len(table.features) == len(self.kept):
-            values = match_columns(table, self.variables, "the new data")
-        else:
-            values = match_columns(table, self.columns, "the new data")[:, self.kept]
-        return self.apply(values.astype(float, copy=False)), table.samples
-
-    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """(n,): what turns a log density of scaled rows into one in the data's units."""
-        return -(~np.isnan(values) @ np.log(self.spread))
-
-
-@dataclass(frozen=True, eq=False)
-class MixtureData:
-    values: np.ndarray  # (n, p): every sample, scaled, NaN where missing
-    samples: pd.Index
-    fitted: np.ndarray  # the rows that shape the fit, in an order that does not depend on the given one
-    scaling: Scaling
-    labels: np.ndarray | None  # (n,): positions in `classes`, or -1
-    classes: pd.Index
-    warnings: tuple[str, ...]
-    pieces: "Pieces | None" = None  # where the rows are, if `values` and `fitted` hold none of them
-
-
-def prepare(source: Any, labels: Any = None, scale: bool = True, transform: str | None = None) -> MixtureData:
-    """Check the data, and set aside the rows and columns on which a Gaussian mixture would degenerate."""
-    if len(getattr(source, "shape", ())) == 2:
-        require_room(*source.shape)
-    table = as_table(source)
-    require_room(*table.values.shape)
-    check_usable(*table.values.shape)
-    values = table.values.astype(float, copy=False)
-    codes, classes = known_labels(labels, table.samples)
-    notes: list[str] = []
-
-    kept = screening.varying_columns(values, np.arange(values.shape[1]), table, notes)
-    check_usable(len(values), len(kept))
-    values = select_columns(values, kept)
-    rows = screening.distinct_rows(values, table, notes)
-    check_usable(len(rows), len(kept))
-    scores = tuple(_normal_scores(column) for column in values[rows].T) if transform == "rank" else None
-    shown = values if scores is None else _interpolate(values, scores)
-    rows = screening.inliers(shown, rows, table, notes)
-    check_usable(len(rows), len(kept))
-
-    fitted = shown[rows]
-    usable = screening.varying_columns(fitted, kept, table, notes)
-    varying = select_columns(fitted, np.searchsorted(kept, usable))
-    usable = screening.independent_columns(varying, usable, table, notes)
-    check_usable(len(rows), len(usable))
-    positions = np.searchsorted(kept, usable)
-    fitted = select_columns(fitted, positions)
-
-    standard, centre, spread = screening.standardise(fitted)
-    scores = None if scores is None else tuple(scores[position] for position in positions)
-    scaling = scaling_of(table.features, usable, centre, spread, scale, scores)
-    rows = rows[central_first(standard)]
-    if codes is not None:
-        check_classes(np.bincount(codes[rows] + 1, minlength=len(classes) + 1), classes)
-    scaled = scaling.apply(select_columns(values, positions))
-    return MixtureData(scaled, table.samples, rows, scaling, codes, classes, tuple(notes))
-
-
-def require_room(n: int, p: int) -> None:
-    """For the networks of p variables, and n rows in memory."""
-    networks = 8.0 * _MATRICES * p * p
-    require_memory(
-        networks,
-        f"A search among networks of {p:,} variables",
-        f"Keep the most variable columns, {MAX_VARIABLES} at most, or transpose the table if its samples are "
-        "in columns.",
-    )
-    require_memory(
-        networks + 8.0 * _COPIES * n * p,
-        f"A mixture of {n:,} samples by {p:,} variables",
-        "Pass stream=True to read the rows in pieces, or select columns.",
-    )
-
-
-def scaling_of(
-    columns: pd.Index,
-    kept: np.ndarray,
-    centre: np.ndarray,
-    spread: np.ndarray,
-    scale: bool,
-    scores: tuple[tuple[np.ndarray, np.ndarray], ...] | None = None,
-) -> Scaling:
+    centre, spread = centre[kept], spread[kept]
     if spread.min() < 1 / MAX_MAGNITUDE:  # a precision in the data's units would overflow
-        raise InputError(f"Column {listed([columns[kept[spread.argmin()]]])} is too small. Rescale it.")
-    if not scale:
-        centre, spread = np.zeros_like(centre), np.ones_like(spread)
-    return Scaling(columns, kept, centre, spread, scores)
+        raise InputError(
+            f"Column {listed(table.features[[kept[spread.argmin()]]])} is too small.", "Rescale it."
+        )
+    shifts = (centre, spread) if scale else (np.zeros_like(centre), np.ones_like(spread))
+    scaling = Scaling(table.features, kept, *shifts, tuple(scores[j] for j in kept) if scores else None)
+    order = _central_first(select_columns(pilot, kept), centre, spread)
+    if held:
+        values = scaling.apply(select_columns(table.values, kept))
+        return MixtureData(values, table.samples, wanted[order], scaling, codes, classes, tuple(notes))
+
+    if screening.duplicates(np.ascontiguousarray(pilot[:, kept])).any():
+        notes.append(_STREAMED_COPIES)
+    pieces = Pieces(
+        replace(rows, columns=kept),
+        n,
+        n_fitted,
+        scaling.apply(centre),
+        (spread / scaling.spread) ** 2,
+        bool(counts[kept].min() == n_fitted),
+        all_known,
+        replace(table, values=pilot[order], samples=_all_names(table.samples[wanted], shards)[order]),
+        None if codes is None else _all_rows(codes[wanted], shards).astype(int)[order],
+    )
+    none = np.empty((0, len(kept)))
+    return MixtureData(none, table.samples, np.arange(0), scaling, codes, classes, tuple(notes), pieces)
 
 
-def central_first(standard: np.ndarray) -> np.ndarray:
-    """An order of standardised rows that does not depend on the given one."""
+def _open(data: Any, held: bool, shards: Shards) -> Table:
+    if held and len(getattr(data, "shape", ())) == 2:
+        _require_room(*data.shape)  # before it is loaded
+    table = as_table(data) if held else open_table(data)
+    shards.require_same_columns(table.features.tolist())
+    return table
+
+
+def _screen(
+    rows: Selection, table: Table, transform: str | None, shards: Shards, notes: list[str]
+) -> tuple[Selection, int, dict[int, tuple[np.ndarray, np.ndarray]]]:
+    """The rows to fit and the columns that vary, the rows' number in all processes, and any normal scores."""
+
+    def usable() -> int:
+        _check_usable(n := int(shards.sum(len(rows))), len(rows.columns))
+        return n
+
+    tails, complete = screening.tails(rows, shards)
+    rows = replace(rows, columns=screening.varying_columns(tails[:, 0], rows.columns, table, notes))
+    tails, scores = tails[..., rows.columns], {}
+    usable()
+    if not complete:
+        rows = rows.without(screening.empty_rows(rows, table, notes))
+    if rows.held:  # duplicates and ranks need every row at once
+        [(numbers, values)] = rows.chunks()
+        repeated = screening.duplicate_rows(numbers, values, table, notes)
+        rows = rows.without(numbers[repeated])
+        if transform == "rank":
+            scores = dict(zip(rows.columns, map(normal_scores, values[~repeated].T), strict=True))
+            ranked = np.zeros(table.values.shape)
+            ranked[:, rows.columns] = to_scores(table.values[:, rows.columns], tuple(scores.values()))
+            rows = replace(rows, source=replace(rows.source, array=ranked))
+        if scores or repeated.any():
+            tails = screening.tails(rows, shards)[0]
+    rows = rows.without(screening.outliers(rows, usable(), tails, table, shards, notes))
+    n_fitted = usable()
+    if not len(rows):
+        raise InputError(f"Process {shards.index} has no usable rows.", "Give each process some.")
+    return rows, n_fitted, scores
+
+
+def _pilot_rows(
+    rows: Selection,
+    count: int,
+    sizes: np.ndarray,
+    codes: np.ndarray | None,
+    classes: pd.Index,
+    shards: Shards,
+) -> tuple[np.ndarray, bool]:
+    """This process's rows of the pilot, with some of every label; and whether all fitted rows have a label.
+
+    One row comes from each of `count` stretches of all the rows. Its place there is random, since even steps
+    could fall in with a period in the rows' order.
+    """
+    bounds = np.arange(count + 1) * sizes.sum() // count
+    wanted = np.random.default_rng(0).integers(bounds[:-1], bounds[1:]) - sizes[: shards.index].sum()
+    wanted = wanted[(wanted >= 0) & (wanted < sizes[shards.index]) & ~np.isin(wanted, rows.left_out)]
+    if codes is None:
+        return wanted, False
+    codes = codes.copy()
+    codes[rows.left_out] = len(classes)
+    tallies = shards.gather(np.bincount(codes + 1, minlength=len(classes) + 2)[:-1]).astype(int)
+    check_classes(tallies.sum(axis=0), classes)
+    owed = np.maximum(_PILOT_PER_LABEL - tallies[: shards.index, 1:].sum(axis=0), 0)
+    labelled = [np.flatnonzero(codes == label)[:most] for label, most in enumerate(owed)]
+    return np.union1d(wanted, np.concatenate(labelled)), not tallies[:, 0].any()
+
+
+def _describe(rows: Selection, wanted: np.ndarray, shards: Shards) -> tuple[np.ndarray, ...]:
+    """Each column's count, mean, standard deviation and (2, p) range, and every process's wanted rows."""
+    parts, picked = [], []
+    for numbers, values in rows.chunks():
+        parts.append((*screening.centred(values)[1:], np.fmin.reduce(values), np.fmax.reduce(values)))
+        here = wanted[slice(*np.searchsorted(wanted, (numbers[0], numbers[-1] + 1)))]
+        picked.append(values if len(here) == len(values) else values[np.searchsorted(numbers, here)])
+    own_counts, means, variances, lowest, highest = np.swapaxes(parts, 0, 1)
+    counts = shards.sum(own_counts.sum(axis=0))
+    shares = own_counts / np.maximum(counts, 1)
+    centre = shards.sum((shares * means).sum(axis=0))
+    spread = np.sqrt(shards.sum((shares * (variances + (means - centre) ** 2)).sum(axis=0)))
+    extremes = [
+        pick(shards.gather(pick(ends)))
+        for pick, ends in ((np.fmin.reduce, lowest), (np.fmax.reduce, highest))
+    ]
+    pilot = _all_rows(picked[0] if len(picked) == 1 else np.vstack(picked), shards)
+    return counts, centre, spread, np.array(extremes), pilot
+
+
+def _central_first(values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """An order of the rows that does not depend on the given one."""
+    standard = np.subtract(values, centre, order="C")
+    standard /= spread
+    standard[np.isnan(standard)] = 0
     return np.argsort(np.einsum("np,np->n", standard, standard), kind="stable")
 
 
-def select_columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return values if len(positions) == values.shape[1] else values[:, positions]
+def _all_names(own: pd.Index, shards: Shards) -> pd.Index:
+    if shards.count == 1:
+        return own
+    return pd.Index([name for each in shards.gather_json(list(map(str, own))) for name in each])
 
 
-def check_usable(n: int, p: int) -> None:
+def _all_rows(own: np.ndarray, shards: Shards) -> np.ndarray:
+    """Every process's rows, one after another."""
+    if shards.count == 1:
+        return own
+    counts = shards.gather(len(own)).astype(int)
+    rows = np.zeros((counts.sum(), *own.shape[1:]))
+    rows[counts[: shards.index].sum() :][: len(own)] = own
+    return shards.sum(rows)
+
+
+def _require_room(n: int, p: int) -> None:
+    """For the networks of p variables, and n rows in memory."""
+    networks = 8.0 * _MATRICES * p * p
+    require_memory(networks, f"A search among networks of {p:,} variables", _FEWER_COLUMNS)
+    require_memory(
+        networks + 8.0 * _COPIES * n * p,
+        f"A mixture of {n:,} samples by {p:,} variables",
+        Remedy("Pass {stream} to read the rows in pieces, or select columns.", stream=True),
+    )
+
+
+def _check_usable(n: int, p: int) -> None:
     if n < MIN_SAMPLES or p < 2:
         raise InputError(
             f"The data has {counted(n, 'usable sample')} and {counted(p, 'usable column')}, and a network "
             f"needs at least {MIN_SAMPLES} and 2. Repeated or empty rows and constant or collinear columns "
-            "do not count. Samples go in rows."
+            "do not count.",
+            "Samples go in rows.",
         )
     if p > MAX_VARIABLES:
-        raise InputError(
-            f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube. "
-            "Keep the most variable ones, or transpose the table if its samples are in columns."
-        )
-
-
-def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values, and the standard normal quantile at each one's mid-rank."""
-    levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    return levels, ndtri((counts.cumsum() - counts / 2) / counts.sum())
-
-
-def _interpolate(values: np.ndarray, scores: tuple[tuple[np.ndarray, np.ndarray], ...]) -> np.ndarray:
-    return np.column_stack([np.interp(column, *pair) for column, pair in zip(values.T, scores, strict=True)])
-
-
-def known_labels(labels: Any, samples: pd.Index) -> tuple[np.ndarray | None, pd.Index]:
-    if labels is None:
-        return None, pd.Index([])
-    if isinstance(labels, str) or not np.iterable(labels):
-        raise InputError(
-            "Give labels as a sequence, series or dict with one label a sample, None where unknown."
-        )
-    frame = per_sample(labels, samples, "labels", partial=True)
-    if frame.shape[1] != 1:
-        raise InputError(f"There are {frame.shape[1]} columns in labels. Give one.")
-    codes, names = pd.factorize(frame.to_numpy(object)[:, 0])
-    known = [code for code, name in enumerate(names) if name != -1]  # scikit-learn's mark for unknown
-    if not known:
-        return None, pd.Index([])
-    order = sorted(known, key=lambda code: str(names[code]))
-    positions = np.full(len(names) + 1, -1)
-    positions[order] = np.arange(len(order))
-    return positions[codes], pd.Index(names[order], dtype=object, tupleize_cols=False)
-
-
-def check_classes(tally: np.ndarray, classes: pd.Index) -> None:
-    """`tally` counts the samples without a label, and then those of each class."""
-    counts, least = tally[1:], 1 if tally[0] else MIN_CLASS
-    if (counts < least).any():
-        raise InputError(
-            f"These labels have fewer than {least} usable samples, too few for a subgroup: "
-            f"{listed(classes[counts < least])}. Drop those samples, or mark them as unknown with None."
-        )
+        problem = f"The data has {p} columns, and the limit is {MAX_VARIABLES}: time grows with their cube."
+        raise InputError(problem, _FEWER_COLUMNS)

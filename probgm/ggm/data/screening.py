@@ -3,18 +3,43 @@
 import numpy as np
 import pandas as pd
 
+from probgm.data.shards import Shards
 from probgm.data.table import Table
-from probgm.errors import listed
+from probgm.errors import Message, Remedy, listed
+from probgm.ggm.data.dataset import Selection
 
-MOST_OUTLIERS = 10
-REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
+FOR_SKEW = Remedy("Take logs, or use {transform}.", transform="rank")
 
+_MOST_OUTLIERS = 10
+_REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
 _COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
 _ROUNDED = 0.1  # the spread of a total, over what it would be for independent columns
 
 
-def varying_columns(values: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
-    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+def tails(rows: Selection, shards: Shards) -> tuple[np.ndarray, bool]:
+    """(2, 11, p): each column's lowest and highest values, the outermost first; and whether none is missing.
+
+    Streamed values are checked here, as this is the first pass.
+    """
+    count, complete = _MOST_OUTLIERS + 1, True
+
+    def least(*parts: np.ndarray) -> np.ndarray:
+        columns = np.concatenate([part.T for part in parts], axis=1)
+        columns.partition(count - 1)
+        return np.sort(columns[:, :count]).T
+
+    low = negated_high = np.full((count, len(rows.columns)), np.inf)
+    for _, values in rows.chunks(check=not rows.held):
+        low = least(low, values[(values < low[-1]).any(axis=1)])
+        negated_high = least(negated_high, -values[(values > -negated_high[-1]).any(axis=1)])
+        complete = complete and not np.isnan(values).any()
+    found = np.array([least(*shards.gather(low)), -least(*shards.gather(negated_high))])
+    return np.where(np.isinf(found), np.nan, found), complete
+
+
+def varying_columns(ranges: np.ndarray, positions: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+    """Those of `positions` whose (2, p) lowest and highest values differ by more than rounding."""
+    low, high = ranges
     varies = high - low > 4 * np.finfo(table.values.dtype).eps * np.abs(high)
     if not varies.all():
         notes.append(
@@ -23,23 +48,24 @@ def varying_columns(values: np.ndarray, positions: np.ndarray, table: Table, not
     return positions[varies]
 
 
-def distinct_rows(values: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
-    """Rows that hold something, and only the first of any that are equal beyond chance."""
-    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
-    if len(rows) < len(values):
-        notes.append(empty_note(table.samples.delete(rows)))
-    repeated = copies(values[rows])
+def empty_rows(rows: Selection, table: Table, notes: list[str]) -> np.ndarray:
+    """The numbers of this process's rows that have no value."""
+    empty = np.concatenate([numbers[np.isnan(values).all(axis=1)] for numbers, values in rows.chunks()])
+    if len(empty):
+        notes.append(f"Samples with no values were left out of the fit: {listed(table.samples[empty])}.")
+    return empty
+
+
+def duplicate_rows(numbers: np.ndarray, values: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+    """`duplicates`, with a note that names them."""
+    repeated = duplicates(values)
     if repeated.any():
-        names = listed(table.samples[rows[repeated]])
+        names = listed(table.samples[numbers[repeated]])
         notes.append(f"Samples that duplicate an earlier row were counted once: {names}.")
-    return rows[~repeated]
+    return repeated
 
 
-def empty_note(samples: pd.Index) -> str:
-    return f"Samples with no values were left out of the fit: {listed(samples)}."
-
-
-def copies(values: np.ndarray) -> np.ndarray:
+def duplicates(values: np.ndarray) -> np.ndarray:
     """(n,): the rows that repeat an earlier one, if that is beyond chance."""
     mixed = np.nan_to_num(values).view(np.uint64)
     mixed ^= mixed >> np.uint64(29)
@@ -53,48 +79,45 @@ def copies(values: np.ndarray) -> np.ndarray:
     return repeated & (log_chance < np.log(1e-3) or len(distinct) == 1)
 
 
-def inliers(values: np.ndarray, rows: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
-    """Without the few rows that lie far beyond all the others, in one column or over all of them.
+def outliers(
+    rows: Selection, n: int, ends: np.ndarray, table: Table, shards: Shards, notes: list[str]
+) -> np.ndarray:
+    """This process's share of the few rows that lie far beyond all others, in one column or over all.
 
-    Distances are measured against the range of everything but the most extreme rows, so a subgroup with
-    more members than that is never trimmed, however remote.
+    Distances are measured against the range of everything but the most extreme rows, which `ends` has from
+    `tails`. So a subgroup with more members than that is never trimmed, however remote.
     """
-    few = few_among(len(rows))
-    if not few:
-        return rows
-    columns = np.ascontiguousarray(values[rows].T)
-    low, high = np.partition(columns, few, axis=1)[:, [few]], -np.partition(-columns, few, axis=1)[:, [few]]
-    beyond, distances = remoteness(columns, low, high)
-    outlying = beyond | (distances > REMOTE * np.partition(distances, -few - 1)[-few - 1])
-    if outlying.any() and are_trimmed(table.samples[rows[outlying]], int(outlying.sum()), few, notes):
-        return rows[~outlying]
-    return rows
+    beyond, few = np.arange(0), min(max(n // 50, 2), _MOST_OUTLIERS)
+    if n < 20:  # too few to have a usual range
+        return beyond
+    farthest, distances = np.full(few + 1, -1), np.zeros(few + 1)
+    for numbers, values in rows.chunks():
+        outside, own = _remoteness(values, *ends[:, few])
+        beyond = np.concatenate([beyond, numbers[outside]])[: 2 * few + 1]
+        distances, farthest = np.concatenate([distances, own]), np.concatenate([farthest, numbers])
+        top = np.argpartition(-distances, few)[: few + 1]
+        distances, farthest = distances[top], farthest[top]
+    usual = np.sort(shards.gather(distances), axis=None)[-few - 1]
+    found = np.union1d(beyond, farthest[distances > _REMOTE * usual])
+    if shards.sum(len(found)) > 2 * few:
+        notes.append(Message("Many samples have extreme values.", FOR_SKEW))
+        return found[:0]
+    if len(found):
+        problem = (
+            "These outliers lie far from all other samples and are too few for a subgroup, so they were left "
+            f"out of the fit and then given the nearest label: {listed(table.samples[found])}."
+        )
+        notes.append(Message(problem, "Check them."))
+    return found
 
 
-def few_among(n: int) -> int:
-    """How many rows at each end of a column lie outside its usual range. Zero if n is too small to say."""
-    return min(max(n // 50, 2), MOST_OUTLIERS) if n >= 20 else 0
-
-
-def remoteness(columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each row of (p, n) has a value far outside the usual range, and its distance in such ranges."""
+def _remoteness(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row has a value far outside the usual range, and its distance in such ranges."""
     with np.errstate(over="ignore"):
-        offsets = columns - (low + high) / 2
+        offsets = values - (low + high) / 2
         offsets /= np.where(high > low, high - low, np.inf)
         offsets[np.isnan(offsets)] = 0
-        return (np.abs(offsets) > 2).any(axis=0), np.sqrt(np.einsum("pn,pn->n", offsets, offsets))
-
-
-def are_trimmed(outliers: pd.Index, count: int, few: int, notes: list[str]) -> bool:
-    """Whether outliers are few enough to leave out. `count` includes those of other processes."""
-    if count > 2 * few:
-        notes.append("Many samples have extreme values. Take logs, or use transform='rank'.")
-    elif len(outliers):
-        notes.append(
-            "These outliers lie far from all other samples and are too few for a subgroup, so they were left "
-            f"out of the fit and then given the nearest label: {listed(outliers)}. Check them."
-        )
-    return count <= 2 * few
+        return (np.abs(offsets) > 2).any(axis=1), np.sqrt(np.einsum("np,np->n", offsets, offsets))
 
 
 def independent_columns(
@@ -103,8 +126,8 @@ def independent_columns(
     """Without columns that earlier ones determine exactly, for which no precision matrix exists."""
     complete = values[~np.isnan(values).any(axis=1)]
     p = values.shape[1]
-    standard = standardise(complete if len(complete) > p + 5 else values)[0]
-    standard /= np.sqrt(len(standard))
+    standard, _, _, variances = centred(complete if len(complete) > p + 5 else values)
+    standard /= np.sqrt(len(standard) * np.where(variances > 0, variances, 1))
     gram = standard.T @ standard
     scales = np.sqrt(gram.diagonal())
     scales[scales == 0] = 1
@@ -119,11 +142,9 @@ def independent_columns(
     if not redundant.any():
         redundant[-1] = _are_shares(complete)
     if redundant.any():
-        notes.append(
-            "Columns that are collinear with earlier ones were set aside: "
-            f"{listed(table.features[positions[redundant]])}. "
-            "If the columns are shares of a fixed total, fit their log ratios."
-        )
+        names = listed(table.features[positions[redundant]])
+        problem = f"Columns that are collinear with earlier ones were set aside: {names}."
+        notes.append(Message(problem, "If the columns are shares of a fixed total, fit their log ratios."))
     return positions[~redundant]
 
 
@@ -144,14 +165,13 @@ def tie_rates(values: np.ndarray) -> np.ndarray:
     return 2 * (places - run_starts).sum(axis=1) / np.maximum(counts * (counts - 1), 1)
 
 
-def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Standardised values with zero for missing, and the columns' means and standard deviations."""
-    missing = np.isnan(values)
-    observed = np.maximum(len(values) - missing.sum(axis=0), 1)
-    centred = np.where(missing, 0, values)
-    centre = centred.sum(axis=0) / observed
-    centred -= centre
-    centred[missing] = 0
-    spread = np.sqrt(np.einsum("np,np->p", centred, centred) / observed)
-    centred /= np.where(spread > 0, spread, 1)
-    return centred, centre, spread
+def centred(values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A copy less its means and with zero for missing, and the columns' counts, means and variances."""
+    deviations = np.array(values, order="C")
+    missing = np.isnan(deviations)
+    counts = len(values) - missing.sum(axis=0)
+    deviations[missing] = 0
+    means = deviations.sum(axis=0) / np.maximum(counts, 1)
+    deviations -= means
+    deviations[missing] = 0
+    return deviations, counts, means, np.einsum("np,np->p", deviations, deviations) / np.maximum(counts, 1)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln, multigammaln
 
-from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
+from probgm.ggm.lambdas import Lambdas
 from probgm.priors.penalties import Penalty
 
 

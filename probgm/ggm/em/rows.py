@@ -1,56 +1,91 @@
-"""The samples as the solver sees them. Nothing else in it depends on their number."""
+"""The samples as the solver sees them. Nothing else in it depends on their number, or on where they are."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from probgm.ggm.em.estep import LOG_2PI, Chunk, Gaussians, Posterior, chunks_of, evidence, posterior, sums
+from probgm.data import sources
+from probgm.ggm.data.dataset import MixtureData, Pieces
+from probgm.ggm.em.estep import (
+    LOG_2PI,
+    Chunk,
+    Gaussians,
+    Posterior,
+    chunks_of,
+    evidence,
+    padded_chunks,
+    posterior,
+    sums,
+)
 from probgm.ggm.em.quadratic import gaussian_loss
 from probgm.ggm.em.state import Mixture, Moments, outer, pack, symmetric
+from probgm.inference.passes import Passes, Placement
 
 _LEAST_COUNT = 1e-100  # in single precision, responsibilities do reach zero
 
 
-class AnyRows(ABC):
-    """Rows that can be summed over, wherever they are."""
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Samples, with what is known of their components.
 
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]: ...
+    Sums run over all of them, wherever `placement` says. Results with an entry for each row are for those in
+    memory, which of streamed data are a pilot sample with every known label in it.
+    """
 
-    @property
-    @abstractmethod
-    def at_hand(self) -> "Rows":
-        """Those in memory, to make starts from: all, or a sample with every known label in it."""
+    values: np.ndarray  # (n, p), NaN where missing
+    labels: np.ndarray | None = None  # (n,): the component, or -1
+    placement: Placement = field(default_factory=Placement)
+    streamed: MixtureData | None = None
 
-    @property
-    @abstractmethod
-    def all_known(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def complete(self) -> bool: ...
-
-    @abstractmethod
-    def independent(self) -> Mixture:
-        """One Gaussian of independent variables."""
-
-    @abstractmethod
-    def _total(self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture) -> tuple[Any, ...]:
-        """One pass: the sum over all chunks of a kernel of `estep`."""
+    @classmethod
+    def of(cls, data: MixtureData, placement: Placement | None = None) -> "Rows":
+        """The rows that shape the fit."""
+        pilot = data.pilot()
+        rows = cls(pilot.values, pilot.labels).take(pilot.fitted)
+        return cls(rows.values, rows.labels, placement or Placement(), data if data.pieces else None)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self._pieces.n_fitted if self._pieces else len(self.values)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.values.shape[1]
+
+    @property
+    def in_memory(self) -> "Rows":
+        """Those to make starts from, with their sums on the host."""
+        return self._on_host if self._pieces or self.placement.devices else self
 
     @cached_property
     def n_classes(self) -> int:
         """How many components, the first ones, are tied to a known label."""
-        labels = self.at_hand.labels
-        return 0 if labels is None else int(labels.max()) + 1
+        return 0 if self.labels is None else int(self.labels.max()) + 1
+
+    @cached_property
+    def all_known(self) -> bool:
+        if self._pieces:
+            return self._pieces.all_known
+        return self.labels is not None and bool((self.labels >= 0).all())
+
+    @cached_property
+    def complete(self) -> bool:
+        return self._pieces.complete if self._pieces else not np.isnan(self.values).any()
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(self.values[rows], None if self.labels is None else self.labels[rows])
+
+    def independent(self) -> Mixture:
+        """One Gaussian of independent variables."""
+        if self._pieces:
+            means, variances = self._pieces.means, self._pieces.variances
+        else:
+            observed = self.values if self.complete else np.ma.masked_invalid(self.values)
+            means, variances = np.ma.filled(observed.mean(axis=0), 0), np.ma.filled(observed.var(axis=0), 0)
+        precision = np.diag(1 / np.where(variances > 0, variances, 1))
+        return Mixture.of(np.ones(1), pack(means[None], precision[None]))
 
     def log_likelihood(self, mixture: Mixture) -> float:
         if not self._are_fixed(mixture):
@@ -64,6 +99,35 @@ class AnyRows(ABC):
         if self._are_fixed(mixture):
             return self._class_moments, self.log_likelihood(mixture)
         return self._expect(mixture)
+
+    def log_density(self, mixture: Mixture) -> np.ndarray:
+        """(n,): of each row's observed values, and of its label where that is known."""
+        return np.concatenate([each.log_density for each in self._posteriors(mixture)])
+
+    def responsibilities(self, mixture: Mixture) -> np.ndarray:
+        """(K, n): the probability of each component."""
+        return np.hstack([each.responsibilities for each in self._posteriors(mixture)])
+
+    def distances(self, mixture: Mixture) -> np.ndarray:
+        """(n,): each row's squared Mahalanobis distance from its nearest component."""
+        each = (found.residuals for found in self._posteriors(mixture))
+        return np.concatenate([((mixture.precisions @ d) * d).sum(axis=1).min(axis=0) for d in each])
+
+    def observed_together(self, mixture: Mixture) -> np.ndarray:
+        """(K, p, p): the share of each component's rows that have both of two variables."""
+        present = Moments.of(1.0 * ~np.isnan(self.values.T), self.responsibilities(mixture))
+        return present.covariances + outer(present.means)
+
+    def filled(self, mixture: Mixture) -> np.ndarray:
+        """(n, p): the values, with each missing one at its conditional mean."""
+        if self.complete:
+            return self.values
+        if len(mixture) < self.n_classes:
+            return Rows(self.values).filled(mixture)
+        means, found = mixture.means[:, :, None], self._posteriors(mixture)
+        return np.vstack(
+            [np.einsum("kn,kpn->np", each.responsibilities, each.residuals + means) for each in found]
+        )
 
     def _expect(self, mixture: Mixture) -> tuple[Moments, float]:
         log_likelihood, counts, first, second = self._total(sums, mixture)
@@ -80,96 +144,48 @@ class AnyRows(ABC):
     def _class_moments(self) -> Moments:
         return self._expect(self.independent().take([0] * self.n_classes))[0]
 
-
-def independent_gaussian(means: np.ndarray, variances: np.ndarray) -> Mixture:
-    precision = np.diag(1 / np.where(variances > 0, variances, 1))
-    return Mixture.of(np.ones(1), pack(means[None], precision[None]))
-
-
-@dataclass(frozen=True, eq=False)
-class Rows(AnyRows):
-    """Samples in memory, with what is known of their components."""
-
-    values: np.ndarray  # (n, p), NaN where missing
-    labels: np.ndarray | None = None  # (n,): the component, or -1
-
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.values), self.values.shape[1]
-
-    @property
-    def at_hand(self) -> "Rows":
-        return self
+    def _pieces(self) -> Pieces | None:
+        return self.streamed.pieces if self.streamed else None
 
     @cached_property
-    def all_known(self) -> bool:
-        return self.labels is not None and bool((self.labels >= 0).all())
+    def _on_host(self) -> "Rows":
+        return self.take(slice(None))
 
     @cached_property
-    def complete(self) -> bool:
-        return not np.isnan(self.values).any()
-
-    @cached_property
-    def chunks(self) -> list[Chunk]:
+    def _chunks(self) -> list[Chunk]:
         return list(chunks_of(self.values, self.labels, self.complete))
-
-    def take(self, rows: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[rows], None if self.labels is None else self.labels[rows])
-
-    def independent(self) -> Mixture:
-        if self.complete:
-            return independent_gaussian(self.values.mean(axis=0), self.values.var(axis=0))
-        observed = np.ma.masked_invalid(self.values)
-        return independent_gaussian(observed.mean(axis=0).filled(0), observed.var(axis=0).filled(0))
-
-    def _total(self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture) -> tuple[Any, ...]:
-        gaussians = Gaussians.of(mixture)
-        total = kernel(None, self.chunks[0], gaussians)
-        for chunk in self.chunks[1:]:
-            total = tuple(a + b for a, b in zip(total, kernel(None, chunk, gaussians), strict=True))
-        return total
 
     def _posteriors(self, mixture: Mixture) -> Iterator[Posterior]:
         gaussians = Gaussians.of(mixture)
-        return (posterior(chunk, gaussians) for chunk in self.chunks)
+        return (posterior(chunk, gaussians) for chunk in self._chunks)
 
-    def distances(self, mixture: Mixture) -> np.ndarray:
-        """(n,): each row's squared Mahalanobis distance from its nearest component."""
-        each = (found.residuals for found in self._posteriors(mixture))
-        return np.concatenate([((mixture.precisions @ d) * d).sum(axis=1).min(axis=0) for d in each])
-
-    def log_density(self, mixture: Mixture) -> np.ndarray:
-        """(n,): of each row's observed values, and of its label where that is known."""
-        return np.concatenate([each.log_density for each in self._posteriors(mixture)])
+    def _total(self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture) -> tuple[Any, ...]:
+        """One pass: the sum over all chunks of a kernel of `estep`."""
+        return self._passes.total(kernel, None, Gaussians.of(mixture))
 
     @cached_property
-    def _class_moments(self) -> Moments:
-        members = [self.values[self.labels == label] for label in range(self.n_classes)]
-        return Moments(
-            np.array([float(len(rows)) for rows in members]),
-            np.array([rows.mean(axis=0) for rows in members]),
-            np.array([np.cov(rows.T, bias=True) for rows in members]),
-        )
+    def _passes(self) -> Passes:
+        if self.in_memory is self:
+            return Passes(self._chunks.copy, 0, self.placement)
+        # Padding can double a piece, and the places of its missing values take as much again.
+        n_bytes = (16 if self.complete else 32) * len(self) * self.shape[1] / self.placement.shards.count
+        read = partial(_read, self.in_memory, self.streamed, self.placement, self.complete)
+        return Passes(read, n_bytes, self.placement)
 
-    def responsibilities(self, mixture: Mixture) -> np.ndarray:
-        """(K, n)."""
-        return np.hstack([each.responsibilities for each in self._posteriors(mixture)])
 
-    def observed_together(self, mixture: Mixture) -> np.ndarray:
-        """(K, p, p): the share of each component's rows that have both of two variables."""
-        present = Moments.of(1.0 * ~np.isnan(self.values.T), self.responsibilities(mixture))
-        return present.covariances + outer(present.means)
-
-    def filled(self, mixture: Mixture) -> np.ndarray:
-        """(n, p): the values, with each missing one at its conditional mean."""
-        if self.complete:
-            return self.values
-        if len(mixture) < self.n_classes:
-            return Rows(self.values).filled(mixture)
-        means = mixture.means[:, :, None]
-        return np.vstack(
-            [
-                np.einsum("kn,kpn->np", each.responsibilities, each.residuals + means)
-                for each in self._posteriors(mixture)
-            ]
-        )
+def _read(held: Rows, data: MixtureData | None, placement: Placement, complete: bool) -> Iterator[Chunk]:
+    """This process's rows afresh, in chunks that suit the host or the devices."""
+    cells = placement.piece_cells
+    if data and data.pieces:
+        labels = data.labels
+        pieces: Any = ((rows, data.scaling.apply(x)) for rows, x in data.pieces.fitted.chunks(cells))
+    else:
+        labels = held.labels
+        pieces = ((span, held.values[span]) for span in sources.spans(*held.shape, cells=cells))
+    for rows, values in pieces:
+        known = None if labels is None else labels[rows]
+        if placement.devices:
+            yield from padded_chunks(values, known, max(cells or sources.PIECE_CELLS, values.size))
+        else:
+            yield from chunks_of(values, known, complete)

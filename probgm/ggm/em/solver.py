@@ -7,7 +7,7 @@ import numpy as np
 from probgm.ggm.em.mstep import improve
 from probgm.ggm.em.objective import Objective
 from probgm.ggm.em.quadratic import Operator, gaussian_loss
-from probgm.ggm.em.rows import AnyRows
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
 from probgm.inference.ascent import Ascent, ascend
 
@@ -25,7 +25,7 @@ class State:
     groups: np.ndarray  # (K,): components with the same number are fused
 
     @classmethod
-    def at(cls, mixture: Mixture, rows: AnyRows, groups: np.ndarray | None = None) -> "State":
+    def at(cls, mixture: Mixture, rows: Rows, groups: np.ndarray | None = None) -> "State":
         return cls(mixture, *rows.expect(mixture), np.arange(len(mixture)) if groups is None else groups)
 
     @property
@@ -70,7 +70,7 @@ def value(state: State, objective: Objective) -> float:
     return float((state.log_likelihood + prior) / n - objective.total_penalty(state.mixture.values))
 
 
-def sweep(state: State, rows: AnyRows, objective: Objective) -> State:
+def sweep(state: State, rows: Rows, objective: Objective) -> State:
     """An M-step, the tying of components that have met, and an E-step. The objective does not fall."""
     groups, p = state.groups, state.mixture.means.shape[1]
     mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective, p))
@@ -80,7 +80,7 @@ def sweep(state: State, rows: AnyRows, objective: Objective) -> State:
 
 
 def solve(
-    state: State, rows: AnyRows, objective: Objective, tolerance: float, max_sweeps: int, smallest: float
+    state: State, rows: Rows, objective: Objective, tolerance: float, max_sweeps: int, smallest: float
 ) -> tuple[Ascent[State], Objective]:
     """Sweep until the objective stops rising.
 
@@ -105,7 +105,7 @@ def solve(
             objective = replace(objective, units=objective.units[kept])
 
 
-def _starved(state: State, rows: AnyRows, smallest: float) -> int | None:
+def _starved(state: State, rows: Rows, smallest: float) -> int | None:
     """The smallest group without a known label, if it is too small."""
     counts = np.bincount(state.groups, state.moments.counts)
     counts[: rows.n_classes] = np.inf

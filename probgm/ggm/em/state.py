@@ -4,6 +4,7 @@ K is the number of components and p the number of variables. A component's mean 
 are packed into one (p + 1, p) block, the mean first, since the penalties treat them alike.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,8 +43,17 @@ class Mixture:
         """Raises `LinAlgError` unless every precision matrix is positive definite."""
         return cls(weights, values, np.linalg.cholesky(values[:, 1:]))
 
+    @classmethod
+    def from_sites(cls, sites: Mapping[str, np.ndarray]) -> "Mixture":
+        return cls.of(sites["weights"], pack(sites["means"], sites["precisions"]))
+
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def sites(self) -> dict[str, np.ndarray]:
+        """The parameters, by their names in the declaration."""
+        return {"weights": self.weights, "means": self.means, "precisions": self.precisions}
 
     @property
     def means(self) -> np.ndarray:

@@ -13,17 +13,19 @@ from numpyro.infer.util import log_density
 from scipy.optimize import linear_sum_assignment
 
 from probgm.core.fit import Run
-from probgm.ggm.declaration import declare_unpenalised
-from probgm.ggm.em.state import Mixture, Moments, outer, pack, symmetric
+from probgm.core.job import Job
+from probgm.ggm.declaration import declare, declare_unpenalised
+from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.state import Mixture, Moments, outer, symmetric
 from probgm.ggm.methods.coordinates import Coordinates
 from probgm.ggm.methods.guide import guide, point_guide
-from probgm.ggm.result import MixtureFit
+from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.selection.criteria import refit_on_support
-from probgm.ggm.selection.solve import fitted_rows
+from probgm.ggm.selection.solve import Solution
 from probgm.inference.diagnostics import MOST_R_HAT, mixing
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.guides import fit_guide
-from probgm.inference.methods import MAP, NUTS, SVI, Method
+from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
 from probgm.inference.programs import Program
 from probgm.inference.svi import run_svi
@@ -31,16 +33,20 @@ from probgm.inference.svi import run_svi
 _TARGET = "of the selected subgroups without the penalty"
 
 
-def refine(fit: MixtureFit, method: Method, seed: int, progress: bool) -> MixtureFit:
-    if isinstance(method, MAP):
-        mixture, run, draws = _by_map(fit, method, seed, progress)
-    elif isinstance(method, SVI):
-        mixture, run, draws = _by_svi(fit, method, seed, progress)
+Refined = tuple[Mixture, Run, Draws | None]
+
+
+def refine(rows: Rows, solution: Solution, conjugate: Conjugate, job: Job) -> Refined:
+    """Run the job's method. The mixture and the draws are in the solver's order."""
+    if isinstance(job.method, MAP):
+        return _by_map(rows, solution, job.method, job)
+    model = partial(declare_unpenalised, rows, conjugate, solution.objective.prior)
+    if isinstance(job.method, SVI):
+        run, draws = _by_svi(model, rows, conjugate, job.method, job)
     else:
-        assert isinstance(method, NUTS)
-        mixture, run, draws = _by_nuts(fit, method, seed, progress)
-    order = mixture.heaviest_first
-    return replace(fit, mixture=mixture.take(order), order=order, run=run, draws=draws)
+        assert isinstance(job.method, NUTS)
+        run, draws = _by_nuts(model, rows, conjugate, job.method, job)
+    return _sparse_summary(draws, conjugate.sparse, len(rows)), run, draws
 
 
 def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> dict[str, np.ndarray]:
@@ -55,44 +61,40 @@ def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> 
     return values
 
 
-def _by_map(fit: MixtureFit, method: MAP, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
-    point = partial(point_guide, fit.solution.state.mixture, len(fit.data.fitted))
-    found = run_svi(fit.numpyro_model(), point, method, seed, progress)
-    mode = found.mode(fit.parameters)
-    mixture = Mixture.of(mode["weights"], pack(mode["means"], mode["precisions"]))
-    return mixture, Run(method, found.trace, found.converged), None
+def _by_map(rows: Rows, solution: Solution, method: MAP, job: Job) -> Refined:
+    start = solution.state.mixture
+    model = partial(declare, rows, len(start), solution.objective)
+    found = run_svi(model, partial(point_guide, start, len(rows)), method, job.seed, job.progress)
+    return Mixture.from_sites(found.mode(start.sites)), Run(method, found.trace, found.converged), None
 
 
-def _by_svi(fit: MixtureFit, method: SVI, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
-    rows, centre = fitted_rows(fit.data), fit.conjugate.centre
-    batch_size = method.batch_size if (method.batch_size or np.inf) < len(rows) else None
-    model = partial(declare_unpenalised, rows, fit.conjugate, fit.solution.objective.prior, batch_size)
-    start = {name: getattr(centre, name) for name in fit.parameters}
+def _by_svi(model: Any, rows: Rows, conjugate: Conjugate, method: SVI, job: Job) -> tuple[Run, Draws]:
+    centre = conjugate.centre
+    model = partial(model, method.batch_size if (method.batch_size or np.inf) < len(rows) else None)
     if method.guide is None:
-        found = run_svi(model, partial(guide, Coordinates(fit.conjugate)), method, seed, progress)
+        found = run_svi(model, partial(guide, Coordinates(conjugate)), method, job.seed, job.progress)
     else:
-        found = fit_guide(method.guide, model, start, method, seed, progress)
+        found = fit_guide(method.guide, model, centre.sites, method, job.seed, job.progress)
     words = f"A variational posterior {_TARGET}, fitted by SVI."
-    draws = found.posterior(start, words, seed, centre.values.size)[0]
+    draws = found.posterior(centre.sites, words, job.seed, centre.values.size)[0]
     draws = replace(draws, values=aligned(draws.values, centre, rows.n_classes))
-    return _sparse_summary(fit, draws), Run(method, found.trace, found.converged), draws
+    return Run(method, found.trace, found.converged), draws
 
 
-def _by_nuts(fit: MixtureFit, method: NUTS, seed: int, progress: bool) -> tuple[Mixture, Run, Draws | None]:
-    coordinates, rng = Coordinates(fit.conjugate), np.random.default_rng(seed)
-    check_memory(method.chains * method.draws, 3 * fit.mixture.values.size)
+def _by_nuts(model: Any, rows: Rows, conjugate: Conjugate, method: NUTS, job: Job) -> tuple[Run, Draws]:
+    coordinates, rng = Coordinates(conjugate), np.random.default_rng(job.seed)
+    check_memory(method.chains * method.draws, 3 * conjugate.sparse.values.size)
     starts = [{"point": rng.standard_normal(coordinates.size)} for _ in range(method.chains)]
-    model = partial(_in_coordinates, fit.numpyro_model(penalised=False), coordinates)
-    sampled = run_nuts(model, method, seed, starts, progress, ["point"])
+    model = partial(_in_coordinates, model, coordinates)
+    sampled = run_nuts(model, method, job.seed, starts, job.progress, ["point"])
     sites = [coordinates.place(point)[0] for point in sampled.pooled("point")]
     values = {
         name: np.reshape([each[name] for each in sites], (*sampled.shape, *first.shape))
         for name, first in sites[0].items()
     }
-    values = aligned(values, fit.conjugate.centre, len(fit.data.classes))
+    values = aligned(values, conjugate.centre, rows.n_classes)
     draws = Draws(values, f"{method.chains} chains of NUTS on the posterior {_TARGET}.", sampled.stats)
-    mixed = mixing(values)[0] < MOST_R_HAT
-    return _sparse_summary(fit, draws), Run(method, sampled.stats["lp"].ravel(), mixed), draws
+    return Run(method, sampled.stats["lp"].ravel(), mixing(values)[0] < MOST_R_HAT), draws
 
 
 def _in_coordinates(model: Program, coordinates: Coordinates) -> None:
@@ -103,8 +105,8 @@ def _in_coordinates(model: Program, coordinates: Coordinates) -> None:
     numpyro.factor("density", density + log_jacobian)
 
 
-def _sparse_summary(fit: MixtureFit, draws: Draws) -> Mixture:
+def _sparse_summary(draws: Draws, sparse: Mixture, n: int) -> Mixture:
     """Draws have no zeros, so this is the mixture with the search's zeros that is nearest to their mean."""
-    weights, means, precisions = (draws.pooled(name).mean(axis=0) for name in fit.parameters)
+    weights, means, precisions = (draws.pooled(name).mean(axis=0) for name in sparse.sites)
     covariances = symmetric(np.linalg.inv(precisions))
-    return refit_on_support(fit.conjugate.sparse, Moments(len(fit.data.fitted) * weights, means, covariances))
+    return refit_on_support(sparse, Moments(n * weights, means, covariances))

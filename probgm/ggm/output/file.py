@@ -10,11 +10,12 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from probgm.core.fit import Run
-from probgm.ggm.data.prepare import MixtureData, Scaling
-from probgm.ggm.em.lambdas import Lambdas
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.data.scaling import Scaling
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.solver import State
 from probgm.ggm.em.state import Mixture, Moments, outer, pack
+from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.result import MixtureFit, Remembered
 from probgm.ggm.selection.solve import Solution
 from probgm.inference.draws import Draws

@@ -8,7 +8,7 @@ import pandas as pd
 from probgm.data.names import as_text
 from probgm.data.side import is_quantity
 from probgm.errors import counted
-from probgm.ggm.em.lambdas import TERMS
+from probgm.ggm.lambdas import TERMS
 from probgm.ggm.result import MixtureFit
 from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.errors import listed
-from probgm.ggm.em.lambdas import TERMS
+from probgm.ggm.lambdas import TERMS
 from probgm.ggm.result import MixtureFit
 
 

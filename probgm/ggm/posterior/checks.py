@@ -1,10 +1,16 @@
-"""Whether to trust a mixture fit."""
+"""The findings of a mixture's diagnosis."""
+
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from probgm.ggm.posterior.notes import room_warning
-from probgm.ggm.result import MixtureFit
-from probgm.inference.diagnostics import Finding, draw_findings, serial_correlation
+from probgm.errors import Message, Remedy
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.em.state import Moments
+from probgm.ggm.posterior.notes import on_room
+from probgm.ggm.settings import Settings
+from probgm.inference.diagnostics import Finding, serial_correlation
 
 _DECISIVE = 6.0  # of the criterion: odds of 20 to 1
 _MOST_DOUBT = 0.02  # the expected share of samples with a wrong label
@@ -12,52 +18,53 @@ _SAMPLES_PER_VARIABLE = 2
 _MOST_SERIES = 20
 
 
-def checks(fit: MixtureFit) -> list[Finding]:
-    findings = [_room(fit), *_rivals(fit), _overlap(fit), _size(fit)]
-    if fit.draws is not None:
-        findings += draw_findings(fit.draws, fit.draws.values)
-    series, what = fit.responsibilities.to_numpy(), "the memberships"
-    if fit.has_data:
-        series = np.hstack([series, np.nan_to_num(fit.data.values[:, :_MOST_SERIES])])
-        what += " and variables"
-    findings.append(serial_correlation(series, what))
-    return findings
+def room(model: Settings, data: MixtureData, n_groups: int, notes: Sequence[str]) -> Finding:
+    """Whether `max_groups` bound. A loaded fit may not know its labels, so its notes must agree."""
+    for message in on_room(model, data.pilot(), n_groups):
+        for note in notes:
+            if note.startswith(message.problem):
+                return Finding("subgroups", "caution", message if note == message else note, n_groups)
+    return Finding("subgroups", "ok", "The limit on subgroups did not bind.", n_groups)
 
 
-def _room(fit: MixtureFit) -> Finding:
-    message = room_warning(fit)
-    if message is not None and message in fit.notes:  # a loaded fit may not know that every label was given
-        return Finding("subgroups", "caution", message, fit.n_groups)
-    return Finding("subgroups", "ok", "The limit on subgroups did not bind.", fit.n_groups)
-
-
-def _rivals(fit: MixtureFit) -> list[Finding]:
+def rivals(path: pd.DataFrame, n_groups: int) -> list[Finding]:
     """How near the search's other starts and moves came with another number of subgroups."""
-    path = fit.path
     best = path[path["samples"] == path["samples"].max()].groupby("groups")["partition_criterion"].min()
-    if not fit.model.fusion or fit.n_groups not in best.index or len(best) == 1:
+    if n_groups not in best.index or len(best) == 1:
         return []
-    margins = best.drop(index=fit.n_groups) - best[fit.n_groups]
+    margins = best.drop(index=n_groups) - best[n_groups]
     margin = float(margins.min())
     message = f"The best fit with another number of subgroups ({margins.idxmin()}) is worse by {margin:.1f}."
     if margin >= _DECISIVE:
         return [Finding("rivals", "ok", message, margin)]
-    return [Finding("rivals", "caution", f"{message} That is close: fit again with restarts=5.", margin)]
+    remedy = Remedy("That is close: fit again with {restarts}.", restarts=5)
+    return [Finding("rivals", "caution", Message(message, remedy), margin)]
 
 
-def _overlap(fit: MixtureFit) -> Finding:
-    doubt = float(1 - fit.responsibilities.to_numpy().max(axis=1).mean())
+def overlap(responsibilities: np.ndarray, sampled: bool) -> Finding:
+    """Whether doubt about the labels makes intervals too narrow. Those `sampled` by NUTS allow for it."""
+    doubt = float(1 - responsibilities.max(axis=1).mean())
     message = f"About {doubt:.1%} of the labels are expected to be wrong."
-    if doubt <= _MOST_DOUBT or fit.method.name == "nuts":
+    if doubt <= _MOST_DOUBT or sampled:
         return Finding("overlap", "ok", message, doubt)
-    advice = "The subgroups overlap, so these intervals are too narrow. Those of method='nuts' allow for it."
-    return Finding("overlap", "caution", f"{message} {advice}", doubt)
+    problem = f"{message} The subgroups overlap, so these intervals are too narrow."
+    remedy = Remedy("Those of {method} allow for it.", method="nuts")
+    return Finding("overlap", "caution", Message(problem, remedy), doubt)
 
 
-def _size(fit: MixtureFit) -> Finding:
-    ratio = float(fit.conjugate.moments.counts.min() / len(fit.variables))
+def sample_size(moments: Moments) -> Finding:
+    """Whether every subgroup has enough samples for an unpenalised posterior."""
+    ratio = float(moments.counts.min() / moments.means.shape[1])
     message = f"The smallest subgroup has {ratio:.1f} samples for each variable."
     if ratio >= _SAMPLES_PER_VARIABLE:
         return Finding("sample_size", "ok", message, ratio)
-    advice = "Its intervals and draws lean on its sparse estimate. Fit fewer variables."
-    return Finding("sample_size", "caution", f"{message} {advice}", ratio)
+    problem = f"{message} Its intervals and draws lean on its sparse estimate."
+    return Finding("sample_size", "caution", Message(problem, "Fit fewer variables."), ratio)
+
+
+def independence(responsibilities: np.ndarray, values: np.ndarray) -> Finding:
+    """Whether consecutive rows are alike. `values` has no rows if the fit does not hold its data."""
+    if not len(values):
+        return serial_correlation(responsibilities, "the memberships")
+    series = np.hstack([responsibilities, np.nan_to_num(values[:, :_MOST_SERIES])])
+    return serial_correlation(series, "the memberships and variables")

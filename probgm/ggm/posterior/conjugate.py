@@ -9,11 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from probgm.ggm.data.prepare import MixtureData
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack, symmetric
-from probgm.ggm.em.stream import Stream
-from probgm.ggm.selection.solve import Solution, fitted_rows
-from probgm.inference.passes import Placement
+from probgm.ggm.selection.solve import Solution
 
 _LEAST_BORROWED = 1e-6
 _LEAST_PRESENT = 0.5  # of a sample, so that nothing divides by zero
@@ -39,11 +38,11 @@ class Conjugate:
     @classmethod
     def on(cls, solution: Solution, data: MixtureData) -> "Conjugate":
         """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
-        rows = fitted_rows(data) if data.pieces is None else Stream.of(data, Placement())
+        rows = Rows.of(data)
         found = cls.of(solution, np.ones(rows.shape[1]))
         if rows.complete:
             return found
-        found = replace(found, observed=rows.at_hand.observed_together(found.sparse))
+        found = replace(found, observed=rows.in_memory.observed_together(found.sparse))
         if data.pieces is not None and len(data.samples) < data.pieces.n_samples:
             return found  # the other processes' rows are gone
         for _ in range(_REFILLS):

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import lapack
 
+from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.state import Mixture, outer, pack
+from probgm.ggm.em.state import Mixture, outer
+from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.networks import partial_correlations
-from probgm.ggm.result import MixtureFit
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.export import Export
 
@@ -19,27 +20,21 @@ _CONJUGATE = (
 )
 
 
-def simulate(fit: MixtureFit, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
-    mixture, scaling = _as_mixture(draw), fit.data.scaling
-    values = scaling.centre + scaling.spread * _replicate(mixture, len(fit.data.samples), rng)
-    for column, (levels, scores) in zip(values.T, scaling.normal_scores or (), strict=False):
-        column[:] = np.interp(column, scores, levels)
-    return pd.DataFrame(values, fit.data.samples, scaling.variables)
+def simulate(data: MixtureData, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+    """As many samples as the training data have, from one draw and in their units."""
+    values = _replicate(Mixture.from_sites(draw), len(data.samples), rng)
+    return pd.DataFrame(data.scaling.invert(values), data.samples, data.scaling.variables)
 
 
-def export(fit: MixtureFit, draws: Draws, rng: np.random.Generator) -> Export:
+def export(data: MixtureData, order: np.ndarray, draws: Draws, rng: np.random.Generator) -> Export:
     """The draws in the data's units, with the pointwise log likelihood of the samples that were fitted."""
-    data, scaling, names = fit.data, fit.data.scaling, fit.variables.to_numpy()
-    weights, means, precisions = (draws.values[name].take(fit.order, axis=2) for name in fit.parameters)
-    precisions /= outer(scaling.spread)
-    posterior = {
-        "weights": weights,
-        "means": scaling.centre + scaling.spread * means,
-        "precisions": precisions,
-        "partial_correlations": partial_correlations(precisions),
-    }
+    scaling, names = data.scaling, data.scaling.variables.to_numpy()
+    posterior = {name: draws.values[name].take(order, axis=2) for name in ("weights", "means", "precisions")}
+    posterior["means"] = scaling.unscale(posterior["means"])
+    posterior["precisions"] /= outer(scaling.spread)
+    posterior["partial_correlations"] = partial_correlations(posterior["precisions"])
     # ArviZ 1.x cannot summarise a dimension called "variable".
-    coords = {"group": np.arange(fit.n_groups), "feature": names, "row": names, "column": names}
+    coords = {"group": np.arange(len(order)), "feature": names, "row": names, "column": names}
     matrix = ("group", "row", "column")
     dims = {
         "weights": ("group",),
@@ -48,31 +43,27 @@ def export(fit: MixtureFit, draws: Draws, rng: np.random.Generator) -> Export:
         "partial_correlations": matrix,
         "x": ("observation", "feature"),
     }
-    if not fit.has_data:
+    if not len(data.values):
         return Export(posterior, coords, dims)
     fitted = np.sort(data.fitted)
     rows = Rows(data.values, data.labels).take(fitted)
     log_jacobian = scaling.log_jacobian(rows.values)
 
     def pointwise(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": rows.log_density(_as_mixture(draw)) + log_jacobian}
+        return {"x": rows.log_density(Mixture.from_sites(draw)) + log_jacobian}
 
     def replicated(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": scaling.centre + scaling.spread * _replicate(_as_mixture(draw), len(rows), rng)}
+        return {"x": scaling.unscale(_replicate(Mixture.from_sites(draw), len(rows), rng))}
 
     coords["observation"] = data.samples[fitted].to_numpy()
-    observed = {"x": scaling.centre + scaling.spread * rows.values}
+    observed = {"x": scaling.unscale(rows.values)}
     return Export(posterior, coords, dims, observed, lambda d: d.map(pointwise), lambda d: d.map(replicated))
 
 
-def parameter_draws(fit: MixtureFit, count: int, rng: np.random.Generator) -> Draws:
+def parameter_draws(conjugate: Conjugate, count: int, rng: np.random.Generator) -> Draws:
     """One chain, on the solver's scale and in its order."""
-    check_memory(count, 3 * fit.mixture.values.size)
-    return Draws({name: x[None] for name, x in fit.conjugate.draw(count, rng).items()}, _CONJUGATE)
-
-
-def _as_mixture(draw: Mapping[str, np.ndarray]) -> Mixture:
-    return Mixture.of(draw["weights"], pack(draw["means"], draw["precisions"]))
+    check_memory(count, 3 * conjugate.sparse.values.size)
+    return Draws({name: x[None] for name, x in conjugate.draw(count, rng).items()}, _CONJUGATE)
 
 
 def _replicate(mixture: Mixture, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,18 +1,18 @@
 """What a user should know about a fit, in plain sentences."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 from scipy.special import chdtri
 
-from probgm.errors import listed
-from probgm.ggm.data.pieces import pilot_of
-from probgm.ggm.data.screening import tie_rates
+from probgm.errors import Message, Remedy, listed
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.data.screening import FOR_SKEW, tie_rates
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.state import diagonal, outer
-from probgm.ggm.result import MixtureFit
-from probgm.ggm.selection.solve import fitted_rows
+from probgm.ggm.em.state import Mixture, diagonal, outer
+from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.posterior.memberships import training_memberships
+from probgm.ggm.settings import Settings
 
 _DISCRETE = 0.2  # the chance that two values of a column are equal
 _INFLATED = 1e3
@@ -21,112 +21,118 @@ _FEW_VALUES = 3.5
 _MOST_ROWS = 5000
 _SKEWED = 2.0
 _STEEP = 100  # a penalty's slope at zero, over its lambda
-_STRAY_CHANCE = 1e-3  # that Gaussian data has a sample so far out
+_STRAY_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 
-def notes_on(fit: MixtureFit) -> tuple[list[str], list[str]]:
-    """The notes that call for action, and those that only inform."""
-    warnings = (_on_search(fit), _on_collinearity(fit), _on_samples(fit), _on_holes(fit), _on_skew(fit))
-    return [*chain(*warnings)], [*_on_lambdas(fit), *_on_ties(fit)]
+def notes_on(
+    model: Settings, data: MixtureData, mixture: Mixture, order: np.ndarray, lambdas: Lambdas
+) -> tuple[list[str], list[str]]:
+    """The notes that call for action, and those that only inform, from data in memory."""
+    labels = training_memberships(data, mixture, order).argmax(axis=1)
+    some = data.fitted[:: len(data.fitted) // _MOST_ROWS + 1]
+    warnings: list[str] = [
+        *on_room(model, data, len(mixture)),
+        *_on_penalty(model),
+        *_on_collinearity(data, mixture),
+        *_on_samples(data, mixture, labels),
+        *_on_missing_values(data, mixture, order),
+        *(_on_skew(data, mixture, labels, some) if model.transform is None else ()),
+    ]
+    return warnings, [*_on_lambdas(model, data, lambdas), *_on_ties(data, some)]
 
 
-def room_warning(fit: MixtureFit) -> str | None:
+def on_room(model: Settings, data: MixtureData, n_groups: int) -> Iterator[Message]:
     """What to say if `max_groups` did not suit the data."""
-    model, data = fit.model, pilot_of(fit.data)
     if data.labels is not None and (data.labels[data.fitted] >= 0).all():
-        return None
-    if not model.fusion and fit.n_groups < model.max_groups:
-        return (
-            f"Only {fit.n_groups} of the {model.max_groups} subgroups kept enough samples. Lower max_groups."
-        )
-    if model.fusion and fit.n_groups >= model.max_groups > max(len(data.classes), 1):
-        remedy = "Raise max_groups" if model.lambdas is None else "Raise max_groups or the fusion lambda"
-        return (
-            f"The fit used all {model.max_groups} subgroups allowed, so there may be more. {remedy}. "
-            "Skewed or heavy-tailed data also takes many Gaussians to cover."
-        )
-    return None
-
-
-def _on_search(fit: MixtureFit) -> Iterator[str]:
-    if room := room_warning(fit):
-        yield room
-    if fit.model.penalty.slope(np.zeros(1), 1.0)[0] > _STEEP:
-        yield "The penalty is so steep at zero that no edge can enter. Give it a slope of about lambda there."
-
-
-def _on_lambdas(fit: MixtureFit) -> Iterator[str]:
-    if fit.model.lambdas is None:
         return
-    grid = fit.model.grid
-    if fit.data.labels is not None and fit.model.fusion and any(grid.fusion):
+    if not model.fusion and n_groups < model.max_groups:
+        problem = f"Only {n_groups} of the {model.max_groups} subgroups kept enough samples."
+        yield Message(problem, Remedy("Lower {max_groups}.", max_groups=...))
+    if model.fusion and n_groups >= model.max_groups > max(len(data.classes), 1):
+        advice = (
+            "Raise {max_groups}." if model.lambdas is None else "Raise {max_groups} or the fusion lambda."
+        )
+        yield Message(
+            f"The fit used all {model.max_groups} subgroups allowed, so there may be more.",
+            Remedy(advice, max_groups=...),
+            "Skewed or heavy-tailed data also takes many Gaussians to cover.",
+        )
+
+
+def _on_penalty(model: Settings) -> Iterator[str]:
+    if model.penalty.slope(np.zeros(1), 1.0)[0] > _STEEP:
+        problem = "The penalty is so steep at zero that no edge can enter."
+        yield Message(problem, "Give it a slope of about lambda there.")
+
+
+def _on_lambdas(model: Settings, data: MixtureData, selected: Lambdas) -> Iterator[str]:
+    if model.lambdas is None:
+        return
+    grid = model.grid
+    if data.labels is not None and model.fusion and any(grid.fusion):
         yield "Known subgroups are never fused, so the fusion lambda was not used."
-    if not grid.extend and 0 < fit.lambdas.edges == grid.edges[0] < grid.edges[-1]:
-        yield "The edges' lambda is the smallest of its grid, so edges may be missing. Try smaller ones."
+    if not grid.extend and 0 < selected.edges == grid.edges[0] < grid.edges[-1]:
+        problem = "The edges' lambda is the smallest of its grid, so edges may be missing."
+        yield Message(problem, "Try smaller ones.")
 
 
-def _on_collinearity(fit: MixtureFit) -> Iterator[str]:
-    collinear = (fit.mixture.inflation > _INFLATED).all(axis=0)
+def _on_collinearity(data: MixtureData, mixture: Mixture) -> Iterator[str]:
+    collinear = (mixture.inflation > _INFLATED).all(axis=0)
     if collinear.any():
-        yield (
+        yield Message(
             "These columns are nearly collinear, which distorts the edges and can invent subgroups: "
-            f"{listed(fit.variables[collinear])}. Drop one, or fit log ratios if they are shares of a total."
+            f"{listed(data.scaling.variables[collinear])}.",
+            "Drop one, or fit log ratios if they are shares of a total.",
         )
 
 
-def _on_samples(fit: MixtureFit) -> Iterator[str]:
-    data, labels = fit.data, fit.labels.to_numpy()
-    sizes = np.bincount(labels, minlength=fit.n_groups)
-    for group in np.flatnonzero((sizes < _FEW_SAMPLES) & (fit.n_groups > 1)):
-        yield (
+def _on_samples(data: MixtureData, mixture: Mixture, labels: np.ndarray) -> Iterator[str]:
+    sizes = np.bincount(labels, minlength=len(mixture))
+    for group in np.flatnonzero((sizes < _FEW_SAMPLES) & (len(mixture) > 1)):
+        yield Message(
             f"Subgroup {group} has too few samples for its network to mean much: "
-            f"{listed(data.samples[labels == group], _FEW_SAMPLES)}. Check them for outliers."
+            f"{listed(data.samples[labels == group], _FEW_SAMPLES)}.",
+            "Check them for outliers.",
         )
-    distances = Rows(data.values[data.fitted]).distances(fit.mixture)
+    distances = Rows(data.values[data.fitted]).distances(mixture)
     limit = 1.25 * chdtri(data.values.shape[1], _STRAY_CHANCE / len(distances))
     strays = data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
     if len(strays):
-        yield (
+        yield Message(
             f"These outliers fit no subgroup, and may distort the networks: {listed(strays)}. They may be "
-            "errors, a subgroup too small to fit, or heavy tails. Drop them, or use transform='rank'."
+            "errors, a subgroup too small to fit, or heavy tails.",
+            Remedy("Drop them, or use {transform}.", transform="rank"),
         )
 
 
-def _on_holes(fit: MixtureFit) -> Iterator[str]:
+def _on_missing_values(data: MixtureData, mixture: Mixture, order: np.ndarray) -> Iterator[str]:
     """Variables, and pairs of them, about which a subgroup's samples say next to nothing."""
-    if not np.isnan(fit.data.values).any():
+    if data.complete:
         return
-    rows, names = fitted_rows(fit.data), fit.variables
-    in_solver_order = fit.mixture.take(np.argsort(fit.order))
-    for group, shares in enumerate(rows.observed_together(in_solver_order)[fit.order]):
-        scarce = (shares * fit.mixture.weights[group] * len(rows) < _FEW_VALUES) & (shares < 0.5)
+    rows, names = Rows.of(data), data.scaling.variables
+    for group, shares in enumerate(rows.observed_together(mixture.take(np.argsort(order)))[order]):
+        scarce = (shares * mixture.weights[group] * len(rows) < _FEW_VALUES) & (shares < 0.5)
         alone = scarce.diagonal()
         pairs = np.argwhere(np.triu(scarce & outer(~alone)))
         if scarce.any():
-            what = [*names[alone], *(f"{names[i]} with {names[j]}" for i, j in pairs)]
-            yield (
-                f"Subgroup {group} has almost no values of {listed(what)}, so it cannot estimate them or "
-                "their edges. Drop those columns, or ignore those results."
+            what = listed([*names[alone], *(f"{names[i]} with {names[j]}" for i, j in pairs)])
+            yield Message(
+                f"Subgroup {group} has almost no values of {what}, so it cannot estimate them or their "
+                "edges.",
+                "Drop those columns, or ignore those results.",
             )
 
 
-def _on_skew(fit: MixtureFit) -> Iterator[str]:
-    rows, mixture = _some_rows(fit), fit.mixture
-    groups, spreads = fit.labels.to_numpy()[rows], np.sqrt(diagonal(mixture.covariances))
-    scores = np.nan_to_num((fit.data.values[rows] - mixture.means[groups]) / spreads[groups])
+def _on_skew(data: MixtureData, mixture: Mixture, labels: np.ndarray, rows: np.ndarray) -> Iterator[str]:
+    groups, spreads = labels[rows], np.sqrt(diagonal(mixture.covariances))
+    scores = np.nan_to_num((data.values[rows] - mixture.means[groups]) / spreads[groups])
     skewed = np.abs((scores * scores * scores).mean(axis=0)) > _SKEWED + 10 / np.sqrt(len(rows))
-    if skewed.any() and fit.model.transform is None:
-        yield (
-            f"These columns are strongly skewed within subgroups: {listed(fit.variables[skewed])}. "
-            "Take logs, or use transform='rank'."
-        )
+    if skewed.any():
+        names = listed(data.scaling.variables[skewed])
+        yield Message(f"These columns are strongly skewed within subgroups: {names}.", FOR_SKEW)
 
 
-def _on_ties(fit: MixtureFit) -> Iterator[str]:
-    discrete = fit.variables[tie_rates(fit.data.values[_some_rows(fit)]) > _DISCRETE]
+def _on_ties(data: MixtureData, rows: np.ndarray) -> Iterator[str]:
+    discrete = data.scaling.variables[tie_rates(data.values[rows]) > _DISCRETE]
     if len(discrete):
         yield f"These columns repeat a few values, which a Gaussian fits poorly: {listed(discrete)}."
-
-
-def _some_rows(fit: MixtureFit) -> np.ndarray:
-    return fit.data.fitted[:: len(fit.data.fitted) // _MOST_ROWS + 1]

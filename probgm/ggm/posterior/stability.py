@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from probgm.data.side import per_sample
-from probgm.errors import InputError, check_count
-from probgm.ggm.data.prepare import MIN_CLASS, MixtureData
+from probgm.errors import InputError, Remedy, check_count
+from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.data.labels import MIN_CLASS
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture
 from probgm.ggm.posterior.networks import partial_correlations
-from probgm.ggm.result import MixtureFit
 from probgm.ggm.selection.candidates import CandidateScorer, Start
-from probgm.ggm.selection.solve import fitted_rows
+from probgm.ggm.selection.solve import Solution
 from probgm.inference.progress import progress_bar
 
 _MOST_TRIES = 100  # at a resample that has every known label
@@ -29,16 +28,27 @@ class Stability:
     groups: pd.Series  # each subgroup's mean Jaccard index with its match
 
 
-def stability(fit: MixtureFit, resamples: int, blocks: Any, seed: int, progress: bool) -> Stability:
+def stability(
+    data: MixtureData,
+    solution: Solution,
+    reference: Mixture,
+    labels: np.ndarray,
+    resamples: int,
+    blocks: Any,
+    seed: int,
+    progress: bool,
+) -> Stability:
+    """Refit resamples, and match their subgroups with those of `reference`, which gave `labels`."""
+    from scipy.optimize import linear_sum_assignment
+
     check_count("resamples", resamples, least=2)
     check_count("seed", seed, least=0)
-    data, rng = fit.training_data("resampling"), np.random.default_rng(seed)
-    everyone, fitted, blocks = Rows(data.values, data.labels), fitted_rows(data), _blocks(data, blocks)
-    k, labels = fit.n_groups, fit.labels.to_numpy()
-    joined, kept, jaccard = np.zeros(fit.mixture.precisions.shape), np.zeros(len(labels)), np.zeros(k)
+    k, rng = len(reference), np.random.default_rng(seed)
+    everyone, fitted, blocks = Rows(data.values, data.labels), Rows.of(data), _blocks(data, blocks)
+    joined, kept, jaccard = np.zeros(reference.precisions.shape), np.zeros(len(labels)), np.zeros(k)
     with progress_bar("Resamples", progress, resamples, "resample") as bar:
         for _ in range(resamples):
-            mixture = _refit(fit, _resample(fitted, blocks, rng))
+            mixture = _refit(solution, _resample(fitted, blocks, rng))
             found = everyone.responsibilities(mixture).argmax(axis=0)
             table = np.bincount(labels * k + found, minlength=k * k).reshape(k, k)
             match = linear_sum_assignment(table, maximize=True)[1]
@@ -49,9 +59,9 @@ def stability(fit: MixtureFit, resamples: int, blocks: Any, seed: int, progress:
             jaccard += both / np.maximum(table.sum(axis=1) + table.sum(axis=0)[match] - both, 1)
             bar.update()
     return Stability(
-        _edge_table(fit, joined / resamples),
+        _edge_table(reference, data.scaling.variables.to_flat_index(), joined / resamples),
         pd.Series(kept / resamples, data.samples, name="stability"),
-        pd.Series(jaccard / resamples, fit.weights.index, name="jaccard"),
+        pd.Series(jaccard / resamples, pd.RangeIndex(k, name="group"), name="jaccard"),
     )
 
 
@@ -64,7 +74,8 @@ def _blocks(data: MixtureData, blocks: Any) -> np.ndarray:
         codes = pd.factorize(per_sample(blocks, data.samples, "blocks").iloc[:, 0])[0]
     found, numbers = np.unique(codes[data.fitted], return_inverse=True)
     if len(found) < 2:
-        raise InputError("Resampling needs at least two blocks. Make `blocks` shorter, or leave it out.")
+        remedy = Remedy("Make {blocks} shorter, or leave it out.", blocks=...)
+        raise InputError("Resampling needs at least two blocks.", remedy)
     return numbers
 
 
@@ -75,22 +86,23 @@ def _resample(rows: Rows, blocks: np.ndarray, rng: np.random.Generator) -> Rows:
         drawn = rows.take(np.arange(len(rows)).repeat(copies[blocks]))
         if (_class_sizes(drawn, rows.n_classes) >= needed).all():
             return drawn
-    raise InputError("Resamples keep losing a known label. Make `blocks` shorter, or drop the rare labels.")
+    remedy = Remedy("Make {blocks} shorter, or drop the rare labels.", blocks=...)
+    raise InputError("Resamples keep losing a known label.", remedy)
 
 
 def _class_sizes(rows: Rows, n_classes: int) -> np.ndarray:
     return np.zeros(0) if rows.labels is None else np.bincount(rows.labels + 1, minlength=n_classes + 1)[1:]
 
 
-def _refit(fit: MixtureFit, rows: Rows) -> Mixture:
+def _refit(solution: Solution, rows: Rows) -> Mixture:
     """From the fit's memberships and at its lambdas, but with no edges, so that each is found anew."""
-    scorer = CandidateScorer(rows, fit.solution.objective, "bic")
-    start = Start("resample", rows.expect(fit.conjugate.sparse)[0])
-    return scorer.fit(start, replace(fit.lambdas, fusion=0), patient=True).mixture
+    scorer = CandidateScorer(rows, solution.objective, "bic")
+    start = Start("resample", rows.expect(solution.state.distinct(solution.objective).mixture)[0])
+    return scorer.fit(start, replace(solution.lambdas, fusion=0), patient=True).mixture
 
 
-def _edge_table(fit: MixtureFit, frequencies: np.ndarray) -> pd.DataFrame:
-    fitted, names = partial_correlations(fit.mixture.precisions), fit.variables.to_flat_index()
+def _edge_table(reference: Mixture, names: pd.Index, frequencies: np.ndarray) -> pd.DataFrame:
+    fitted = partial_correlations(reference.precisions)
     shown = np.triu((frequencies > 0) | (fitted != 0), 1)
     group, source, target = np.nonzero(shown)
     table = pd.DataFrame(

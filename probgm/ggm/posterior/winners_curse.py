@@ -5,7 +5,6 @@ differences that are truly zero. The remedy is to condition on the selection.
 """
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, log_expit
 
 # The penalty sees an edge beside the other zeros, so the chance of selection is a smooth step in the edge's
@@ -17,6 +16,8 @@ _SHIFTS = np.linspace(-8, 8, 161)  # of the truth from the estimate
 
 def threshold(scores: np.ndarray, n_selected: int) -> float:
     """The |score| at which a pair has even odds of selection: the one that gives the right count."""
+    from scipy.optimize import brentq
+
     if n_selected in (0, len(scores)):
         return -np.inf if n_selected else np.inf
     sizes = np.abs(scores)

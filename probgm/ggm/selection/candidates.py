@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgm.ggm.em.lambdas import TERMS, Lambdas
 from probgm.ggm.em.objective import Objective
-from probgm.ggm.em.rows import AnyRows
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.solver import State, initial, settle, solve
 from probgm.ggm.em.state import Mixture, Moments
+from probgm.ggm.lambdas import TERMS, Lambdas
 from probgm.ggm.selection.criteria import Score, bic, extended_bic
 
 SMALLEST_SUBGROUP = 5
@@ -50,10 +50,10 @@ class Candidate:
 class CandidateScorer:
     """Fits and scores candidates on one set of rows."""
 
-    rows: AnyRows
+    rows: Rows
     objective: Objective
     criterion: str
-    held_out: AnyRows | None = None
+    held_out: Rows | None = None
     revise: bool = False  # compare partitions with the best edges found for each, not with those fitted
     smallest: float = SMALLEST_SUBGROUP  # a component with fewer samples is removed
     required: int | None = None  # the number of subgroups, where it is known
@@ -75,11 +75,11 @@ class CandidateScorer:
         n, p = self.rows.shape
         return max(0.2, p / 100, n / 1e5) / n
 
-    def on(self, rows: AnyRows) -> "CandidateScorer":
+    def on(self, rows: Rows) -> "CandidateScorer":
         """A scorer of other rows, which writes to the same path."""
         return replace(self, rows=rows, leaders={})
 
-    def on_sample(self, rows: AnyRows) -> "CandidateScorer":
+    def on_sample(self, rows: Rows) -> "CandidateScorer":
         """The same for a few of the rows. The prior's floor on a variance must not grow as they get fewer."""
         self.forerunner, prior = self.on(rows), self.objective.prior
         if prior is not None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from probgm.ggm.em.objective import Objective
 from probgm.ggm.em.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
-from probgm.ggm.em.rows import AnyRows
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal
 from probgm.ggm.em.support import Support
 from probgm.ggm.selection.structure import Price, Structure, as_fitted, revised, with_ties
@@ -31,7 +31,7 @@ class _Option(NamedTuple):
     common: np.ndarray
 
 
-def bic(mixture: Mixture, moments: Moments, rows: AnyRows) -> float:
+def bic(mixture: Mixture, moments: Moments, rows: Rows) -> float:
     """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge.
 
     The likelihood is that of the unpenalised refit. The penalty shrinks small subgroups most, so the
@@ -44,7 +44,7 @@ def bic(mixture: Mixture, moments: Moments, rows: AnyRows) -> float:
 
 
 def extended_bic(
-    mixture: Mixture, moments: Moments, rows: AnyRows, objective: Objective, revise: bool, gamma: float
+    mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool, gamma: float
 ) -> Score:
     """The BIC of a fit's structure, plus twice the nats needed to say what that structure is.
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from probgm.ggm.em.lambdas import TERMS, Grid, Lambdas
 from probgm.ggm.em.solver import State
+from probgm.ggm.lambdas import TERMS, Grid, Lambdas
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer, Start
 from probgm.ggm.selection.starts import joined
 

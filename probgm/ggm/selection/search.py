@@ -66,20 +66,20 @@ class Search:
     def _partition(self, restarts: int, init: Start | None) -> Candidate:
         """The best subgroups, all compared at the same thresholds."""
         scorer = self.scorer
-        (n, p), at_hand = scorer.rows.shape, scorer.rows.at_hand
+        (n, p), in_memory = scorer.rows.shape, scorer.rows.in_memory
         most = max(_SEARCH_ROWS, 20 * p)
         if n > 2 * most and not scorer.rows.all_known:
-            sample = at_hand.take(some_rows(np.arange(len(at_hand)), at_hand, most, self.rng))
+            sample = in_memory.take(some_rows(np.arange(len(in_memory)), in_memory, most, self.rng))
             found = replace(self, scorer=scorer.on_sample(sample))._partition(restarts, init)
             self._fit(Start("all rows", scorer.rows.expect(found.mixture)[0], found.mixture))
             return self._climb(None)
 
-        starts = Starts(at_hand, scorer.rows.independent(), self.rng)
+        starts = Starts(in_memory, scorer.rows.independent(), self.rng)
         simplest = self._fit(starts.known(), patient=True)
         if scorer.rows.all_known or self.max_groups == len(simplest):
             return simplest
         if not scorer.rows.complete:
-            starts = Starts(at_hand, simplest.mixture, self.rng)
+            starts = Starts(in_memory, simplest.mixture, self.rng)
         if init is not None:
             self._fit(init)
         for _ in range(restarts):
@@ -164,11 +164,13 @@ class Search:
         if len(parent) >= self.max_groups:
             return []
         scorer = self.scorer
-        return splits(parent, scorer.rows.at_hand, self.rng, scorer.objective.fuse_precisions)[:_MOST_SPLITS]
+        return splits(parent, scorer.rows.in_memory, self.rng, scorer.objective.fuse_precisions)[
+            :_MOST_SPLITS
+        ]
 
     def _doubt(self, candidate: Candidate) -> float:
         """The expected share of samples in the wrong subgroup."""
-        return float(1 - self.scorer.rows.at_hand.responsibilities(candidate.mixture).max(axis=0).mean())
+        return float(1 - self.scorer.rows.in_memory.responsibilities(candidate.mixture).max(axis=0).mean())
 
 
 def _reaching(scorer: CandidateScorer, distance: float) -> float:

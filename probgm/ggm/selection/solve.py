@@ -2,27 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from probgm.ggm.data.prepare import MixtureData
+from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.screening import tie_rates
-from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.objective import BasePrior, Objective
-from probgm.ggm.em.rows import AnyRows, Rows
+from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.solver import State, solve, value
-from probgm.ggm.em.stream import Stream, placed
+from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, CandidateScorer, Start
 from probgm.ggm.selection.grid import GridSearch
 from probgm.ggm.selection.search import Search
 from probgm.ggm.selection.starts import Starts, given, some_rows
 from probgm.ggm.selection.tuning import Thresholds
+from probgm.ggm.settings import Settings
 from probgm.inference.ascent import Ascent, Interrupted
 from probgm.inference.passes import Placement
-
-if TYPE_CHECKING:
-    from probgm.ggm.model import MixtureGGM
 
 _MEAN_SPREAD = 10.0  # of the base prior, in standard deviations of the column
 _LEAST_RATE = 1e-6  # in variances of the column
@@ -44,11 +41,7 @@ class Solution:
     interrupted: bool = False
 
 
-def fitted_rows(data: MixtureData) -> Rows:
-    return Rows(data.values, data.labels).take(data.fitted)
-
-
-def base_objective(model: "MixtureGGM", rows: AnyRows) -> Objective:
+def base_objective(model: Settings, rows: Rows) -> Objective:
     """The model's objective before any lambdas are set."""
     prior = None
     if model.base_priors:
@@ -56,13 +49,13 @@ def base_objective(model: "MixtureGGM", rows: AnyRows) -> Objective:
         variances = pooled.covariances[0].diagonal()
         # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared,
         # is about its rounding variance, and a share of that is the least that a subgroup's variance can be.
-        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.at_hand.values) ** 2 / 4)
+        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.in_memory.values) ** 2 / 4)
         prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
     return Objective(model.penalty, Lambdas(0, 0), prior, fuse_precisions=model.fusion != "means")
 
 
 def find_solution(
-    model: "MixtureGGM",
+    model: Settings,
     data: MixtureData,
     rng: np.random.Generator,
     restarts: int,
@@ -74,18 +67,20 @@ def find_solution(
 
     `responsibilities` (K, n) gives one more start. For data in pieces they are those of the pilot's rows.
     """
-    rows = placed(fitted_rows(data), placement) if data.pieces is None else Stream.of(data, placement)
-    objective, at_hand = base_objective(model, rows), rows.at_hand
+    rows = Rows.of(data, placement)
+    objective, in_memory = base_objective(model, rows), rows.in_memory
     scorer = CandidateScorer(
         rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step
     )
     if model.criterion == "holdout":
-        training = some_rows(np.arange(len(rows)), at_hand, int(_TRAINING_SHARE * len(rows)), rng)
-        scorer = scorer.on(placed(at_hand.take(training), placement))
-        scorer.held_out = placed(at_hand.take(np.delete(np.arange(len(rows)), training)), placement)
+        training = some_rows(np.arange(len(rows)), in_memory, int(_TRAINING_SHARE * len(rows)), rng)
+        scorer = scorer.on(replace(in_memory.take(training), placement=placement))
+        scorer.held_out = replace(
+            in_memory.take(np.delete(np.arange(len(rows)), training)), placement=placement
+        )
     init = None
     if responsibilities is not None:
-        init = given(responsibilities[:, data.fitted] if data.pieces is None else responsibilities, at_hand)
+        init = given(responsibilities[:, data.fitted] if data.pieces is None else responsibilities, in_memory)
     tolerance = max(model.tolerance, _SINGLE_ROUNDING * (placement.precision == "float32")) * rows.shape[1]
 
     best = None
@@ -100,8 +95,8 @@ def find_solution(
         if best is None:
             raise
     # Another pass could take long, and the other processes may have left.
-    state, objective = _resume(best, scorer, at_hand)
-    share = len(rows) / len(at_hand)
+    state, objective = _resume(best, scorer, in_memory)
+    share = len(rows) / len(in_memory)
     state = State(
         state.mixture, state.moments.with_total(len(rows)), share * state.log_likelihood, state.groups
     )
@@ -110,7 +105,7 @@ def find_solution(
 
 
 def _search(
-    model: "MixtureGGM", scorer: CandidateScorer, rng: np.random.Generator, restarts: int, init: Start | None
+    model: Settings, scorer: CandidateScorer, rng: np.random.Generator, restarts: int, init: Start | None
 ) -> Candidate:
     rows = scorer.rows
     k = max(min(model.max_groups, len(rows) // SMALLEST_SUBGROUP), rows.n_classes, 1)
@@ -123,11 +118,11 @@ def _search(
     grid = model.grid if model.fusion and not rows.n_classes else replace(model.grid, fusion=(0.0,))
     adaptive = isinstance(model.lambdas, Lambdas) and model.lambdas.adaptive
     search = GridSearch(scorer, grid, model.share_edges and k > 1, model.refit, adaptive)
-    starts = Starts(rows.at_hand, rows.independent(), rng)
+    starts = Starts(rows.in_memory, rows.independent(), rng)
     return search.run([init] if init else starts.for_grid(k, restarts, model.search == "published"))
 
 
-def _resume(best: Candidate, scorer: CandidateScorer, rows: AnyRows) -> tuple[State, Objective]:
+def _resume(best: Candidate, scorer: CandidateScorer, rows: Rows) -> tuple[State, Objective]:
     if best.fused is None:
         state, lambdas = State.at(best.mixture, rows), replace(best.lambdas, fusion=0)
     else:
@@ -136,7 +131,7 @@ def _resume(best: Candidate, scorer: CandidateScorer, rows: AnyRows) -> tuple[St
 
 
 def _converge(
-    best: Candidate, scorer: CandidateScorer, rows: AnyRows, tolerance: float, max_sweeps: int
+    best: Candidate, scorer: CandidateScorer, rows: Rows, tolerance: float, max_sweeps: int
 ) -> Solution:
     state, objective = _resume(best, scorer, rows)
     try:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from probgm.ggm.em.lambdas import Lambdas
 from probgm.ggm.em.state import Mixture
+from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer
 
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
