@@ -26,10 +26,17 @@ from .inference.methods import NUTS as NUTS
 from .inference.methods import SVI as SVI
 from .inference.methods import ClosedForm as ClosedForm
 from .inference.methods import Gibbs as Gibbs
+from .likelihoods.base import Likelihood as Likelihood
+from .likelihoods.bernoulli import Bernoulli as Bernoulli
+from .likelihoods.gaussian import Gaussian as Gaussian
+from .likelihoods.poisson import Poisson as Poisson
 from .priors.ard import ARD as ARD
 from .priors.base import Prior as Prior
 from .priors.base import ScaleMixture as ScaleMixture
 from .priors.base import ViewInfo as ViewInfo
+from .priors.factors import FactorPrior as FactorPrior
+from .priors.factors import IndependentFactors as IndependentFactors
+from .priors.factors import SampleInfo as SampleInfo
 from .priors.low_rank import LowRankARD as LowRankARD
 from .priors.noise import GammaNoise as GammaNoise
 from .priors.penalties import MCP as MCP

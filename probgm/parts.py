@@ -9,8 +9,13 @@ class Part(ABC):  # noqa: B024 (each kind of part has abstract methods of its ow
     """A piece of a model's declaration. Solvers ask what it offers, and never what it is.
 
     An offer, such as closed-form updates, is true of one declaration only. So a subclass keeps the offers
-    that it inherits unless it rewrites the declaration that they rest on; then they fall back to the defaults
-    of its kind of part. `rests_on` gives, for each offer, the methods that make up that declaration.
+    that it inherits unless it rewrites the declaration that they rest on; then a flag becomes False, and a
+    method falls back to the default of its kind of part.
+
+    Attributes
+    ----------
+    rests_on : dict of tuple of str
+        For each offer, the methods that make up the declaration of which it is true.
     """
 
     rests_on: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -22,4 +27,5 @@ class Part(ABC):  # noqa: B024 (each kind of part has abstract methods of its ow
         for offer, declaration in cls.rests_on.items():
             nearest, *_, plainest = 2 * writers(offer)
             if any(depth < nearest for name in declaration for depth in writers(name)):
-                setattr(cls, offer, vars(cls.__mro__[plainest])[offer])
+                default = vars(cls.__mro__[plainest])[offer]
+                setattr(cls, offer, False if isinstance(default, bool) else default)

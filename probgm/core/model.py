@@ -252,7 +252,7 @@ class Model(ABC):
         chosen = resolve_method(
             self.methods[0] if method is None else method,
             self.methods,
-            f"{type(self).__name__}, as it is set up,",
+            repr(self),
         )
         placement = Placement.of(device, precision, sharded)
         stream = reads_in_pieces(by_name(data).values(), stream, sharded)

@@ -5,19 +5,21 @@ A view's sites have its name in front: `mrna.w`, `mrna.b`, `mrna.tau` and `mrna.
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions import constraints
 
 from probgm.errors import InputError
 from probgm.gfa.data.study import Study
+from probgm.gfa.distributions import ByFactor, FactorNormal
 from probgm.gfa.settings import INTERCEPT_SD, Settings
-from probgm.priors.base import Prior, ScaleMixture, ViewInfo
+from probgm.likelihoods.kernels import cellwise
+from probgm.priors.base import Prior, ViewInfo
+from probgm.priors.factors import FactorPrior, SampleInfo
 
 
 class Parameters(NamedTuple):
@@ -44,7 +46,7 @@ def declare(
             if model.intercept:
                 effect = dist.Normal(0.0, INTERCEPT_SD * math.sqrt(info.variance))
                 effects = numpyro.sample("b", effect.expand((shape[0], design.shape[1])).to_event(2))
-            if study.codings[info.name].likelihood != "bernoulli":
+            if study.codings[info.name].family.has_noise:
                 precision = model.noise.precision(study.variances[info.name])
         views[info.name] = Parameters(loadings, effects, jnp.broadcast_to(precision, shape[:1]))
 
@@ -52,15 +54,18 @@ def declare(
         part: {name: getattr(view, field) for name, view in views.items()}
         for part, field in zip(("loadings", "effects", "noise_precision"), Parameters._fields, strict=True)
     }
-    with numpyro.plate("sample", len(design), subsample_size=batch_size) as batch:
+    plate = numpyro.plate("sample", len(design), subsample_size=batch_size)
+    with plate as batch:
         rows = slice(None) if batch_size is None else batch
         if summed_out:
             _observe_jointly(model, study, views, design, rows)
             return latents
-        factors = numpyro.sample("z", dist.Normal().expand((n_factors,)).to_event(1))
-        for name, view in views.items():
-            signal = factors @ view.loadings.T + _rows(design, rows) @ view.effects.T
-            _observe(model, study, name, signal, view.precision, rows)
+    prior = factor_prior(model.factor_prior, SampleInfo(len(design), n_factors, study.samples.names))
+    with plate if model.factor_prior.standard_normal else nullcontext():
+        factors = numpyro.sample("z", prior)
+    for name, view in views.items():
+        signal = factors @ view.loadings.T + _rows(design, rows) @ view.effects.T
+        _observe(model, study, name, signal, view.precision, plate, rows)
     return {"factors": factors, **latents}
 
 
@@ -81,40 +86,67 @@ def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
     """The prior's answer, as a distribution of each entry of (features, factors)."""
     shape = view.n_features, view.n_factors
     # NumPyro's mixtures cannot be empty.
-    entries = prior.loadings(view) if view.n_factors or isinstance(prior, ScaleMixture) else dist.Normal()
+    entries = prior.loadings(view) if view.n_factors or prior.scale_mixture else dist.Normal()
     while isinstance(entries, dist.Independent):
         entries = entries.base_dist
-    try:
-        fits = isinstance(entries, dist.Distribution) and not entries.event_shape
-        fits = fits and np.broadcast_shapes(entries.batch_shape, shape) == shape
-    except ValueError:
-        fits = False
-    if not fits:
+    single = isinstance(entries, dist.Distribution) and not entries.event_shape
+    if not (single and _broadcasts(entries.batch_shape, shape)):
         raise InputError(
             f"{type(prior).__name__} must give a distribution of single loadings that broadcasts to "
-            f"(features, factors), which is {shape} in view {view.name!r}. Its rows are `view.features`, "
-            "which leaves out constant, empty and repeated columns."
+            f"(features, factors), which is {shape} in view {view.name!r}.",
+            "Its rows are `view.features`, which leaves out constant, empty and repeated columns.",
         )
     return entries.expand(shape)
 
 
-def _observe(model: Settings, study: Study, name: str, signal: Any, precision: Any, rows: Any) -> None:
+def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
+    """The prior's answer, as a distribution of all the factors or, under N(0, I), of one sample's."""
+    shape = n, k = samples.n_samples, samples.n_factors
+    with scope("factors"):
+        given = prior.factors(samples) if k else dist.Normal()
+    if isinstance(given, dist.Distribution):
+        batch, event = given.batch_shape, given.event_shape
+        if event == (n,) and n != k and _broadcasts(batch, (k,)):
+            return ByFactor(given.expand((k,)))
+        if event == shape and not batch:
+            return given
+        if event == (k,) and n != k and _broadcasts(batch, (n,)):
+            return given.expand((n,)).to_event(1)
+        if not event and _broadcasts(batch, shape):
+            return given.expand(shape[prior.standard_normal :]).to_event()
+    raise InputError(
+        f"{type(prior).__name__} must give a distribution that broadcasts to (samples, factors), which is "
+        f"{shape}, or one over the samples for each factor."
+    )
+
+
+def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(given[::-1], shape[::-1], strict=False)
+    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _observe(
+    model: Settings, study: Study, name: str, signal: Any, precision: Any, plate: Any, rows: Any
+) -> None:
     """A Gaussian view is observed in its own units, less its baseline."""
     view, scale = study.samples.views[name], _scale(study, name)
-    values, sd = _rows(view.values, rows), precision**-0.5
+    values, sd, mask = _rows(view.values, rows), precision**-0.5, view.mask()
     if view.offset is None:
         cells, values = model.noise.distribution(scale * signal, scale * sd), scale * values
-    elif view.likelihood == "bernoulli":
-        cells = dist.Bernoulli(logits=signal + _rows(view.offset, rows))
     else:
-        # A missing count's log rate is a standard normal that touches nothing. Masked, it would be improper.
-        seen = _rows(view.mask(), rows)
-        log_rate = numpyro.sample(f"{name}.h", dist.Normal(signal * seen, jnp.where(seen, sd, 1)).to_event(1))
-        cells = dist.Poisson(jnp.exp(log_rate + _rows(view.offset, rows)))
-    mask = view.mask()
-    numpyro.sample(
-        f"{name}.y", (cells if mask.all() else cells.mask(_rows(mask, rows))).to_event(1), obs=values
-    )
+        if view.family.has_noise:
+            # A missing cell's h is a standard normal that touches nothing. Masked, it would be improper.
+            seen = _rows(mask, rows)
+            with plate:
+                signal = numpyro.sample(
+                    f"{name}.h", dist.Normal(signal * seen, jnp.where(seen, sd, 1)).to_event(1)
+                )
+        with scope(name):
+            cells = cellwise(model._likelihood(name), signal + _rows(view.offset, rows))
+    with plate:
+        numpyro.sample(
+            f"{name}.y", (cells if mask.all() else cells.mask(_rows(mask, rows))).to_event(1), obs=values
+        )
 
 
 def _observe_jointly(
@@ -137,35 +169,3 @@ def _rows(values: np.ndarray, rows: Any) -> Any:
 
 def _scale(study: Study, view: str) -> np.ndarray:
     return study.codings[view].scale[study.codings[view].fitted]
-
-
-class FactorNormal(dist.Distribution):
-    """N(mean, W W' + diag(1 / precision)) for each row, over its observed cells, by Woodbury's identity."""
-
-    support = constraints.real_vector
-    pytree_data_fields = ("loc", "loadings", "precision", "observed")
-
-    def __init__(self, loc: Any, loadings: Any, precision: Any, observed: Any = None) -> None:
-        self.loc, self.loadings, self.precision, self.observed = loc, loadings, precision, observed
-        super().__init__(batch_shape=loc.shape[:-1], event_shape=loc.shape[-1:])
-
-    def log_prob(self, value: Any) -> Any:
-        loadings, seen = self.loadings, 1.0 if self.observed is None else self.observed
-        residuals, weights = value - self.loc, self.precision * seen
-        pull = (residuals * weights) @ loadings
-        if self.observed is None:
-            root = jnp.linalg.cholesky(jnp.eye(loadings.shape[1]) + (loadings.T * weights) @ loadings)
-            whitened = jax.scipy.linalg.solve_triangular(root, pull.T, lower=True).T
-        else:
-            information = jnp.tensordot(weights, loadings[:, :, None] * loadings[:, None, :], 1)
-            root = jnp.linalg.cholesky(jnp.eye(loadings.shape[1]) + information)
-            whitened = jax.scipy.linalg.solve_triangular(root, pull[..., None], lower=True)[..., 0]
-        normaliser = (jnp.log(self.precision / (2 * math.pi)) * seen).sum(axis=-1) / 2
-        normaliser -= jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
-        return normaliser - ((weights * residuals**2).sum(axis=-1) - (whitened**2).sum(axis=-1)) / 2
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        factor_key, noise_key = jax.random.split(key)
-        factors = jax.random.normal(factor_key, (*sample_shape, *self.batch_shape, self.loadings.shape[1]))
-        noise = jax.random.normal(noise_key, self.shape(sample_shape)) * self.precision**-0.5
-        return self.loc + factors @ self.loadings.T + noise

@@ -11,7 +11,7 @@ from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate
-from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
+from probgm.gfa.cavi.solve import FIRST_BOUND, MeanField, find_solution
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
@@ -168,7 +168,7 @@ class GFA(Settings):
         if isinstance(views, Study):
             return views
         # Only a feature's own precision can grow without bound to explain its duplicate.
-        given = views, self.likelihoods, groups, covariates, offsets, self.scale, self.noise.per == "feature"
+        given = views, self._families, groups, covariates, offsets, self.scale, self.noise.per == "feature"
         return prepare(*given, shards)
 
     def declare(
@@ -232,9 +232,11 @@ class GFA(Settings):
                 "A guide of your own has no factors for the rows outside a minibatch.",
                 "Use pg.SVI(summed_out=True).",
             )
+        if isinstance(method, SVI) and method.batch_size and not self.factor_prior.standard_normal:
+            raise InputError("Minibatches need independent factors.", "Leave batch_size out.")
         if job.stream and self._refines(job):
             raise InputError(
-                "Only the closed-form fit under ARD can read rows in pieces.",
+                "Only the closed-form fit under a conjugate prior, such as ARD, can read rows in pieces.",
                 Remedy("Load the data in one process with {stream}, or take a subset of them.", stream=False),
             )
 
@@ -262,13 +264,24 @@ class GFA(Settings):
         )
 
     def _refines(self, job: Job) -> bool:
-        return super()._refines(job) or type(self.prior) is not ARD
+        return super()._refines(job) or not self.prior.conjugate
 
     def _closed_form(self, study: Study, job: Job) -> FactorFit:
-        start = None if job.init is None else _start_at(self, job.init, study)
+        given = None if job.init is None else _start_at(self, job.init, study)
         with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
             rng = np.random.default_rng(job.seed)
-            found = find_solution(self, study, rng, job.restarts, start, bar.update, job.placement)
+
+            def solve(study: Study, start: Estimate | None) -> MeanField:
+                return find_solution(
+                    self, study, rng, job.restarts, start or given, bar.update, job.placement
+                )
+
+            if any(coding.family.variables for coding in study.codings.values()):
+                from probgm.gfa.methods.other_parts import with_likelihood_variables
+
+                study, found = with_likelihood_variables(self, study, solve, job.seed)
+            else:
+                found = solve(study, None)
         run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
         return FactorFit(self, study, found.reported, Selection.of(found), found, run=run)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
@@ -171,7 +172,9 @@ class FactorFit(Fit[Settings]):
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """dict of ndarray: the posterior means on the modelled scale, for the sites of `numpyro_model()`."""
-        values = as_sites(self.estimate, self.model) | local_sites(self.study, self._scores[0])
+        values = as_sites(self.estimate, self.model, self.study.codings) | local_sites(
+            self.study, self._scores[0]
+        )
         values |= {name: variable.median for name, variable in self.variables.items()}
         return {name: np.array(x) for name, x in values.items()}
 
@@ -283,7 +286,7 @@ class FactorFit(Fit[Settings]):
         """
         samples, codings = training_samples(self.study, "the signal"), self.study.codings
         if self.draws is None:
-            members = [Hedged(self.estimate, informed(self.estimate, codings, ["poisson"]))]
+            members = [Hedged(self.estimate, informed(self.estimate, codings, latent_only=True))]
         else:
             members = self._predictors(new=False)
         return predict_views(members, codings, samples, samples.views, codings, False, "signal")
@@ -420,7 +423,8 @@ class FactorFit(Fit[Settings]):
             corrected = uncertainty.CORRECTED in self.draws.approximation
             yield from draw_findings(self.draws, identified(self.draws, self.estimate), corrected)
         elif isinstance(self.method, ClosedForm):
-            yield from checks.mean_field_accuracy(self.model, self.study, self.estimate)
+            with suppress(InputError):  # a loaded fit may lack the code of a part
+                yield from checks.mean_field_accuracy(self.model, self.study, self.estimate)
         yield checks.independent_rows(self.study, self._scores[0])
 
     def _review(self) -> tuple[list[str], list[str]]:
@@ -458,7 +462,7 @@ class FactorFit(Fit[Settings]):
     def _scores(self) -> Moments:
         if self.scores is not None:
             return self.scores
-        mean, sd = training_moments(self._members, self.study)
+        mean, sd = self.estimate.factors or training_moments(self._members, self.study)
         if self.draws is None:
             sd = np.sqrt(uncertainty.factor_variances(self.estimate, mean, sd**2, self.study.n_samples))
         return mean, sd
@@ -478,8 +482,9 @@ class FactorFit(Fit[Settings]):
         return [as_estimate(draw, self.study.codings) for draw in some]
 
     def _predictors(self, new: bool) -> list[Hedged]:
-        if not new or self.draws is not None:
-            return [Hedged(member, member) for member in self._members]
+        if not new or self.draws is not None or self.estimate.factors is not None:
+            members = (member.for_new_samples if new else member for member in self._members)
+            return [Hedged(member, member) for member in members]
         if self.mean_field is not None and self.mean_field.products is not None:
             return [hedge(self.estimate, self.mean_field.products, self.study.n_samples)]
         factors = self._scores[0]

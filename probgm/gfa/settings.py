@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from probgm.core.model import Model
 from probgm.errors import InputError, Remedy, check_choice, check_count, check_positive
+from probgm.likelihoods.base import Likelihood
+from probgm.likelihoods.family import Family
+from probgm.likelihoods.named import resolve_likelihood
 from probgm.priors.ard import ARD
-from probgm.priors.base import Prior, ScaleMixture
+from probgm.priors.base import Prior
+from probgm.priors.factors import FactorPrior, IndependentFactors
 from probgm.priors.noise import GammaNoise
 
 MAX_FACTORS = 1000
 INTERCEPT_SD = 5.0  # about the baseline, in the view's standard deviations (or logits, or log counts)
-LIKELIHOODS = ("gaussian", "bernoulli", "poisson")
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,12 @@ class Settings(Model):
     max_factors: int | None = None
     prior: Prior = ARD()  # noqa: RUF009 (parts are immutable)
     noise: GammaNoise = GammaNoise()  # noqa: RUF009
-    likelihoods: Mapping[str, str] = field(default_factory=dict, hash=False)
+    likelihoods: Mapping[str, str | Likelihood] = field(default_factory=dict, hash=False)
     scale: bool = True
     intercept: bool = True
     tolerance: float = 1e-6
     max_sweeps: int = 2000
+    factor_prior: FactorPrior = IndependentFactors()  # noqa: RUF009
     side_information = ("groups", "covariates", "offsets")
 
     def __post_init__(self) -> None:
@@ -35,39 +39,53 @@ class Settings(Model):
         check_positive("tolerance", self.tolerance)
         for name in ("scale", "intercept"):
             check_choice(name, getattr(self, name), (True, False))
-        if not isinstance(self.prior, Prior):
-            raise InputError(
-                f"prior must be an instance of a pg.Prior, such as pg.ARD(), not {self.prior!r}."
-            )
-        if not isinstance(self.noise, GammaNoise):
-            raise InputError(f"noise must be a pg.GammaNoise(), not {self.noise!r}.")
+        for name, kind in (("prior", Prior), ("noise", GammaNoise), ("factor_prior", FactorPrior)):
+            if not isinstance(given := getattr(self, name), kind):
+                example = getattr(Settings, name)
+                raise InputError(
+                    f"{name} must be an instance of a pg.{kind.__name__}, not {given!r}.",
+                    f"The default is pg.{type(example).__name__}().",
+                )
         if not isinstance(self.likelihoods, Mapping | None):
-            raise InputError("Give likelihoods by view, such as {'mutations': 'bernoulli'}.")
-        likelihoods = {str(view): kind for view, kind in (self.likelihoods or {}).items()}
-        object.__setattr__(self, "likelihoods", likelihoods)
-        for view, kind in likelihoods.items():
-            check_choice(f"The likelihood of view {view!r}", kind, LIKELIHOODS)
-        if not self.intercept and set(likelihoods.values()) - {"gaussian"}:
-            raise InputError(
-                "Binary and count views cannot be centred.",
-                Remedy("Use {intercept} with them.", intercept=True),
-            )
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether every view is, so that the factors can be summed out."""
-        return self.noise.is_gaussian and set(self.likelihoods.values()) <= {"gaussian"}
+            raise InputError("likelihoods is not a dict.", "Give them by view: {'mutations': 'bernoulli'}.")
+        object.__setattr__(
+            self, "likelihoods", {str(v): kind for v, kind in (self.likelihoods or {}).items()}
+        )
+        for view in self.likelihoods:
+            self._likelihood(view)
+        if not self.intercept and not all(family.conjugate for family in self._families.values()):
+            remedy = Remedy("Use {intercept} with them.", intercept=True)
+            raise InputError("Views that are not Gaussian cannot be centred.", remedy)
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """The methods that can fit this model."""
-        if type(self.noise).precision is not GammaNoise.precision:
+        """tuple of str: the methods that this model's parts allow. The first is the default."""
+        if not self.noise.conjugate:
             return ("nuts",)  # the updates and the guides assume the Gamma
-        closed_form = isinstance(self.prior, ScaleMixture) and self.noise.is_gaussian
-        gibbs = type(self.prior) is ARD and self.is_gaussian
+        closed_form = (
+            self.prior.scale_mixture
+            and self.noise.is_gaussian
+            and self.factor_prior.standard_normal
+            and all(family.closed_form for family in self._families.values())
+        )
+        gibbs = self.prior.conjugate and self.is_gaussian
         return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs
+
+    @property
+    def is_gaussian(self) -> bool:
+        """bool: whether the factors and every view are, so that the factors can be summed out."""
+        normal = self.noise.is_gaussian and self.factor_prior.standard_normal
+        return normal and all(family.conjugate for family in self._families.values())
+
+    @property
+    def _families(self) -> dict[str, Family]:
+        """Of the views that `likelihoods` names."""
+        return {view: self._likelihood(view).family() for view in self.likelihoods}
+
+    def _likelihood(self, view: str) -> Likelihood:
+        return resolve_likelihood(self.likelihoods.get(view, "gaussian"), view)
 
     def _check_summable(self) -> None:
         if not self.is_gaussian:
-            remedy = Remedy("Use {summed_out}.", summed_out=False)
-            raise InputError("The factors can be summed out only where every view is Gaussian.", remedy)
+            problem = "The factors can be summed out only where every view is Gaussian, and they are N(0, I)."
+            raise InputError(problem, Remedy("Use {summed_out}.", summed_out=False))

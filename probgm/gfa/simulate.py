@@ -1,23 +1,41 @@
 """Views of the same samples, with known factors."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from probgm.errors import InputError, check_choice, check_count, check_positive
-from probgm.gfa.data.coding import LIKELIHOODS
+from probgm.likelihoods.base import Likelihood
+from probgm.likelihoods.family import Family
+from probgm.likelihoods.named import resolve_likelihood
+
+_DEPTH = 10  # of every sample in a count view
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedFactors:
-    views: dict[str, pd.DataFrame]  # samples by features, with NaN for missing
-    factors: pd.DataFrame  # samples by factors
-    loadings: dict[str, pd.DataFrame]  # features by factors
-    active: pd.DataFrame  # views by factors
+    """Simulated views, and the truth behind them.
+
+    Attributes
+    ----------
+    views : dict of DataFrame
+        By view, samples by features, with NaN for missing.
+    factors : DataFrame
+        Samples by factors, of unit variance.
+    loadings : dict of DataFrame
+        By view, features by factors, in the units of the signal.
+    active : DataFrame of bool
+        Views by factors.
+    """
+
+    views: dict[str, pd.DataFrame]
+    factors: pd.DataFrame
+    loadings: dict[str, pd.DataFrame]
+    active: pd.DataFrame
 
 
 def simulate_factors(
@@ -30,25 +48,46 @@ def simulate_factors(
     waves: int = 2,
     loading_sd: float = 1.0,
     noise_variance: float = 3.0,
-    likelihoods: Mapping[str, str] | None = None,
+    likelihoods: Mapping[str, str | Likelihood] | None = None,
     missing: float = 0.0,
     seed: int = 0,
 ) -> SimulatedFactors:
     """Draw views from the model. The defaults are the two-view simulation of Remes (2012).
 
-    Args:
-        n_samples: How many samples there are.
-        n_features: Each view's width, in a list or by the view's name.
-        shared: The factors that are in every view.
-        private: The factors that each view has to itself.
-        active: Views by factors, true where a factor is in a view. It replaces `shared` and `private`.
-        waves: How many of the first factors are sinusoids over the samples; the others are normal.
-        loading_sd: The size of an active loading.
-        noise_variance: Of the Gaussian views.
-        likelihoods: "bernoulli" or "poisson" for other views, by name. W z is then a logit, or the log of
-            a multiple of ten counts.
-        missing: The chance that a cell is missing.
-        seed: The same seed gives the same data.
+    Parameters
+    ----------
+    n_samples : int, default 100
+        How many samples there are.
+    n_features : list or dict of int, default (20, 15)
+        Each view's width, in a list or by the view's name.
+    shared : int, default 3
+        The factors that are in every view.
+    private : int, default 2
+        The factors that each view has to itself.
+    active : array of bool of shape (views, factors), optional
+        True where a factor is in a view. It replaces `shared` and `private`.
+    waves : int, default 2
+        How many of the first factors are sinusoids over the samples; the others are normal.
+    loading_sd : float, default 1
+        The size of an active loading.
+    noise_variance : float, default 3
+        Of the Gaussian views.
+    likelihoods : dict of str or Likelihood, optional
+        For the other views, by name. W z is then the signal, and a count view has a depth of 10.
+    missing : float, default 0
+        The chance that a cell is missing.
+    seed : int, default 0
+        The same seed gives the same data.
+
+    Returns
+    -------
+    SimulatedFactors
+        The `views`, and the true `factors`, `loadings` and `active`.
+
+    Examples
+    --------
+    >>> pg.simulate_factors(50, {"mrna": 8, "protein": 4}).views["protein"].shape
+    (50, 4)
     """
     widths = (
         n_features
@@ -63,9 +102,8 @@ def simulate_factors(
     check_positive("noise_variance", noise_variance)
     if not 0 <= missing < 1:
         raise InputError(f"missing must be a fraction below 1, not {missing!r}.")
-    for view, kind in (likelihoods or {}).items():
+    for view in likelihoods or {}:
         check_choice("A view in likelihoods", view, widths)
-        check_choice(f"The likelihood of view {view!r}", kind, LIKELIHOODS)
     pattern = _pattern(len(widths), shared, private, active)
 
     rng, k = np.random.default_rng(seed), pattern.shape[1]
@@ -78,7 +116,8 @@ def simulate_factors(
     views, loadings = {}, {}
     for (view, width), on in zip(widths.items(), pattern, strict=True):
         weights = loading_sd * rng.standard_normal((width, k)) * on
-        values = _observe(factors @ weights.T, (likelihoods or {}).get(view, "gaussian"), noise_variance, rng)
+        family = resolve_likelihood((likelihoods or {}).get(view, "gaussian"), view).family()
+        values = _observe(factors @ weights.T, family, noise_variance, rng)
         if missing:
             values[rng.random(values.shape) < missing] = np.nan
         features = [f"{view}_{d + 1}" for d in range(width)]
@@ -103,11 +142,9 @@ def _pattern(n_views: int, shared: int, private: int, active: Any) -> np.ndarray
 
 
 def _observe(
-    signal: np.ndarray, likelihood: str, noise_variance: float, rng: np.random.Generator
+    signal: np.ndarray, family: Family, noise_variance: float, rng: np.random.Generator
 ) -> np.ndarray:
-    if likelihood == "bernoulli":
-        return (rng.random(signal.shape) < expit(signal)).astype(float)
-    if likelihood == "poisson":
-        return rng.poisson(10 * np.exp(signal)).astype(float)
+    if not family.conjugate:
+        return family.draw(signal + math.log(_DEPTH) * family.takes_offsets, rng)
     signal += np.sqrt(noise_variance) * rng.standard_normal(signal.shape)
     return signal

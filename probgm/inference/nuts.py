@@ -32,7 +32,7 @@ def run_nuts(
     `starts` has values for each chain. `sites` are those to keep, or None for all.
     NumPyro's kernel is stepped here and not by its `MCMC`, which compiles anew in each run: on a small
     regression and a small factor model, that took twice the memory or more, about twice the time for a first
-    fit, and 3 to 15 times the time for the next.
+    fit, and 3 to 25 times the time for the next.
     """
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(seed), method.chains)

@@ -34,6 +34,14 @@ def to_support(site: Mapping[str, Any]) -> Any:
     return biject_to(site["fn"].support)
 
 
+def at_centre(site: Mapping[str, Any]) -> Any:
+    """For `handlers.substitute`: a latent site at 0 on its unconstrained scale."""
+    if not is_latent(site):
+        return None
+    transform = to_support(site)
+    return transform(jnp.zeros(transform.inverse_shape(site["fn"].shape())))
+
+
 def start_position(model: Program, key: Any, start: Values) -> dict[str, Any]:
     """Each latent site on its unconstrained scale. Those that `start` lacks are drawn near zero."""
     trace = _trace_at(model, key, start)

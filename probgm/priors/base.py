@@ -1,38 +1,141 @@
 """What a prior on the loadings is: a piece of NumPyro program, run once for each view."""
 
-from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+from probgm.parts import Part
 
 
 class ViewInfo(NamedTuple):
-    """What a prior is told about the view whose loadings it declares."""
+    """What a prior is told about the view whose loadings it declares.
+
+    Attributes
+    ----------
+    name : str
+        The view's name.
+    n_features, n_factors : int
+        The shape of its loadings.
+    variance : float
+        The features' mean variance as the model sees them: 1 unless `scale=False`.
+    shared : Any
+        What the prior's `shared` returned.
+    features : Index
+        The names of the loadings' rows. Constant, empty and repeated columns are left out.
+    """
 
     name: str
     n_features: int
     n_factors: int
-    variance: float  # the features' mean variance as the model sees them; 1 unless `scale=False`
-    shared: Any = None  # what the prior's `shared` returned
-    features: Any = None  # the names of the loadings' rows; constant, empty and repeated columns have none
+    variance: float
+    shared: Any = None
+    features: Any = None
 
 
-class Prior(ABC):
-    """Subclass it and write `loadings`. Its sites get the view's name in front, as in `mrna.alpha`."""
+class Prior(Part):
+    """A prior on the loadings. Subclass it as a frozen dataclass, and write `loadings`.
+
+    Its sites get the view's name in front, as in `mrna.scale`. Positive and negative loadings must be equally
+    likely. It is fitted by "svi", "map" or "nuts".
+
+    Attributes
+    ----------
+    scale_mixture : bool
+        Whether the loadings are centred normals given its variables, which adds "closed_form".
+    conjugate : bool
+        Whether it declares only `alpha`, a precision for each factor with the Gamma prior of `hyperprior`.
+        That adds Gibbs and streaming, and lets it choose the number of factors itself.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> class Laplace(pg.Prior):
+    ...     def loadings(self, view):
+    ...         return dist.Laplace(0, view.variance**0.5)
+    >>> pg.GFA(prior=Laplace()).methods
+    ('svi', 'map', 'nuts')
+    """
+
+    rests_on: ClassVar = {"scale_mixture": ("loadings",), "conjugate": ("loadings", "precision", "shared")}
+    scale_mixture: ClassVar[bool] = False
+    conjugate: ClassVar[bool] = False
 
     def shared(self, n_factors: int) -> Any:
-        """Declare the variables that all views have in common, and return them."""
+        """Declare the variables that all views have in common. Optional.
+
+        Parameters
+        ----------
+        n_factors : int
+            How many factors there are.
+
+        Returns
+        -------
+        Any
+            What each view is to get as `view.shared`.
+        """
         return None
 
     @abstractmethod
     def loadings(self, view: ViewInfo) -> Any:
-        """Declare one view's variables, and return a distribution that broadcasts to (features, factors)."""
+        """Declare one view's variables, and return the distribution of its loadings.
+
+        Parameters
+        ----------
+        view : ViewInfo
+            The view's name, shape and variance.
+
+        Returns
+        -------
+        numpyro.distributions.Distribution
+            Of each loading alone, on the modelled scale. It broadcasts to (features, factors).
+        """
+
+    def hyperprior(self, variance: Any) -> Any:
+        """The Gamma prior on `alpha`, for a `conjugate` prior.
+
+        Parameters
+        ----------
+        variance : float or ndarray of shape (views, 1)
+            The mean variance of each view's features.
+
+        Returns
+        -------
+        tuple
+            Its shape, a number, and its rate, which has the shape of `variance`.
+        """
+        raise NotImplementedError
 
 
 class ScaleMixture(Prior):
-    """Centred normal loadings with random precisions. Write `precision`, and closed-form updates apply."""
+    """Centred normal loadings with random precisions. Write `precision`, and "closed_form" applies too.
+
+    Examples
+    --------
+    >>> import numpyro
+    >>> import numpyro.distributions as dist
+    >>> class Student(pg.ScaleMixture):
+    ...     def precision(self, view):
+    ...         each = dist.Gamma(2, 2).expand([view.n_features, view.n_factors])
+    ...         return numpyro.sample("local", each.to_event()) / view.variance
+    >>> pg.GFA(prior=Student()).methods
+    ('closed_form', 'svi', 'map', 'nuts')
+    """
+
+    scale_mixture = True
 
     @abstractmethod
     def precision(self, view: ViewInfo) -> Any:
-        """Declare one view's variables, and return precisions that broadcast to (features, factors)."""
+        """Declare one view's variables, and return the precisions of its loadings.
+
+        Parameters
+        ----------
+        view : ViewInfo
+            The view's name, shape and variance.
+
+        Returns
+        -------
+        array
+            On the modelled scale. It broadcasts to (features, factors).
+        """
 
     def loadings(self, view: ViewInfo) -> Any:
         from numpyro import distributions as dist

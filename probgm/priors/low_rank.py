@@ -11,7 +11,12 @@ from probgm.priors.base import ScaleMixture, ViewInfo
 class LowRankARD(ScaleMixture):
     """log alpha = U V' + an offset for each view and each factor (Klami, Virtanen, Leppaaho and Kaski 2015).
 
-    U is (views, rank) and V is (factors, rank). Every entry and offset is normal with sd `scale`.
+    Parameters
+    ----------
+    rank : int, default 3
+        U is (views, rank) and V is (factors, rank).
+    scale : float, default 3
+        The standard deviation of the normal prior on every entry and offset.
     """
 
     rank: int = 3

@@ -12,7 +12,14 @@ from probgm.priors.base import Prior, ScaleMixture, ViewInfo
 class Horseshoe(ScaleMixture):
     """The regularised horseshoe of Piironen and Vehtari (2017), with a global scale for each view and factor.
 
-    Both scales are in the view's standard deviations. `slab_scale` bounds the largest loadings.
+    Parameters
+    ----------
+    global_scale : float, default 0.1
+        Of the half-Cauchy prior on each column's scale, in the view's standard deviations.
+    slab_scale : float, default 1
+        Bounds the largest loadings, in the same units.
+    slab_df : float, default 4
+        The degrees of freedom of that bound's Student tails.
     """
 
     global_scale: float = 0.1
@@ -38,8 +45,12 @@ class Horseshoe(ScaleMixture):
 class SpikeAndSlab(Prior):
     """Each loading is from a narrow or a wide normal, with the indicators summed out.
 
-    Every view and factor has its own share of wide loadings, uniform beforehand. Both scales are in the
-    view's standard deviations.
+    Every view and factor has its own share of wide loadings, uniform beforehand.
+
+    Parameters
+    ----------
+    spike_scale, slab_scale : float, default 0.02 and 0.5
+        The two normals' standard deviations, in those of the view.
     """
 
     spike_scale: float = 0.02

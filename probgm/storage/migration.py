@@ -68,7 +68,8 @@ def _factors(old: Record) -> Record:
         "results": {"loadings": loadings, **_take(old, "factors", "factor_sd", "activity")},
         "codings": codings | {"twins": {name: view["twins"] for name, view in views.items()}},
         "estimate": estimates,
-        "tails": old["tails"] and dict(zip(("residuals", "pulls", "variance"), old["tails"], strict=True)),
+        "tails": old["tails"]
+        and dict(zip(("residuals", "influence", "variance"), old["tails"], strict=True)),
         "selection": _take(old["run"], "max_factors", "elbo", "restart_elbos", "recurrence"),
         "design": old["design"] | {"covariates": dict(old["design"]["covariates"])},
         "variances": {name: view["variances"] for name, view in views.items()},

@@ -156,7 +156,7 @@ def test_the_search_on_filled_holes_ends_at_the_exact_optimum(monkeypatch, likel
     views = pg.simulate_factors(300, (200, 60), missing=0.2, likelihoods=likelihoods).views
     views["view1"], model = views["view1"][:250], pg.GFA(likelihoods=likelihoods)
     quick = model.fit(views)
-    monkeypatch.setattr(search, "filled", lambda problem: None)
+    monkeypatch.setattr(search, "relax", lambda problem: None)
     exact = model.fit(views)
     assert len(quick.trace) < len(exact.trace)
     assert patterns(quick.active) == patterns(exact.active)

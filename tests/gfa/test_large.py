@@ -202,7 +202,7 @@ def test_single_precision_is_only_on_request():
     [
         ({"device": "tpu"}, "finds no TPU here"),
         ({"device": "cuda:0"}, "must be one of 'cpu', 'gpu', 'tpu'"),
-        ({"precision": "float32"}, "Give `device=`"),
+        ({"precision": "float32"}, "Give `device`"),
         ({"sharded": True}, "jax.distributed.initialize"),
     ],
 )

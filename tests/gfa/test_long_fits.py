@@ -13,7 +13,7 @@ import probgm as pg
 from probgm.data import memory
 from probgm.gfa.cavi import acceleration as climb
 from probgm.gfa.cavi import problem, search
-from probgm.gfa.methods import mcmc as chains
+from probgm.gfa.methods import gibbs
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_an_interrupted_restart_leaves_the_finished_one(views, monkeypatch):
 
 
 def test_an_interrupted_sampler_leaves_its_start(views, monkeypatch):
-    press_ctrl_c(monkeypatch, chains, "run_gibbs", 0)
+    press_ctrl_c(monkeypatch, gibbs, "_run", 0)
     with pytest.warns(pg.FitWarning, match="closed-form fit, from which"):
         stopped = pg.GFA().fit(views, method="gibbs")
     assert (stopped.run.method, stopped.converged) == (pg.ClosedForm(), False)

@@ -109,6 +109,6 @@ def test_noise_that_a_method_would_ignore_is_refused(truth):
             return dist.StudentT(numpyro.sample("df", dist.Gamma(2, 0.1)), mean, sd)
 
     with pytest.raises(pg.InputError, match="Use 'nuts'"):
-        pg.GFA(noise=Pinned()).fit(truth.views)
+        pg.GFA(noise=Pinned()).fit(truth.views, method="svi")
     with pytest.raises(pg.InputError, match="may not declare 'df'"):
         pg.GFA(noise=FreeTails()).fit(truth.views, method="svi")

@@ -13,6 +13,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import probgm as pg
+from probgm.priors.noise import tails_of
 
 
 def split(views, n):
@@ -178,7 +179,7 @@ def test_score_under_heavy_tails_is_the_integral_over_the_factors():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(3040, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(3040, 12))
     gaussian = pg.GFA(scale=False, intercept=False).fit(values[:3000])
-    fit = replace(gaussian, estimate=replace(gaussian.estimate, tails=StudentNoise().tails()))
+    fit = replace(gaussian, estimate=replace(gaussian.estimate, tails=tails_of(StudentNoise())))
     new = values[3000:] + rng.normal(0, 15, (40, 12)) * (rng.random((40, 12)) < 0.1)
     new[:20][rng.random((20, 12)) < 0.2] = np.nan
 

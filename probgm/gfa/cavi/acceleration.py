@@ -68,13 +68,13 @@ def _is_costly(problem: Problem) -> bool:
     """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
     if problem.stream is not None:
         return problem.stream.plain
-    chunk, gaussian = problem.chunks[0], all(block.likelihood == "gaussian" for block in problem.blocks)
+    chunk, gaussian = problem.chunks[0], all(block.family.conjugate for block in problem.blocks)
     plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
     return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
 
 
 def _leap(problem: Problem, state: State) -> State:
-    """Move each ARD precision to where it is heading, and drop the factors that cost more than they gain."""
+    """Maximise the ELBO jointly over alpha and q(w), and drop the factors that cost more than they gain."""
     terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]

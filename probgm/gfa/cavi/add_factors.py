@@ -9,7 +9,6 @@ from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.compression import root_of
 from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, Finder
 from probgm.gfa.cavi.factors import ChunkPseudo, Reader, start_pseudo
-from probgm.gfa.cavi.links import Filled, binary_residual
 from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.statistics import statistics_of
@@ -42,9 +41,7 @@ def start_from(
 def no_factors(problem: Problem) -> State:
     means = [np.zeros((width, problem.n_terms)) for width in problem.widths]
     noise = [
-        np.divide(block.counts, block.squares)
-        if block.likelihood in ("gaussian", "filled")
-        else np.ones(len(block.counts))
+        np.divide(block.counts, block.squares) if block.squares.any() else np.ones(len(block.counts))
         for block in problem.blocks
     ]
     return start_from(problem, means, noise)
@@ -129,8 +126,8 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
             if view is None:
                 continue
             mask = None if chunk.uniform else view.mask(chunk.rows)
-            if view.offset is not None and block.likelihood == "bernoulli":
-                out[:], variance = binary_residual(view, chunk.rows, factors @ loadings.mean.T)
+            if not block.family.has_noise:
+                out[:], variance = block.family.score(view.cells(chunk.rows), factors @ loadings.mean.T)
                 variances += variance
             else:
                 values = view.values[chunk.rows] if cells is None else cells.response
@@ -144,22 +141,18 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                     )
             if mask is not None:
                 out *= mask
-        if block.likelihood == "bernoulli":
-            scale = _binary_spread(variances, block.counts)
+        if not block.family.has_noise:
+            scale = _score_sd(variances, block.counts)
             columns /= scale.astype(np.float32)
-        elif block.likelihood == "poisson":
-            # At low counts E[h] stays near its prior mean, so only a share of any signal shows.
-            shown = np.maximum(np.einsum("nd,nd->d", columns, columns) / problem.views[m].counts(), 1e-3)
-            columns /= np.sqrt(shown, dtype=np.float32)
-            scale = scale * np.sqrt(np.minimum(shown, 1))
-        elif isinstance(filled := problem.views[m], Filled):  # its holes have no residual
-            boost = (1 - filled.missing[filled.present].mean()) ** -0.5
-            columns *= np.float32(boost)
+        elif not block.family.conjugate:
+            restoring, shown = block.family.residual_scales(columns, problem.views[m].counts())
+            columns *= restoring
+            scale = scale * shown
         units.append(1 / scale)
     return residual, units
 
 
-def _binary_spread(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _score_sd(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(variances / counts, 1e-6))
 
 
@@ -175,9 +168,9 @@ def _condensed_residual(
     basis = None if width <= _WHOLE_SIDE else rng.standard_normal((width, _SKETCH_SIDE))
     found = stream.unexplained(readers, basis)
     weights, units = [], []
-    binary = np.split(found.variances, np.cumsum(problem.widths)[:-1])
-    for block, tau, variances in zip(problem.blocks, state.noise, binary, strict=True):
-        scale = np.sqrt(tau) if block.noise is not None else _binary_spread(variances, block.counts)
+    by_view = np.split(found.variances, np.cumsum(problem.widths)[:-1])
+    for block, tau, variances in zip(problem.blocks, state.noise, by_view, strict=True):
+        scale = np.sqrt(tau) if block.noise is not None else _score_sd(variances, block.counts)
         weights.append(np.broadcast_to(scale if block.noise is not None else 1 / scale, block.size))
         units.append(1 / scale)
     weight = np.concatenate(weights)[:, None]

@@ -14,6 +14,7 @@ from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.problem import Chunk, Problem
 from probgm.gfa.cavi.sweep import State
 from probgm.gfa.data.coding import View
+from probgm.likelihoods.gaussian import GaussianFamily
 
 _MAX_SIDE = 1500  # past it, the product costs more than the sweeps that it saves
 _MAX_STREAMED_SIDE = 4000  # the same, where each sweep would read the rows again
@@ -87,7 +88,7 @@ def restrict(problem: Problem, state: State) -> Problem:
 
 def _whole(values: np.ndarray) -> View:
     rows = len(values)
-    return View("gaussian", values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool))
+    return View(GaussianFamily(), values, np.ones(rows, bool), np.empty(0, int), np.empty((rows, 0), bool))
 
 
 def root_of(gram: np.ndarray) -> np.ndarray:
@@ -123,7 +124,7 @@ def _root_chunk(gram: np.ndarray, widths: Sequence[int], count: int) -> Chunk:
 def _fewer_columns(problem: Problem) -> Problem:
     views = list(problem.views)
     for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
-        plain = block.pooled and block.likelihood == "gaussian" and not len(block.own)
+        plain = block.pooled and block.family.conjugate and not len(block.own)
         if plain and problem.n_samples <= _MAX_SIDE and block.size > 1.5 * problem.n_samples:
             views[m] = replace(view, values=np.ascontiguousarray(root_of(view.values @ view.values.T).T))
     chunks = [

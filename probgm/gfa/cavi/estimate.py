@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,9 +21,10 @@ class ViewEstimate:
 
     mean: np.ndarray  # (features, L)
     variance: np.ndarray  # (features, L)
-    noise: np.ndarray  # (features,) E[tau]; 1 for a binary view
+    noise: np.ndarray  # (features,) E[tau]; 1 for a view without noise
     noise_shape: np.ndarray  # (features,) of the Gamma that describes tau
     residual: np.ndarray  # (features,) the variance that no factor explains, the link's own included
+    variables: Mapping[str, np.ndarray] = field(default_factory=dict)  # of its likelihood
 
     @property
     def noise_variance(self) -> np.ndarray:
@@ -36,6 +37,8 @@ class Estimate:
     views: Mapping[str, ViewEstimate]
     activity: np.ndarray  # (views, K)
     tails: Tails | None = None  # of noise that is not Gaussian
+    # The training samples' means and sds, each (samples, K), under a factor prior that is not N(0, I).
+    factors: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
@@ -45,8 +48,11 @@ class Estimate:
         ):
             shape = block.counts / 2 + (0.0 if block.noise is None else block.noise.shape)
             noise, shape = (np.broadcast_to(part, block.size).copy() for part in (tau, shape))
+            held = dict(coding.family.values)
             variance = np.maximum(loadings.variances(block), 1e-300)
-            views[coding.name] = ViewEstimate(loadings.mean, variance, noise, shape, residual(coding, noise))
+            views[coding.name] = ViewEstimate(
+                loadings.mean, variance, noise, shape, residual(coding, noise, held), held
+            )
         return cls(views, state.precisions**-0.5)
 
     @property
@@ -106,7 +112,8 @@ class Estimate:
             name: replace(view, mean=view.mean @ whole, variance=view.variance @ np.abs(whole))
             for name, view in self.views.items()
         }
-        return replace(self, views=views, activity=self.activity @ np.abs(arrangement))
+        factors = self.factors and (self.factors[0] @ arrangement, self.factors[1] @ np.abs(arrangement))
+        return replace(self, views=views, activity=self.activity @ np.abs(arrangement), factors=factors)
 
     def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
         by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
@@ -114,7 +121,30 @@ class Estimate:
         for name, view in self.views.items():
             moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
             views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
-        return replace(self, views=views, activity=self.activity * stretch)
+        factors = self.factors and (self.factors[0] / stretch, self.factors[1] / stretch)
+        return replace(self, views=views, activity=self.activity * stretch, factors=factors)
+
+    @cached_property
+    def factor_root(self) -> np.ndarray:
+        """(K, K) symmetric R: a new sample's factors are R u for u ~ N(0, I), like the training samples'."""
+        if self.factors is None:
+            return np.eye(self.n_factors)
+        mean, sd = self.factors
+        strengths, axes = np.linalg.eigh(mean.T @ mean / len(mean) + np.diag((sd**2).mean(axis=0)))
+        return axes * np.sqrt(strengths) @ axes.T
+
+    def in_basis(self, root: np.ndarray) -> "Estimate":
+        """The estimate for u, where z = root u."""
+        whole = with_terms(root, self.n_terms)
+        views = {
+            n: replace(v, mean=v.mean @ whole, variance=v.variance @ whole**2) for n, v in self.views.items()
+        }
+        return replace(self, views=views, factors=None)
+
+    @property
+    def for_new_samples(self) -> "Estimate":
+        """In a basis where a new sample's factors are N(0, I)."""
+        return self if self.factors is None else self.in_basis(self.factor_root)
 
     def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
         """All features' loadings, in each feature's standard deviations."""
@@ -128,8 +158,7 @@ def with_terms(transform: np.ndarray, n_terms: int) -> np.ndarray:
     return whole
 
 
-def residual(coding: Coding, noise: np.ndarray) -> np.ndarray:
-    """The unexplained variance on the link's scale (Nakagawa and Schielzeth 2013)."""
-    if coding.likelihood == "bernoulli":
-        return np.full(len(noise), math.pi**2 / 3)
-    return 1 / noise + (np.log1p(1 / coding.mean[coding.fitted]) if coding.likelihood == "poisson" else 0)
+def residual(coding: Coding, noise: np.ndarray, variables: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The unexplained variance on the signal's scale."""
+    family, fitted = coding.family.given(variables), coding.fitted
+    return family.has_noise / noise + family.link_variance(coding.mean[fitted], coding.baseline[0, fitted])

@@ -11,16 +11,9 @@ import numpy as np
 
 from probgm.data.arrays import add_at, namespace, repeat_while, set_at
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.links import (
-    Filled,
-    Pseudo,
-    bernoulli_pseudo,
-    filled_pseudo,
-    first_pseudo,
-    poisson_pseudo,
-)
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Block, Chunk
+from probgm.likelihoods.family import Pseudo
 
 _FEATURE_TILE = 2048
 _LINK_STEPS = 200
@@ -42,7 +35,7 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    """What the rows need to know about one view's loadings and noise."""
+    """Moments of one view's q(W) and q(tau) that the update of q(z) uses."""
 
     def __init__(self, block: Block, loadings: Loadings, noise: np.ndarray, defers: bool = False) -> None:
         self.block, self.loadings, self.noise = block, loadings, noise
@@ -78,7 +71,10 @@ class Factors(NamedTuple):
 
 
 def start_pseudo(chunk: Chunk) -> ChunkPseudo:
-    return [None if view is None else first_pseudo(view, chunk.rows) for view in chunk.views]
+    return [
+        None if view is None or view.family.conjugate else view.family.first_pseudo(view.cells(chunk.rows))
+        for view in chunk.views
+    ]
 
 
 def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
@@ -166,25 +162,22 @@ def packed_second(factors: Factors) -> np.ndarray:
 def refresh_pseudo(
     chunk: Chunk, readers: Readers, factors: Factors, second: np.ndarray | None, last: ChunkPseudo
 ) -> ChunkPseudo:
-    """Tighten the links' bounds. `second` is `packed_second`, which binary views need."""
+    """Update the pseudo-observations. `second` is `packed_second`, which views without noise need."""
     pseudo = list(last)
     for m, (view, reader, cells) in enumerate(zip(chunk.views, readers, last, strict=True)):
         if view is None or cells is None:
             continue
         mean = factors.mean @ reader.mean.T
-        if isinstance(view, Filled):
-            pseudo[m] = filled_pseudo(view, chunk.rows, mean, reader.noise)
-        elif view.likelihood == "poisson":
-            pseudo[m] = poisson_pseudo(view, chunk.rows, mean, reader.noise, cells)
-        else:
+        square = None
+        if not view.family.has_noise:
             assert second is not None
             square = (second.T * stacks.multiplicity(second)) @ reader.own_second
-            pseudo[m] = bernoulli_pseudo(view, chunk.rows, mean, square)
+        pseudo[m] = view.family.next_pseudo(view.cells(chunk.rows), mean, square, reader.noise, cells)
     return pseudo
 
 
 def settle(chunk: Chunk, readers: Readers, tolerance: float) -> tuple[Factors, ChunkPseudo]:
-    """q(z) from nothing. Binary and count views alternate it with their bounds, until it stands still."""
+    """q(z) from nothing. It alternates with any pseudo-observations, until it stands still."""
     xp, pseudo = namespace(chunk.design), start_pseudo(chunk)
     if all(cells is None for cells in pseudo):
         return infer_factors(chunk, readers, responses(chunk, pseudo), pseudo), pseudo

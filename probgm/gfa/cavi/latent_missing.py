@@ -1,23 +1,56 @@
-"""A looser bound for scattered holes, on which the search for the factors is cheap.
+"""A looser bound for scattered missing values, on which the search for the factors is cheap.
 
 Each missing Gaussian cell gets a q of its own, N(E[w]'E[z], 1 / tau). The rows are then complete, and share
 their covariances. The bound overcharges a factor by a little, so the fit ends on the exact problem.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from probgm.gfa.cavi.links import Filled
 from probgm.gfa.cavi.problem import Block, Problem, split_rows
 from probgm.gfa.data.coding import View
+from probgm.likelihoods.family import Cells, Family, Pseudo
 
 _MOST_MISSING = 0.3  # of a view's cells; beyond it, filled cells hold the fit back
 _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
 _MOST_CELLS = 2e7  # each state keeps a filled copy
 
 
-def filled(problem: Problem) -> Problem | None:
+@dataclass(frozen=True, eq=False)
+class _Filled(View):
+    """A Gaussian view that counts as complete."""
+
+    seen: np.ndarray = field(kw_only=True)
+
+    def cells(self, rows: slice | np.ndarray) -> Cells:
+        return Cells(self.values[rows], None, self.seen[rows])
+
+
+class _LatentValues(Family):
+    name, has_noise = "gaussian", True
+
+    def __init__(self, share_observed: float) -> None:
+        self.share_observed = share_observed
+
+    def first_pseudo(self, cells: Cells) -> Pseudo:
+        return Pseudo(cells.values, None, np.einsum("nd,nd->d", cells.values, cells.values), 0.0)
+
+    def next_pseudo(self, cells: Cells, mean: Any, square: Any, noise: np.ndarray, last: Pseudo) -> Pseudo:
+        missing = ~cells.observed
+        counts = np.einsum("nd->d", missing.view(np.uint8), dtype=np.int32)
+        mean *= missing
+        mean += cells.values
+        squares = np.einsum("nd,nd->d", mean, mean) + counts / noise
+        return Pseudo(mean, None, squares, (counts * np.log(2 * math.pi * math.e / noise)).sum() / 2)
+
+    def residual_scales(self, residual: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
+        return np.float32(self.share_observed**-0.5), 1.0  # a latent value has no residual
+
+
+def relax(problem: Problem) -> Problem | None:
     """None where it would not pay."""
     if problem.stream is not None or not _LEAST_CELLS <= problem.n_cells <= _MOST_CELLS:
         return None
@@ -30,17 +63,18 @@ def filled(problem: Problem) -> Problem | None:
     ]
     views, blocks = zip(*parts, strict=True)
     chunks = split_rows(views, problem.chunks[0].design, problem.n_terms + min(problem.max_factors, 20))
-    return replace(problem, chunks=chunks, blocks=blocks)
+    return replace(problem, chunks=chunks, blocks=blocks, relaxed=True)
 
 
 def _can_fill(block: Block) -> bool:
     seen = block.counts.sum() / (block.n_present * block.size)
-    return block.likelihood == "gaussian" and 1 - _MOST_MISSING <= seen < 1
+    return block.family.conjugate and 1 - _MOST_MISSING <= seen < 1
 
 
 def _fill(view: View, block: Block) -> tuple[View, Block]:
     none, counts = view.holed[:0], block.by_group(np.full(block.size, float(block.n_present)))
-    missing = ~view.mask() & view.present[:, None]
-    whole = Filled("filled", view.values, view.present, none, view.observed[:, :0], missing=missing)
+    family = _LatentValues(block.counts.sum() / (block.n_present * block.size))
+    seen = view.mask() | ~view.present[:, None]
+    whole = _Filled(family, view.values, view.present, none, view.observed[:, :0], seen=seen)
     squares = block.squares * counts / block.counts
-    return whole, replace(block, likelihood="filled", own=none, counts=counts, squares=squares)
+    return whole, replace(block, family=family, own=none, counts=counts, squares=squares)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.ard import Spread
 from probgm.gfa.cavi.problem import Block
-from probgm.priors.ard import Spread
 
 _MASK_TILE = 512  # features whose mask is turned into floats at once
 

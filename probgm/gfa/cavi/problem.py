@@ -13,16 +13,18 @@ import numpy as np
 
 from probgm.data.memory import require_memory
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.ard import ARDUpdates
 from probgm.gfa.data.coding import Tally, View
 from probgm.gfa.data.study import Study
 from probgm.gfa.settings import INTERCEPT_SD
-from probgm.priors.ard import ARD, ARDUpdates
+from probgm.likelihoods.family import Family
+from probgm.priors.base import Prior
 from probgm.priors.gamma import Gamma
 from probgm.priors.noise import GammaNoise
 
 _CHUNK_CELLS = 1 << 22  # bounds the copies and temporaries of one chunk
 _LEAST_UNIFORM_ROWS = 8
-_WIDE = 8192  # features with holes, from which their statistics take much of the memory
+_WIDE = 8192  # incomplete features, from which their statistics take much of the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +42,12 @@ class Chunk:
 class Block:
     """One view. A noise group is the features that share a precision: one of them, or all."""
 
-    likelihood: str
+    family: Family
     size: int
     own: np.ndarray  # features whose cells differ in weight, so that each has its own Cov(w)
     n_present: int
     variance: float
-    noise: Gamma | None  # the prior of each noise group; a binary view has none
+    noise: Gamma | None  # the prior of each noise group; a view without noise has none
     counts: np.ndarray  # observed cells in each noise group
     squares: np.ndarray  # their sum of squares, for a Gaussian view
 
@@ -97,12 +99,13 @@ class Problem:
     n_terms: int  # C
     max_factors: int
     stream: Stream | None = None  # makes the passes, in place of the chunks
+    relaxed: bool = False  # missing values are latent variables, under a looser bound
 
     @cached_property
     def deferring(self) -> list[bool]:
-        """Whether each view has so many features with holes that their statistics are made when needed."""
+        """Whether each view has so many incomplete features that their statistics are made when needed."""
         wide = max(_WIDE, 2 * self.n_samples) if self.chunks else np.inf
-        return [block.likelihood != "bernoulli" and len(block.own) >= wide for block in self.blocks]
+        return [block.family.has_noise and len(block.own) >= wide for block in self.blocks]
 
     @cached_property
     def term_precisions(self) -> np.ndarray:
@@ -126,45 +129,46 @@ class Problem:
         return sum(float(block.counts.sum()) for block in self.blocks)
 
 
-def pose(study: Study, prior: ARD, noise: GammaNoise, intercept: bool, max_factors: int) -> Problem:
+def pose(study: Study, prior: Prior, noise: GammaNoise, intercept: bool, max_factors: int) -> Problem:
     design = study.samples.design if intercept else study.samples.design[:, :0]
     views, tallies, variances = study.samples.views, study.tallies, study.variances
     blocks = [block_of(tally, variances[name], noise) for name, tally in tallies.items()]
-    updates = prior.closed_form(np.array([b.size for b in blocks]), np.array([b.variance for b in blocks]))
+    sizes, spreads = np.array([(block.size, block.variance) for block in blocks]).T[:, :, None]
+    updates = ARDUpdates(Gamma(*prior.hyperprior(spreads)), sizes)
     width = design.shape[1] + min(max_factors, 20)
     n_features, n_own = sum(block.size for block in blocks), sum(len(block.own) for block in blocks)
     require_memory(
         8.0 * (10 * n_features * width + 2 * n_own * stacks.packed_length(width)),
-        f"The posterior of {n_features:,} features, {n_own:,} of them binary or with missing values,",
+        f"The posterior of {n_features:,} features, {n_own:,} of them incomplete or not Gaussian,",
         "Select features, or use fewer groups, covariates or factors.",
     )
     chunks = split_rows(list(views.values()), design, width) if views else []
     return Problem(chunks, blocks, updates, study.n_samples, design.shape[1], max_factors)
 
 
-def own_features(likelihood: str, size: int, holed: np.ndarray) -> np.ndarray:
-    return np.arange(size) if likelihood == "bernoulli" else holed
+def own_features(family: Family, size: int, holed: np.ndarray) -> np.ndarray:
+    return np.arange(size) if not family.has_noise else holed
 
 
 def block_of(tally: Tally, variances: np.ndarray, noise: GammaNoise) -> Block:
-    likelihood, counts, n_present, holed = tally
-    squares = counts * variances * (likelihood == "gaussian")
-    hyperprior = None if likelihood == "bernoulli" else noise.hyperprior(variances)
+    family, counts, n_present, holed = tally
+    squares = counts * variances * family.conjugate
+    hyperprior = Gamma(*noise.hyperprior(variances)) if family.has_noise else None
     if hyperprior is not None and noise.per == "view":
         counts, squares = counts.sum(keepdims=True), squares.sum(keepdims=True)
-    own, variance = own_features(likelihood, len(variances), holed), float(variances.mean())
-    return Block(likelihood, len(variances), own, n_present, variance, hyperprior, counts, squares)
+    own, variance = own_features(family, len(variances), holed), float(variances.mean())
+    return Block(family, len(variances), own, n_present, variance, hyperprior, counts, squares)
 
 
 def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> list[Chunk]:
-    """Group the rows by their views. Rows with holes, binary values or a rare pattern stand alone."""
+    """Group the rows by their views. Rows with missing values, weights or a rare pattern stand alone."""
     given = [view for view in views if view is not None]
     n_rows, n_features = len(design), sum(view.values.shape[1] for view in given)
     alone = np.zeros(n_rows, bool)
     for view in given:
-        alone |= view.present & (view.likelihood == "bernoulli" or ~view.observed.all(axis=1))
+        alone |= view.present & ((not view.family.has_noise) or ~view.observed.all(axis=1))
     present = np.array([view.present for view in given])
-    if present.all() and not alone.any() and all(view.likelihood == "gaussian" for view in given):
+    if present.all() and not alone.any() and all(view.family.conjugate for view in given):
         return [Chunk(views, design, slice(None), n_rows, uniform=True)]
 
     def chunks(rows: np.ndarray, uniform: bool) -> list[Chunk]:

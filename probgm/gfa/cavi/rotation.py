@@ -1,7 +1,8 @@
 """The change of basis that raises the bound most. It leaves W z, and so the likelihood, as it is."""
 
 import math
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +12,24 @@ from probgm.inference.lbfgs import maximise
 _LEAST_CURVATURE = 0.02  # of a pair's, so that a flat direction does not get an endless step
 
 
-class Rotatable(Protocol):
-    """What the rotation asks of a prior."""
+class PriorTerm(NamedTuple):
+    """The prior's share of the objective: a function of r_k' S_m r_k, for columns r_k of the rotation."""
 
-    @property
-    def sizes(self) -> np.ndarray: ...
-
-    def rotation_term(self, squares: np.ndarray) -> tuple[float, np.ndarray]: ...
+    function: Callable[[np.ndarray], tuple[float, np.ndarray]]  # its value, and -2 times its gradient
+    seconds: np.ndarray  # the matrices S_m, each (L, L)
 
 
 def best_transform(
     problem: Problem,
     factor_second: np.ndarray,
     loading_seconds: np.ndarray,
+    prior: PriorTerm,
     steps: int,
     tolerance: float,
-    other_prior: tuple[Rotatable, np.ndarray] | None = None,
 ) -> np.ndarray:
     """T for W -> W T, from E[Z'Z] (L, L) and each E[W_m' W_m] (views, L, L).
 
     It first moves the factors' effects of the design into the intercept, then rotates the factors.
-    `other_prior` replaces ARD, and brings the second moments that its own term needs.
     """
     terms = problem.n_terms
     transform = np.eye(len(factor_second))
@@ -43,9 +41,8 @@ def best_transform(
         overlap = shift @ factor_second[:terms, terms:]
         second = second - overlap - overlap.T + problem.n_samples * shift @ shift.T
         transform[terms:, :terms] = shift
-    prior, seconds = other_prior or (problem.prior, loading_seconds)
-    seconds = np.ascontiguousarray(seconds[:, terms:, terms:])
-    transform[terms:, terms:] = _best_rotation(prior, problem.n_samples, second, seconds, steps, tolerance)
+    prior = prior._replace(seconds=np.ascontiguousarray(prior.seconds[:, terms:, terms:]))
+    transform[terms:, terms:] = _best_rotation(problem, prior, second, steps, tolerance)
     return transform
 
 
@@ -58,17 +55,16 @@ def _best_shift(problem: Problem, factor_second: np.ndarray, loading_seconds: np
 
 
 def _best_rotation(
-    prior: Rotatable,
-    n_samples: int,
+    problem: Problem,
+    prior: PriorTerm,
     factor_second: np.ndarray,
-    loading_seconds: np.ndarray,
     steps: int,
     tolerance: float,
 ) -> np.ndarray:
     """R that raises -tr(R^-1 E[Z'Z] R^-T) / 2 + (D - N) log|det R| + the prior's term in r_k' E[W'W] r_k."""
+    n_samples, loading_seconds = problem.n_samples, prior.seconds
     n_views, size, _ = loading_seconds.shape
-    n_features = float(prior.sizes.sum())
-    excess = n_features - n_samples
+    excess = float(problem.prior.sizes.sum()) - n_samples
     stacked = loading_seconds.reshape(-1, size)
 
     def objective(rotation: np.ndarray) -> tuple[float, np.ndarray]:
@@ -77,7 +73,7 @@ def _best_rotation(
             return -math.inf, rotation
         inverse = np.linalg.inv(rotation)
         products = (stacked @ rotation).reshape(n_views, size, size)
-        prior_term, precisions = prior.rotation_term(np.einsum("mjk,jk->mk", products, rotation))
+        prior_term, precisions = prior.function(np.einsum("mjk,jk->mk", products, rotation))
         rotated = inverse @ factor_second @ inverse.T
         gradient = inverse.T @ rotated + excess * inverse.T - np.einsum("mjk,mk->jk", products, precisions)
         return prior_term + excess * log_det - rotated.trace() / 2, gradient
@@ -86,7 +82,7 @@ def _best_rotation(
     # curvature is nearly singular for factors with the same views, which a diagonal would not see.
     squares = np.einsum("mkk->mk", loading_seconds)
     strengths = factor_second.diagonal()
-    own = strengths + squares.T @ prior.rotation_term(squares)[1]
+    own = strengths + squares.T @ prior.function(squares)[1]
     np.fill_diagonal(own, 2 * np.maximum(strengths, n_samples))
     geometric = np.sqrt(own * own.T)
     coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (

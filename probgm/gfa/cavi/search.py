@@ -8,7 +8,7 @@ import numpy as np
 
 from probgm.gfa.cavi.acceleration import Climb, credit
 from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
-from probgm.gfa.cavi.latent_missing import filled
+from probgm.gfa.cavi.latent_missing import relax
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, Interrupted, ascend
@@ -60,8 +60,8 @@ class Search:
         bound = max(solution.problem.max_factors for solution in self._reached)
         problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
         state, trace = ascent.state, ascent.trace
-        if any(block.likelihood == "filled" for block in problem.blocks):
-            problem, state = _unfilled(exact, Solution(problem, ascent))
+        if problem.relaxed:
+            problem, state = _exact_again(exact, Solution(problem, ascent))
             trace = (state.elbo,)
         if state.is_lean:
             state = sweep(problem, state, Effort())
@@ -69,9 +69,9 @@ class Search:
         return [Solution(problem, Ascent(state, trace, converged=False))]
 
     def from_nothing(self, problem: Problem) -> Solution:
-        if (rough := filled(problem)) is not None:
+        if (rough := relax(problem)) is not None:
             self._reached = [found := self.from_nothing(rough)]
-            problem, first = _unfilled(problem, found)
+            problem, first = _exact_again(problem, found)
             self._reached = []
             return self._climb(problem, first, (first.elbo,))
         state = sweep(problem, no_factors(problem), Effort())
@@ -122,7 +122,7 @@ class Search:
         """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
         tolerance = self.tolerance if settled else _LOOSE * self.tolerance
         if settled and any(len(block.own) for block in problem.blocks):
-            # With holes a sweep costs K^2 a cell. Among many factors, the last nats change no prediction.
+            # With missing values a sweep costs K^2 a cell. Among many factors, the last nats matter little.
             tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / tolerance))
 
         def solution(ascent: Ascent[State]) -> Solution:
@@ -136,8 +136,8 @@ class Search:
             raise
 
 
-def _unfilled(problem: Problem, rough: Solution) -> tuple[Problem, State]:
-    """The first exact sweep from what the search on filled holes found."""
+def _exact_again(problem: Problem, rough: Solution) -> tuple[Problem, State]:
+    """The first exact sweep from what the search under the looser bound found."""
     state, problem = rough.ascent.state, replace(problem, max_factors=rough.problem.max_factors)
     start = start_from(problem, [part.mean for part in state.loadings], state.noise)
     return problem, sweep(problem, replace(start, precisions=state.precisions).lean(), Effort())

@@ -39,8 +39,8 @@ class MeanField:
     converged: bool
     restart_elbos: np.ndarray
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
-    sites: Mapping[str, Site] = field(default_factory=dict)  # q of a prior other than ARD
-    entrywise: bool = False  # whether that prior treats a column's loadings one by one
+    sites: Mapping[str, Site] = field(default_factory=dict)  # q of the parts' own variables
+    entrywise: bool = False  # whether a prior tells the rotations of the factors apart
     interrupted: bool = False
     products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
 
@@ -78,9 +78,9 @@ def find_solution(
     on_sweep: Callable[[], object],
     placement: Placement,
 ) -> MeanField:
-    """Under any other prior, ARD still chooses the number of factors and the start."""
+    """Under a prior that is not conjugate, ARD still chooses the number of factors and the start."""
     limit = factor_limit(model, study)
-    prior = model.prior if type(model.prior) is ARD else ARD()
+    prior = model.prior if model.prior.conjugate else ARD()
     problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
     if placement.devices or not problem.chunks:
         small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
@@ -127,7 +127,7 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     for view in views:
         tally = view.tally()
         variances = np.einsum("nd,nd->d", view.values, view.values) / np.maximum(tally.counts, 1)
-        if view.likelihood != "gaussian":
+        if not view.family.conjugate:
             variances[:] = 1
         if not variances.all() or not tally.counts.all():
             return None

@@ -35,7 +35,7 @@ class Statistics:
     means: Sequence[np.ndarray]  # E[Z] of each chunk
     pseudo: Sequence[ChunkPseudo]
     misfits: Sequence[float]  # for each view, sum_d tau_d E[residual^2]
-    bound: float  # -KL(q(Z) | p(Z)), and the links' terms
+    bound: float  # -KL(q(Z) | p(Z)), and the pseudo-observations' terms
 
 
 class ViewSums(NamedTuple):
@@ -44,8 +44,8 @@ class ViewSums(NamedTuple):
     other_second: np.ndarray  # (L, L) over its other rows
     own_second: np.ndarray  # packed (., own), over those other rows; empty where it is deferred
     own_misfit: Any  # where it is deferred, its product with the own features' tau E[w w']
-    squares: np.ndarray  # (features,) of a count view
-    weights: np.ndarray  # (features,) of a binary view
+    squares: np.ndarray  # (features,) of a latent noisy signal
+    weights: np.ndarray  # (features,) of a view without noise
 
 
 class Sums(NamedTuple):
@@ -135,7 +135,7 @@ def finish(
     views, misfits = [], []
     for m, (reader, view) in enumerate(zip(readers, sums.views, strict=True)):
         block, second = reader.block, view.uniform_second + view.other_second
-        squares = block.by_group(view.squares) if block.likelihood in ("poisson", "filled") else block.squares
+        squares = block.squares if block.family.conjugate else block.by_group(view.squares)
         misfit = reader.noise @ squares + np.vdot(reader.shared_precision, second)
         misfit -= 2 * np.einsum("ld,dl->", view.cross, reader.weighted_mean)
         own_second: Any = view.own_second
@@ -168,7 +168,7 @@ def pass_over_rows(
     last: Sequence[ChunkPseudo],
     draw: Callable[[Factors], Factors] | None = None,
 ) -> Statistics:
-    """Update q(z) and the links' bounds, and sum what the other updates need. A sampler gives `draw`."""
+    """Update q(z) and the pseudo-observations, and sum what other updates need. A sampler gives `draw`."""
     sums, means, refreshed, seconds = Sums.zero(readers, chunks[0].design.shape[1]), [], [], []
     for chunk, pseudo in zip(chunks, last, strict=True):
         values = responses(chunk, pseudo)

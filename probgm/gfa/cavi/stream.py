@@ -11,20 +11,20 @@ import numpy as np
 
 from probgm.data.arrays import namespace
 from probgm.gfa.cavi.factors import Reader, Reading, responses, settle
-from probgm.gfa.cavi.links import binary_residual
 from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
 from probgm.gfa.cavi.statistics import Statistics, Sums, add_chunk, finish
 from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
 from probgm.inference.passes import Passes, Placement
+from probgm.likelihoods.family import Family
 
 _LINK_TOLERANCE = 1e-3  # in E[z]; the ELBO falls short by its square
 _SIZE_STEP = 8  # a device compiles for each number of factors, so that is rounded up
 
 
 class Layout(NamedTuple):
-    likelihoods: tuple[str, ...]
-    uniform: bool  # every row has every value, and no view is binary
+    families: tuple[Family, ...]
+    uniform: bool  # every row has every value, and no cell has a weight of its own
 
 
 class Piece(NamedTuple):
@@ -33,10 +33,10 @@ class Piece(NamedTuple):
 
 
 class Unexplained(NamedTuple):
-    """Sums over the residual R, whose binary columns are in probabilities."""
+    """Sums over the residual R, which is the score in views without noise."""
 
     product: np.ndarray  # R'R times a basis
-    variances: np.ndarray  # (features,) of binary cells, summed
+    variances: np.ndarray  # (features,) of those scores, summed
     row_squares: np.ndarray  # (1 + views,) the squares of each row's count of cells: in all, then by view
 
 
@@ -47,14 +47,14 @@ class StreamedPasses:
         self.study, self.placement, self.n_terms = study, placement, problem.n_terms
         blocks = problem.blocks
         uniform = all(block.n_present == problem.n_samples and not len(block.own) for block in blocks)
-        self.layout = Layout(tuple(block.likelihood for block in blocks), uniform)
-        row_bytes = sum(block.size * (9 if block.likelihood == "gaussian" else 17) for block in blocks)
+        self.layout = Layout(tuple(block.family for block in blocks), uniform)
+        row_bytes = sum(block.size * (9 if block.family.conjugate else 17) for block in blocks)
         self.passes = Passes(self._pieces, row_bytes * len(study.samples.names), placement)
 
     @property
     def plain(self) -> bool:
         """Whether the rows matter only through Y'Y."""
-        return self.layout.uniform and set(self.layout.likelihoods) == {"gaussian"}
+        return self.layout.uniform and all(family.conjugate for family in self.layout.families)
 
     def statistics(self, readers: Sequence[Reader]) -> Statistics:
         sums = self.passes.total(_sums, self.layout, self._readings(readers))
@@ -105,8 +105,8 @@ class StreamedPasses:
 
 
 def _chunks(layout: Layout, piece: Piece, size: int) -> list[Chunk]:
-    """NumPy gains by sorting the rows by their holes, and a device by keeping its shapes."""
-    views = [View(kind, *arrays) for kind, arrays in zip(layout.likelihoods, piece.views, strict=True)]
+    """NumPy gains by sorting the rows by their missing values, and a device by keeping its shapes."""
+    views = [View(kind, *arrays) for kind, arrays in zip(layout.families, piece.views, strict=True)]
     if isinstance(piece.design, np.ndarray):
         return split_rows(views, piece.design, size)
     return [Chunk(views, piece.design, slice(None), len(piece.design), layout.uniform)]
@@ -134,8 +134,8 @@ def _unexplained(layout: Layout, piece: Piece, readings: Sequence[Reading], basi
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
             fitted = factors.mean @ readings[m].mean.T
             masks.append(xp.zeros(fitted.shape, bool) if view is None else view.mask(chunk.rows))
-            if view is not None and view.likelihood == "bernoulli":
-                part, variance = binary_residual(view, chunk.rows, fitted)
+            if view is not None and not view.family.has_noise:
+                part, variance = view.family.score(view.cells(chunk.rows), fitted)
                 variances[m] = variances[m] + variance
             else:
                 part = fitted if values is None else values - fitted

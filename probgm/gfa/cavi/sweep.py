@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
-from probgm.gfa.cavi.rotation import best_transform
+from probgm.gfa.cavi.rotation import PriorTerm, best_transform
 from probgm.gfa.cavi.statistics import Statistics, statistics_of
 
 _LOG_2_PI_E = math.log(2 * math.pi * math.e)
@@ -43,6 +43,7 @@ class State:
     statistics: Statistics
     elbo: float
     updated: Updated | None = None
+    scales: Any = None  # q of the variables of a prior that is not conjugate
 
     @property
     def n_factors(self) -> int:
@@ -69,23 +70,72 @@ class Effort(NamedTuple):
     tolerance: float = 0.0
 
 
-def update_all_loadings(problem: Problem, state: State) -> list[tuple[Loadings, np.ndarray]]:
-    precisions = np.hstack([problem.term_precisions, state.precisions])
-    parts = zip(problem.blocks, state.statistics.views, precisions, state.noise, strict=True)
+class ScaleUpdates(Protocol):
+    """What a sweep asks of the prior on the loadings."""
+
+    def precisions(self, problem: Problem, state: State) -> Sequence[np.ndarray]:
+        """Each view's expected prior precisions, the design's first: (L,), or (features, L)."""
+
+    def rotation_term(
+        self, problem: Problem, state: State, loadings: Sequence[Loadings], seconds: np.ndarray
+    ) -> PriorTerm:
+        """Its share of the rotation's objective, given each view's E[W'W] in `seconds`."""
+
+    def update(
+        self, problem: Problem, state: State, loadings: Sequence[Loadings], squares: np.ndarray
+    ) -> tuple[np.ndarray, Any, float]:
+        """The next state's `precisions` and `scales`, and E log p(W, scales) - E log q(scales).
+
+        `squares` is (views, K) sum_d E[w_dk^2].
+        """
+
+
+class ConjugateScales:
+    """q(alpha) is a Gamma, and always at its optimum."""
+
+    def precisions(self, problem: Problem, state: State) -> Any:
+        return np.hstack([problem.term_precisions, state.precisions])
+
+    def rotation_term(self, problem: Problem, state: State, loadings: Any, seconds: np.ndarray) -> PriorTerm:
+        return PriorTerm(problem.prior.rotation_term, seconds)
+
+    def update(
+        self, problem: Problem, state: State, loadings: Any, squares: np.ndarray
+    ) -> tuple[np.ndarray, None, float]:
+        return problem.prior.posterior(squares).mean, None, problem.prior.bound(squares)
+
+
+_CONJUGATE = ConjugateScales()
+
+
+def update_all_loadings(
+    problem: Problem, state: State, prior: ScaleUpdates = _CONJUGATE
+) -> list[tuple[Loadings, np.ndarray]]:
+    parts = zip(
+        problem.blocks, state.statistics.views, prior.precisions(problem, state), state.noise, strict=True
+    )
     return [update_loadings(*part) for part in parts]
 
 
-def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0) -> State:
-    """Update the loadings, the noise, the basis, the scales and the factors, in that order."""
+def sweep(
+    problem: Problem, state: State, effort: Effort, momentum: float = 0.0, prior: ScaleUpdates = _CONJUGATE
+) -> State:
+    """Update q(W), q(tau), the basis, the prior's scales and q(Z), in that order.
+
+    ELBO = E log p(Y | W, Z, tau) - KL(Z) - KL(tau) + E log p(W, scales) - E log q(scales) - E log q(W).
+    With `momentum`, the loadings' means and log tau go that much further in the direction of their last step.
+    """
     blocks, statistics, terms = problem.blocks, state.statistics, problem.n_terms
-    loadings, residuals = zip(*update_all_loadings(problem, state), strict=True)
+    loadings, residuals = zip(*update_all_loadings(problem, state, prior), strict=True)
     unused = problem.max_factors - state.n_factors
     dormant = _update_dormant(problem, statistics.views, state.noise, state.dormant)
     hidden = unused * dormant.factor_variance * np.asarray(dormant.loading_variances)
     noise = [update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
 
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
-    transform = best_transform(problem, statistics.second, seconds, *effort)
+    transform = best_transform(
+        problem, statistics.second, seconds, prior.rotation_term(problem, state, loadings, seconds), *effort
+    )
     log_det = np.linalg.slogdet(transform)[1]
     rotated = [
         part.transformed(block, transform, log_det, overwrite=True)
@@ -101,13 +151,13 @@ def sweep(problem: Problem, state: State, effort: Effort, momentum: float = 0.0)
             rotated[m] = rotated[m].moved(block, further)
         noise = [tau * (tau / last) ** momentum for tau, last in zip(noise, state.updated.noise, strict=True)]
 
+    precisions, scales, prior_bound = prior.update(problem, state, rotated, squares[:, terms:])
     statistics = statistics_of(problem, rotated, noise, statistics.pseudo)
     dormant = _update_dormant(problem, statistics.views, noise, dormant, with_bound=True)
-    elbo = statistics.bound + unused * dormant.bound + entropy_and_effects(problem, rotated, squares)
-    elbo += problem.prior.bound(squares[:, terms:])
-    elbo += sum(noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
-    precisions = problem.prior.posterior(squares[:, terms:]).mean
-    return State(rotated, precisions, noise, dormant, statistics, float(elbo), updated)
+    elbo = statistics.bound + unused * dormant.bound + _entropy_and_effects(problem, rotated, squares)
+    elbo += prior_bound
+    elbo += sum(_noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
+    return State(rotated, precisions, noise, dormant, statistics, float(elbo), updated, scales)
 
 
 def update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.ndarray:
@@ -118,7 +168,7 @@ def update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.
     return (block.noise.shape + block.counts / 2) / (block.noise.rate + residuals / 2)
 
 
-def noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
+def _noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
     """E log p(Y | W, Z, tau) - KL(q(tau) | p(tau)). E[log tau] cancels, given q's shape."""
     if block.noise is None:
         return 0.0
@@ -126,7 +176,7 @@ def noise_bound(block: Block, noise: np.ndarray, misfit: float) -> float:
     return block.noise_constant + shape @ (1 + np.log(noise / shape)) - noise @ block.noise.rate - misfit / 2
 
 
-def entropy_and_effects(problem: Problem, loadings: Sequence[Loadings], squares: np.ndarray) -> float:
+def _entropy_and_effects(problem: Problem, loadings: Sequence[Loadings], squares: np.ndarray) -> float:
     """-E log q(W), and E log p of the intercept and other effects."""
     terms, sizes = problem.n_terms, problem.prior.sizes
     bound = (sum(part.log_det for part in loadings) + sizes.sum() * squares.shape[1] * _LOG_2_PI_E) / 2

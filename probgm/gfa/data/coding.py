@@ -8,30 +8,31 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.arrays import namespace, set_at
-from probgm.gfa.data.likelihoods import check_support, is_gaussian
+from probgm.data.views import place_of
+from probgm.errors import InputError, listed
+from probgm.likelihoods.family import Cells, Family
 
-LIKELIHOODS = ("gaussian", "bernoulli", "poisson")
 TILE_CELLS = 1 << 21
 
 
 class Tally(NamedTuple):
     """A view's counts of observed values, and the features that some present sample misses."""
 
-    likelihood: str
+    family: Family
     counts: np.ndarray  # each feature's observed cells
     n_present: int
     holed: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: str, counts: np.ndarray, n_present: int) -> "Tally":
-        return cls(likelihood, counts, n_present, np.flatnonzero(counts < n_present))
+    def of(cls, family: Family, counts: np.ndarray, n_present: int) -> "Tally":
+        return cls(family, counts, n_present, np.flatnonzero(counts < n_present))
 
 
 @dataclass(frozen=True, eq=False)
 class View:
     """One view on the modelled scale."""
 
-    likelihood: str
+    family: Family
     values: np.ndarray  # (samples, features), 0 where missing; Gaussian values are less their baseline
     present: np.ndarray  # (samples,) whether the sample has any value here
     holed: np.ndarray  # the features that miss a value in some present sample
@@ -41,7 +42,7 @@ class View:
     @classmethod
     def of(
         cls,
-        likelihood: str,
+        family: Family,
         values: np.ndarray,
         observed: np.ndarray | None,
         offset: np.ndarray | None = None,
@@ -51,12 +52,12 @@ class View:
         if observed is None:
             rows = len(values)
             present, none_missing = np.ones(rows, bool), np.empty((rows, 0), bool)
-            return cls(likelihood, values, present, np.empty(0, int), none_missing, offset)
+            return cls(family, values, present, np.empty(0, int), none_missing, offset)
         present = np.asarray(observed.any(axis=1))
         if holed is None:
             holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
         of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
-        return cls(likelihood, np.ascontiguousarray(values), present, holed, of_holed, offset)
+        return cls(family, np.ascontiguousarray(values), present, holed, of_holed, offset)
 
     def mask(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(rows, features) whether each cell is observed."""
@@ -65,18 +66,21 @@ class View:
         mask = namespace(self.present).repeat(self.present[rows, None], self.values.shape[1], axis=1)
         return set_at(mask, np.s_[:, self.holed], self.observed[rows])
 
+    def cells(self, rows: slice | np.ndarray) -> Cells:
+        return Cells(self.values[rows], None if self.offset is None else self.offset[rows], self.mask(rows))
+
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
         counts[self.holed] = self.observed.sum(axis=0)
         return counts
 
     def tally(self) -> Tally:
-        return Tally(self.likelihood, self.counts(), int(self.present.sum()), self.holed)
+        return Tally(self.family, self.counts(), int(self.present.sum()), self.holed)
 
     def take(self, rows: slice | np.ndarray) -> "View":
         offset = None if self.offset is None else self.offset[rows]
         return View(
-            self.likelihood, self.values[rows], self.present[rows], self.holed, self.observed[rows], offset
+            self.family, self.values[rows], self.present[rows], self.holed, self.observed[rows], offset
         )
 
     def select(self, features: np.ndarray) -> "View":
@@ -84,7 +88,7 @@ class View:
         if len(features) == self.values.shape[1]:
             return self
         offset = None if self.offset is None else self.offset[:, features]
-        return View.of(self.likelihood, self.values[:, features], self.mask()[:, features], offset)
+        return View.of(self.family, self.values[:, features], self.mask()[:, features], offset)
 
 
 class Twin(NamedTuple):
@@ -101,7 +105,7 @@ class Coding:
     """value = design @ baseline + scale * modelled value, on the link's scale for binary and count views."""
 
     name: str
-    likelihood: str
+    family: Family
     columns: pd.Index
     mean: np.ndarray  # NaN for an empty column
     baseline: np.ndarray  # (terms, columns)
@@ -126,12 +130,12 @@ class Coding:
         values = np.array(
             raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
         )
-        check_support(raw, self.likelihood, self.name, self.columns)
-        if not is_gaussian(self.likelihood):
-            return masked_view(self.likelihood, values, self.offset(design, log_depth), holed)
+        check_support(raw, self.family, self.name, self.columns)
+        if not self.family.conjugate:
+            return masked_view(self.family, values, self.offset(design, log_depth), holed)
         subtract_product(values, design, self.baseline[:, self.fitted])
         values /= self.scale[self.fitted]
-        return masked_view(self.likelihood, values, None, holed)
+        return masked_view(self.family, values, None, holed)
 
     def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
         """The known part of the (samples, fitted) linear predictor."""
@@ -153,7 +157,7 @@ class Coding:
     def values(self, modelled: Mapping[str, np.ndarray], design: np.ndarray) -> np.ndarray:
         """The reverse of `encode`, for each view's (samples, fitted) values."""
         values = self.restore(modelled)
-        if is_gaussian(self.likelihood):
+        if self.family.conjugate:
             subtract_product(values, design, -self.baseline)
         else:
             values[:, self.aside] = self.mean[self.aside]
@@ -166,12 +170,26 @@ class Coding:
 
 
 def masked_view(
-    likelihood: str, values: np.ndarray, offset: np.ndarray | None = None, holed: np.ndarray | None = None
+    family: Family, values: np.ndarray, offset: np.ndarray | None = None, holed: np.ndarray | None = None
 ) -> View:
     """A view of C-ordered values with NaN for missing, which are set to 0 in place."""
     missing = np.isnan(values)
     np.copyto(values, 0.0, where=missing)
-    return View.of(likelihood, values, np.logical_not(missing, out=missing), offset, holed)
+    return View.of(family, values, np.logical_not(missing, out=missing), offset, holed)
+
+
+def check_support(raw: np.ndarray, family: Family, name: str, columns: pd.Index) -> None:
+    """Refuse values that the likelihood gives no probability. NaN is a missing value."""
+    if family.conjugate:
+        return
+    wrong, allowed = family.outside(raw)
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        raise InputError(
+            f"A {family.name} view holds {allowed}, but {place_of(name)} has {raw[row, column]:g} in column "
+            f"{listed([columns[column]])}.",
+            "Give the raw values, or use the gaussian likelihood.",
+        )
 
 
 def subtract_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

@@ -18,11 +18,20 @@ from probgm.data.shards import Chunks, Shards
 from probgm.data.sources import RowSource, open_table
 from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError, Remedy, listed
-from probgm.gfa.data.coding import TILE_CELLS, Coding, Tally, View, masked_view, subtract_product
+from probgm.gfa.data.coding import (
+    TILE_CELLS,
+    Coding,
+    Tally,
+    View,
+    check_support,
+    masked_view,
+    subtract_product,
+)
 from probgm.gfa.data.excluded import Compared, column_notes, copies_among, copy_notes, set_aside
-from probgm.gfa.data.likelihoods import check_support, is_gaussian, level_sums, link_level, takes_offsets
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
 from probgm.gfa.data.study import Samples, StreamedRows, Study, check_known, require_room
+from probgm.likelihoods.family import Family
+from probgm.likelihoods.gaussian import GaussianFamily
 
 MIN_SAMPLES = 3
 _SKETCH_ROWS = 32  # random projections of the rows, which keep the distance between two columns to a quarter
@@ -48,7 +57,7 @@ class _Learned:
 
 def prepare(
     data: Any,
-    likelihoods: Mapping[str, str],
+    families: Mapping[str, Family],
     groups: Any,
     covariates: Any,
     offsets: Any,
@@ -64,9 +73,9 @@ def prepare(
         raise InputError(
             f"There are {n_samples} samples; at least {MIN_SAMPLES} are needed.", "Put samples in rows."
         )
-    check_known("likelihoods", likelihoods, aligned.tables)
+    check_known("likelihoods", families, aligned.tables)
     aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
-    log_depths, typical = _log_depths(aligned, likelihoods, offsets, shards)
+    log_depths, typical = _log_depths(aligned, families, offsets, shards)
     design = Design.learn(names, groups, covariates, shards)
     matrix = design.matrix(names, groups, covariates)
 
@@ -82,11 +91,9 @@ def prepare(
             if streamed
             else Chunks(source(name), shards)
         )
-        likelihood = likelihoods.get(name, "gaussian")
-        learned[name] = _learn_baseline(chunks, name, likelihood, table.features, matrix, log_depths[name])
-    compared = _learn_scales(
-        [own for own in learned.values() if is_gaussian(own.coding.likelihood)], standardise
-    )
+        family = families.get(name, GaussianFamily())
+        learned[name] = _learn_baseline(chunks, name, family, table.features, matrix, log_depths[name])
+    compared = _learn_scales([own for own in learned.values() if own.coding.family.conjugate], standardise)
 
     notes = []
     for name, own in learned.items():
@@ -101,9 +108,7 @@ def prepare(
     for name, coding in codings.items():
         own, fitted = learned.pop(name), coding.fitted  # which frees the unselected copy
         if streamed:
-            streamed.tallies[name] = Tally.of(
-                coding.likelihood, own.tally.counts[fitted], own.tally.n_present
-            )
+            streamed.tallies[name] = Tally.of(coding.family, own.tally.counts[fitted], own.tally.n_present)
         else:
             samples.views[name] = own.chunks.held.select(fitted)
             samples.aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
@@ -128,12 +133,12 @@ def _align(data: Any, hold: bool, shards: Shards) -> Aligned:
 
 
 def _log_depths(
-    aligned: Aligned, likelihoods: Mapping[str, str], offsets: Any, shards: Shards
+    aligned: Aligned, families: Mapping[str, Family], offsets: Any, shards: Shards
 ) -> tuple[dict[str, np.ndarray], dict[str, float]]:
     """Every view's centred log depths, which are 0 without offsets, and the means of those that have them."""
-    counted = [name for name, likelihood in likelihoods.items() if takes_offsets(likelihood)]
+    counted = [name for name, family in families.items() if family.takes_offsets]
     depths, n_rows = depths_by_view(offsets, counted), len(aligned.samples)
-    check_known("offsets, which are for poisson views", depths, counted)
+    check_known("offsets, which are for count views", depths, counted)
     log_depths, typical = dict.fromkeys(aligned.tables, np.zeros(n_rows)), {}
     for name, given in depths.items():
         values = aligned.tables[name].values
@@ -147,41 +152,43 @@ def _log_depths(
 
 
 def _learn_baseline(
-    chunks: Chunks, name: str, likelihood: str, columns: pd.Index, design: np.ndarray, log_depth: np.ndarray
+    chunks: Chunks, name: str, family: Family, columns: pd.Index, design: np.ndarray, log_depth: np.ndarray
 ) -> _Learned:
     """Check a view and estimate its baseline. Held rows are copied once here, and then changed in place."""
     present = np.ones(len(design), bool)
 
     def first_pass(span: slice, raw: np.ndarray) -> tuple[Any, ...]:
-        check_support(raw, likelihood, name, columns)
+        check_support(raw, family, name, columns)
         counts, totals, present[span] = _observed_sums(raw)
-        return len(raw), present[span].sum(), counts, totals, level_sums(likelihood, raw, log_depth[span])
+        return len(raw), present[span].sum(), counts, totals, family.level_sums(raw, log_depth[span])
 
     [(n_samples, n_present, counts, totals, levels)] = chunks.sums(first_pass)
-    tally, divisor = Tally.of(likelihood, counts, int(n_present)), np.maximum(counts, 1)
+    tally, divisor = Tally.of(family, counts, int(n_present)), np.maximum(counts, 1)
     mean, complete = totals / divisor, counts.min() == n_samples
 
     def centred(span: slice, raw: np.ndarray) -> View:
-        values = np.subtract(raw, mean * is_gaussian(likelihood), order="C")
-        return (
-            View.of(likelihood, values, None)
-            if complete
-            else masked_view(likelihood, values, None, tally.holed)
-        )
+        values = np.subtract(raw, mean * family.conjugate, order="C")
+        return View.of(family, values, None) if complete else masked_view(family, values, None, tally.holed)
 
     chunks.apply(centred)
-    if is_gaussian(likelihood):
+    if family.conjugate:
         effects, squares = _remove_design(chunks, design, tally, n_samples)
         baseline, varies = np.vstack([effects[0] + mean, effects[1:]]), np.ones(len(columns), bool)
     else:
         # The model's intercept carries the effects of groups and covariates.
         baseline, squares = np.zeros((design.shape[1], len(columns))), 0.0
-        baseline[0], varies = link_level(likelihood, mean, levels / divisor)
+        level, varies = family.level(mean, levels / divisor)
+        if (beyond := np.isnan(level) & varies).any():
+            raise InputError(
+                f"No signal of order one fits columns {listed(columns[beyond])} of {place_of(name)}.",
+                f"Rescale them, or put their units into {family.name}.distribution.",
+            )
+        baseline[0] = np.nan_to_num(level)
         chunks.apply(lambda span, view: replace(view, offset=design[span] @ baseline + log_depth[span, None]))
 
     # A column with one value counts as empty: its variance is unknown, and its mean would be that value.
     kept, scale, every = counts > 1, np.ones(len(columns)), np.arange(len(columns))
-    coding = Coding(name, likelihood, columns, np.where(kept, mean, np.nan), baseline * kept, scale, every)
+    coding = Coding(name, family, columns, np.where(kept, mean, np.nan), baseline * kept, scale, every)
     return _Learned(chunks, coding, tally, present, 1.0 * (varies & kept), squares)
 
 

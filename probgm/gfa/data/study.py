@@ -1,7 +1,7 @@
 """A multi-view study, checked and ready to model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,16 @@ class Study:
                 raw, holed = streamed.sources[name].read(span), streamed.tallies[name].holed
                 views[name] = coding.encode(raw, samples.design[span], samples.log_depths[name][span], holed)
             yield span, views
+
+    def given(self, values: Mapping[str, Mapping[str, np.ndarray]]) -> "Study":
+        """With the variables of some views' likelihoods held at other values."""
+        families = {
+            name: c.family.given(values[name]) if name in values else c.family
+            for name, c in self.codings.items()
+        }
+        codings = {name: replace(coding, family=families[name]) for name, coding in self.codings.items()}
+        views = {name: replace(view, family=families[name]) for name, view in self.samples.views.items()}
+        return replace(self, codings=codings, samples=replace(self.samples, views=views))
 
     def new_samples(
         self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None

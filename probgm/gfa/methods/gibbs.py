@@ -18,10 +18,13 @@ from probgm.gfa.cavi.problem import Block, Problem
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.cavi.statistics import pass_over_rows
 from probgm.gfa.cavi.sweep import update_noise
+from probgm.gfa.methods.start import Outcome, Start
+from probgm.gfa.posterior.draws import aligned
 from probgm.gfa.posterior.local import infer_chunks
 from probgm.gfa.posterior.uncertainty import leverages
-from probgm.inference.draws import Draws
+from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import Gibbs
+from probgm.inference.progress import progress_bar
 
 _START_SPREAD = 3.0  # standard errors, so that chains that agree have had to move
 _STUCK = 0.3  # the leverage from which a feature's noise mixes slowly
@@ -30,9 +33,16 @@ _FREEING_EVERY = 3  # steps between the moves for stuck noise and scales; more o
 _OVERSHOOT = 0.7  # loadings land beyond their conditional mean, which keeps that distribution (Adler 1981)
 
 
-def run_gibbs(
-    start: MeanField, method: Gibbs, rng: np.random.Generator, on_step: Callable[[], object]
-) -> Draws:
+def by_gibbs(start: Start, method: Gibbs) -> Outcome:
+    check_memory(method.chains * method.draws, 2 * start.size)
+    steps = method.chains * (method.warmup + method.draws * method.thin)
+    with progress_bar("Gibbs", start.progress, steps) as bar:
+        draws = _run(start.mean_field, method, np.random.default_rng(start.seed), bar.update)
+    draws = aligned(draws, start.mean_field)
+    return start.sampled(draws, -draws.stats["misfit"] / 2)
+
+
+def _run(start: MeanField, method: Gibbs, rng: np.random.Generator, on_step: Callable[[], object]) -> Draws:
     names, terms = list(start.estimate.views), start.problem.n_terms
     values: dict[str, np.ndarray] = {}
     misfit = np.empty((method.chains, method.draws))

@@ -18,7 +18,6 @@ from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.local import infer_chunks
 from probgm.gfa.posterior.uncertainty import mixing_variances
 from probgm.gfa.settings import Settings
-from probgm.priors.ard import ARD
 
 _REACH = 10.0  # standard errors per unit of a parameter
 
@@ -59,6 +58,8 @@ class Guide:
             normal = _offset_independent(name, site.loc, site.sd, ...)
             numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
         self._precisions(loadings)
+        if not self.model.factor_prior.standard_normal:
+            numpyro.sample("z", self._factors(slice(None)).to_event(1))
         with numpyro.plate("sample", self.start.problem.n_samples, subsample_size=self.batch_size) as batch:
             if not self.summed_out:
                 self._rows(slice(None) if self.batch_size is None else batch)
@@ -113,20 +114,19 @@ class Guide:
 
     def _precisions(self, loadings: dict[str, Any]) -> None:
         """Gammas for the noise and for ARD. Away from mean field, alpha has its exact conditional."""
-        state, prior, sites = self.start.state, self.model.prior, {}
+        state, hyperprior, sites = self.start.state, self.start.problem.prior.hyperprior, {}
         for m, (name, block) in enumerate(zip(loadings, self.start.problem.blocks, strict=True)):
             if block.noise is not None:
                 shape = block.noise.shape + block.counts / 2
                 sites[f"{name}.tau"] = _offset_gamma(f"{name}.tau", shape, state.noise[m])
                 if self.family == "point":
                     numpyro.sample(f"{name}.tau", dist.Delta(sites.pop(f"{name}.tau").mean, event_dim=1))
-            if type(prior) is ARD:
-                hyperprior = prior.hyperprior(block.variance)
+            if self.model.prior.conjugate:
                 shape = np.full(state.n_factors, hyperprior.shape + block.size / 2)
                 if self.family == "mean_field":
                     sites[f"{name}.alpha"] = _offset_gamma(f"{name}.alpha", shape, state.precisions[m])
                 else:
-                    rate = float(hyperprior.rate) + (loadings[name] ** 2).sum(axis=0) / 2
+                    rate = hyperprior.rate[m] + (loadings[name] ** 2).sum(axis=0) / 2
                     sites[f"{name}.alpha"] = _Gamma(shape, shape / rate, 1.0)
         if sites:
             _sample_gammas(sites)
@@ -135,24 +135,30 @@ class Guide:
         problem, state = self.start.problem, self.start.state
         n, k = problem.n_samples, state.n_factors
         self.factor_mean, self.factor_root = np.empty((n, k)), np.empty((n, k, k))
-        self.log_rates = {
+        self.noisy_signals = {
             name: np.stack([np.zeros((n, block.size)), np.ones((n, block.size))])
             for name, block in zip(self.study.codings, problem.blocks, strict=True)
-            if block.likelihood == "poisson"
+            if block.family.has_noise and not block.family.conjugate
         }
         readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
         for chunk, factors, pseudo in infer_chunks(problem.chunks, readers):
             self.factor_mean[chunk.rows] = factors.mean[:, problem.n_terms :]
             self.factor_root[chunk.rows] = np.linalg.cholesky(factors.covariance.T)
             for name, cells, tau in zip(self.study.codings, pseudo, state.noise, strict=True):
-                if cells is not None and cells.log_rate is not None:
+                if cells is not None and name in self.noisy_signals:
                     seen = self.study.samples.views[name].mask(chunk.rows)
-                    sd = np.where(seen, (tau + np.exp(cells.log_rate)) ** -0.5, 1)
-                    self.log_rates[name][:, chunk.rows] = cells.response, sd
+                    sd = np.where(
+                        seen, np.sqrt(self.study.codings[name].family.noisy_variance(cells, tau)), 1
+                    )
+                    self.noisy_signals[name][:, chunk.rows] = cells.response, sd
+
+    def _factors(self, rows: Any) -> dist.Distribution:
+        return _normal_rows(*_offset_normal("z", self.factor_mean, self.factor_root, rows))
 
     def _rows(self, rows: Any) -> None:
-        numpyro.sample("z", _normal_rows(*_offset_normal("z", self.factor_mean, self.factor_root, rows)))
-        for name, (mean, sd) in self.log_rates.items():
+        if self.model.factor_prior.standard_normal:
+            numpyro.sample("z", self._factors(rows))
+        for name, (mean, sd) in self.noisy_signals.items():
             numpyro.sample(f"{name}.h", _offset_independent(f"{name}.h", mean, sd, rows).to_event(1))
 
 

@@ -9,14 +9,16 @@ from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
 from probgm.gfa.declaration import view_infos
 from probgm.gfa.methods.guide import Guide
+from probgm.gfa.methods.other_priors import curvatures
 from probgm.gfa.methods.start import Outcome, Start
-from probgm.gfa.methods.variables import curvatures
-from probgm.gfa.posterior.draws import as_estimate
+from probgm.gfa.posterior.draws import as_estimate, summarise
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
+from probgm.inference.draws import Draws
 from probgm.inference.methods import MAP
 from probgm.inference.svi import run_svi
-from probgm.priors.base import ScaleMixture
+
+_DRAWS = 200
 
 
 def by_map(start: Start, method: MAP) -> Outcome:
@@ -24,20 +26,29 @@ def by_map(start: Start, method: MAP) -> Outcome:
     model, study, mean_field = start.model, start.study, start.mean_field
     guide = Guide(model, study, mean_field, "point")
     found = run_svi(start.program(guide.summed_out), guide, method, start.seed, start.progress)
-    mode = as_estimate(found.mode(start.sites()), study.codings)
+    mode = as_estimate(point := found.mode(start.sites()), study.codings)
+    own = [f"{name}.{site}" for name, coding in study.codings.items() for site in coding.family.variables]
+    if spread := own + ["z"] * ("z" in start.kept):
+        # These stay variational, so one draw would not do.
+        drawn = found.sample(_DRAWS, start.seed, spread)[0]
+        point = {name: np.broadcast_to(x, (_DRAWS, *x.shape)) for name, x in point.items()}
+        mode = summarise(Draws({name: x[None] for name, x in (point | drawn).items()}, ""), study.codings)
     near = (
-        mean_field.estimate
-        if isinstance(model.prior, ScaleMixture)
-        else _curved_by_prior(model, study, mean_field, mode)
+        mean_field.estimate if model.prior.scale_mixture else _curved_by_prior(model, study, mean_field, mode)
     )
     # The prior's pull leaves the mode's loadings sqrt(N / (N + D)) of their size, and the factors too large.
-    mean, sd = factor_moments([mode], study.samples)
+    mean, sd = mode.factors or factor_moments([mode], study.samples)
     sizes = np.sqrt((mean**2 + sd**2).mean(axis=0))
+    factors = mode.factors and (mean / sizes, sd / sizes)
     terms, views = np.ones(mode.n_terms), {}
     for name, view in mode.views.items():
         mean = view.mean * np.append(terms, sizes)
-        views[name] = replace(near.views[name], mean=mean, noise=view.noise, residual=view.residual)
-    estimate = Estimate(views, mode.activity * sizes).stretched(mean_field.stretch, model.is_gaussian)
+        views[name] = replace(
+            near.views[name], mean=mean, noise=view.noise, residual=view.residual, variables=view.variables
+        )
+    estimate = Estimate(views, mode.activity * sizes, factors=factors).stretched(
+        mean_field.stretch, model.is_gaussian
+    )
     return Outcome(estimate, found.trace, found.converged)
 
 
@@ -48,7 +59,9 @@ def _curved_by_prior(model: Settings, study: Study, start: MeanField, mode: Esti
     bends = curvatures(model.prior, view_infos(study, mode.n_factors), medians, loadings)
     for name, block, bend in zip(mode.views, start.problem.blocks, bends, strict=True):
         view, counts = start.estimate.views[name], block.counts / (block.size if block.pooled else 1)
-        information = counts * (0.25 if block.noise is None else view.noise)  # the factors have unit variance
+        bound = block.family.bound
+        each = 1 / view.residual if bound is None else bound.curvature(np.zeros(block.size), view.noise)
+        information = counts * each  # the factors have unit variance
         variances = 1 / (information[:, None] + np.maximum(bend, 0))
         views[name] = replace(view, variance=np.hstack([view.variance[:, : mode.n_terms], variances]))
     return replace(start.estimate, views=views)

@@ -1,31 +1,37 @@
-"""The fast path for a scale mixture: exact updates for everything but the prior's own variables."""
+"""Priors on the loadings that are not conjugate. A scale mixture gets the usual sweep; others get a start."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
+import numpyro
+from numpyro import distributions as dist
+from numpyro.infer.util import log_density
 
+from probgm.errors import InputError
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.add_factors import start_from
 from probgm.gfa.cavi.estimate import Estimate, with_terms
-from probgm.gfa.cavi.factors import Reader
-from probgm.gfa.cavi.loadings import update_loadings
+from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Problem, pose
-from probgm.gfa.cavi.rotation import best_transform
+from probgm.gfa.cavi.rotation import PriorTerm
 from probgm.gfa.cavi.solve import MeanField, log_jacobian, tolerance_of
-from probgm.gfa.cavi.statistics import pass_over_rows
-from probgm.gfa.cavi.sweep import Effort, State, entropy_and_effects, noise_bound, update_noise
+from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import view_infos
-from probgm.gfa.methods.variables import Scales, ScaleUpdates
+from probgm.gfa.declaration import loading_prior, scope, view_infos
+from probgm.gfa.methods.variables import Normals, VariableUpdates
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.settings import Settings
 from probgm.inference.ascent import ascend
+from probgm.inference.compiling import compiled
+from probgm.inference.programs import Values
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
-from probgm.priors.base import ScaleMixture
+from probgm.priors.base import Prior, ViewInfo
 
 _FIRST_STEPS = 60
 _STEPS = 4
@@ -34,61 +40,111 @@ _MOMENTUM = 0.75
 _LOOSE = 80  # times the model's tolerance, as local scales creep on long after the loadings have settled
 
 
-class _Point(NamedTuple):
-    state: State
-    scales: Scales
-    last: Scales | None = None
-
-
 def under_prior(model: Settings, study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
-    """Go on from the ARD fit, with its number of factors. Any other prior gets only a start."""
-    views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
-    apart = replace(study, samples=replace(study.samples, views=views))
-    problem = pose(apart, ARD(), model.noise, model.intercept, found.problem.max_factors)
-    estimate, terms = found.estimate, problem.n_terms
+    """Go on from the fit under ARD, with its number of factors."""
+    estimate, terms, n_factors = found.estimate, found.problem.n_terms, found.estimate.n_factors
+    # ARD is blind to rotations among factors with the same views, and a sparse prior is slow to find one.
+    whole = with_terms(varimax(estimate.standardised(), same_views(estimate.active)), terms)
+    pairs = list(zip(found.state.loadings, found.problem.blocks, strict=True))
+    rotated = [part.transformed(block, whole, 0.0) for part, block in pairs]
+    squares = [
+        (p.mean**2 + p.variances(block))[:, terms:] for p, (_, block) in zip(rotated, pairs, strict=True)
+    ]
+    # Mean field charges for each loading that it shrinks, and so has a second optimum that shrinks none. The
+    # sparse one is nearer to the sampler's answer, so the start leans towards it.
+    errors = map(estimate.loading_variances, estimate.views)
+    sizes = [square / np.sqrt(square + _FAINT * error) for square, error in zip(squares, errors, strict=True)]
+
     with jax.enable_x64(True), progress_bar("Prior", progress, unit="sweep") as bar:
-        updates = ScaleUpdates(
-            model.prior, view_infos(study, estimate.n_factors), np.random.default_rng(seed)
+        updates = VariableUpdates(
+            model.prior, *_alone(model.prior, study, n_factors), np.random.default_rng(seed)
         )
-        # ARD is blind to rotations among factors with the same views, and a sparse prior is slow to find one.
-        whole = with_terms(varimax(estimate.standardised(), same_views(estimate.active)), terms)
-        rotated = [
-            p.transformed(b, whole, 0.0)
-            for p, b in zip(found.state.loadings, found.problem.blocks, strict=True)
-        ]
-        squares = [
-            (p.mean**2 + p.variances(b))[:, terms:]
-            for p, b in zip(rotated, found.problem.blocks, strict=True)
-        ]
-        # Mean field charges for each loading that it shrinks, and so has a second optimum that shrinks
-        # none. The sparse one is nearer to the sampler's answer, so the start leans towards it.
-        errors = map(estimate.loading_variances, estimate.views)
-        shrunk = [
-            square**2 / (square + _FAINT * error) for square, error in zip(squares, errors, strict=True)
-        ]
-        scales = updates.update(updates.start, shrunk, _FIRST_STEPS)
-        if not isinstance(model.prior, ScaleMixture):
-            updates.check_symmetry(scales, [part.mean[:, terms:].copy() for part in rotated])
-            state = replace(found.state, loadings=rotated, precisions=_precisions(squares))
-            return _settled(study, replace(found, state=state, entrywise=True), updates.sites(scales))
+        scales = updates.update(updates.start, sizes, _FIRST_STEPS)
+        if model.prior.scale_mixture:
+            entrywise = any(np.ptp(alpha, axis=0).any() for alpha in _precisions(scales, study.codings))
+            views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
+            apart = replace(study, samples=replace(study.samples, views=views))
+            problem = pose(apart, ARD(), model.noise, model.intercept, n_factors)
+            start = replace(
+                start_from(problem, [part.mean for part in rotated], found.state.noise), scales=scales
+            )
+            step = _Step(problem, _GradientScales(updates, list(study.codings)))
+            ascent = ascend(step, start, _LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
+            state, scales = ascent.state, ascent.state.scales
+            found = replace(
+                found,
+                problem=replace(problem, max_factors=found.problem.max_factors),
+                trace=np.array(ascent.trace) + found.unused + log_jacobian(study),
+                converged=ascent.converged,
+            )
+        else:
+            means = [part.mean[:, terms:].copy() for part in rotated]
+            if not updates.is_invariant(scales, means, [-mean for mean in means]):
+                raise _not_symmetric(model.prior)
+            precisions = 1 / np.array([square.mean(axis=0) for square in squares])
+            state, entrywise = replace(found.state, loadings=rotated, precisions=precisions), True
+        sites = updates.sites(scales, n_factors, _alone(model.prior, study, max(n_factors - 1, 1)))
+    estimate = Estimate.of(study.codings, found.problem, state)
+    return replace(found, state=state, estimate=estimate, sites={**found.sites, **sites}, entrywise=entrywise)
 
-        def step(point: _Point) -> tuple[_Point, float]:
-            point = _step(problem, updates, point)
-            return point, point.state.elbo
 
-        start = _Point(start_from(problem, [part.mean for part in rotated], found.state.noise), scales)
-        tolerance = _LOOSE * tolerance_of(model, problem)
-        ascent = ascend(step, start, tolerance, model.max_sweeps, bar.update)
-        trace = np.array(ascent.trace) + found.unused + log_jacobian(study)
-        found = replace(
-            found, problem=problem, state=ascent.state.state, trace=trace, converged=ascent.converged
+def curvatures(
+    prior: Prior, views: Sequence[ViewInfo], variables: Values, loadings: list[np.ndarray]
+) -> list[np.ndarray]:
+    """-d2 log p / dw2 at each loading, given the prior's own variables."""
+
+    def slopes(loadings: list[Any]) -> Any:
+        each = jax.grad(lambda w: log_density(_declare, (prior, views, w), {}, dict(variables))[0])(loadings)
+        return -sum(slope.sum() for slope in each)
+
+    with jax.enable_x64(True):
+        return [np.asarray(x) for x in compiled(jax.grad(slopes))(loadings)]
+
+
+class _GradientScales:
+    """A scale mixture's `ScaleUpdates`. Its log density at the root of E[w^2] is the expected one."""
+
+    def __init__(self, updates: VariableUpdates, views: Sequence[str]) -> None:
+        self.updates, self.views = updates, views
+
+    def precisions(self, problem: Problem, state: State) -> list[np.ndarray]:
+        pairs = zip(problem.term_precisions, _precisions(state.scales, self.views), strict=True)
+        return [np.hstack([np.tile(terms, (len(alpha), 1)), alpha]) for terms, alpha in pairs]
+
+    def rotation_term(
+        self, problem: Problem, state: State, loadings: Sequence[Loadings], seconds: Any
+    ) -> PriorTerm:
+        """At fixed precisions it is -r_k' (sum_d alpha_dk E[w_d w_d']) r_k / 2, for each factor k."""
+        pairs = zip(loadings, _precisions(state.scales, self.views), strict=True)
+        by_factor = stacks.unpack(np.sum([part.own_second @ alpha for part, alpha in pairs], axis=0))
+        return PriorTerm(
+            lambda squares: (-squares.trace() / 2, np.eye(len(squares))), np.moveaxis(by_factor, -1, 0)
         )
-        entrywise = any(np.ptp(alpha, axis=0).any() for alpha in scales.precisions)
-        return _settled(study, replace(found, entrywise=entrywise), updates.sites(ascent.state.scales))
+
+    def update(
+        self, problem: Problem, state: State, loadings: Sequence[Loadings], squares: np.ndarray
+    ) -> tuple[np.ndarray, Normals, float]:
+        sizes = [np.sqrt(stacks.diagonal(part.own_second).T[:, problem.n_terms :]) for part in loadings]
+        scales = self.updates.update(state.scales, sizes, _STEPS)
+        return problem.prior.sizes / squares, scales, scales.bound
 
 
-def _settled(study: Study, found: MeanField, sites: dict) -> MeanField:
-    return replace(found, estimate=Estimate.of(study.codings, found.problem, found.state), sites=sites)
+class _Step:
+    """A sweep with momentum on the scales, as they and the loadings shrink each other a little at a time."""
+
+    def __init__(self, problem: Problem, prior: _GradientScales) -> None:
+        self.sweep = partial(sweep, problem, effort=Effort(), prior=prior)
+        self.last: Normals | None = None
+
+    def __call__(self, state: State) -> tuple[State, float]:
+        now, last, self.last = state.scales, self.last, state.scales
+        if last is not None:
+            means = {name: x * (x / last.means[name]) ** _MOMENTUM for name, x in now.means.items()}
+            ahead = now._replace(loc=now.loc + _MOMENTUM * (now.loc - last.loc), means=means)
+            if (after := self.sweep(replace(state, scales=ahead))).elbo >= state.elbo:
+                return after, after.elbo
+        after = self.sweep(state)
+        return after, after.elbo
 
 
 def _each_on_its_own(view: View) -> View:
@@ -96,54 +152,32 @@ def _each_on_its_own(view: View) -> View:
     return replace(view, holed=np.arange(view.values.shape[1]), observed=view.mask())
 
 
-def _precisions(squares: list[np.ndarray]) -> np.ndarray:
-    return 1 / np.array([square.mean(axis=0) for square in squares])
+def _precisions(scales: Normals, views: Any) -> list[np.ndarray]:
+    """Each view's (features, K) expected precisions."""
+    return [scales.means[f"{view}._precision"] for view in views]
 
 
-class _Fixed(NamedTuple):
-    """The rotation's term at fixed precisions, for factor k: -r_k' (sum_d alpha_dk E[w_d w_d']) r_k / 2."""
-
-    sizes: np.ndarray
-
-    def rotation_term(self, squares: np.ndarray) -> tuple[float, np.ndarray]:
-        return -float(squares.trace()) / 2, np.eye(len(squares))
+def _alone(prior: Prior, study: Study, n_factors: int) -> tuple[Any, list[np.ndarray]]:
+    views = view_infos(study, n_factors)
+    return partial(_declare, prior, views), [np.ones((view.n_features, n_factors)) for view in views]
 
 
-def _step(problem: Problem, updates: ScaleUpdates, point: _Point) -> _Point:
-    """Scales and loadings shrink each other a little at a time, so the scales go on the way they went."""
-    if point.last is not None:
-        ahead = point.scales.beyond(point.last, _MOMENTUM)
-        state, scales = _sweep(problem, updates, point.state, ahead)
-        if state.elbo >= point.state.elbo:
-            return _Point(state, scales, point.scales)
-    return _Point(*_sweep(problem, updates, point.state, point.scales), point.scales)
+def _declare(prior: Prior, views: Sequence[ViewInfo], loadings: Sequence[Any]) -> None:
+    """The prior alone, with the loadings observed."""
+    shared = prior.shared(views[0].n_factors)
+    for view, values in zip(views, loadings, strict=True):
+        with scope(view.name):
+            entries = loading_prior(prior, view._replace(shared=shared))
+            if not isinstance(dist.biject_to(entries.support), dist.transforms.IdentityTransform):
+                raise _not_symmetric(prior)
+            numpyro.sample("w", entries.to_event(2), obs=values)
+            if prior.scale_mixture:
+                numpyro.deterministic("_precision", 1 / entries.variance)
 
 
-def _sweep(problem: Problem, updates: ScaleUpdates, state: State, scales: Scales) -> tuple[State, Scales]:
-    blocks, terms = problem.blocks, problem.n_terms
-    loadings, noise = [], []
-    for m, block in enumerate(blocks):
-        each = np.hstack([np.tile(problem.term_precisions[m], (block.size, 1)), scales.precisions[m]])
-        part, residuals = update_loadings(block, state.statistics.views[m], each, state.noise[m])
-        loadings.append(part)
-        noise.append(update_noise(block, residuals, np.zeros(1)))
-
-    seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
-    weighted = sum(part.own_second @ alpha for part, alpha in zip(loadings, scales.precisions, strict=True))
-    by_factor = np.moveaxis(stacks.unpack(np.asarray(weighted)), -1, 0)
-    fixed = _Fixed(problem.prior.sizes), by_factor
-    transform = best_transform(problem, state.statistics.second, seconds, *Effort(), fixed)
-    log_det = np.linalg.slogdet(transform)[1]
-    loadings = [
-        part.transformed(block, transform, log_det) for part, block in zip(loadings, blocks, strict=True)
-    ]
-
-    squares = [stacks.diagonal(part.own_second).T for part in loadings]
-    scales = updates.update(scales, [square[:, terms:] for square in squares], _STEPS)
-    readers = [Reader(*part) for part in zip(blocks, loadings, noise, strict=True)]
-    statistics = pass_over_rows(problem.chunks, readers, state.statistics.pseudo)
-    elbo = statistics.bound + scales.bound
-    elbo += entropy_and_effects(problem, loadings, np.array([square.sum(axis=0) for square in squares]))
-    elbo += sum(noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
-    precisions = _precisions([square[:, terms:] for square in squares])
-    return State(loadings, precisions, noise, state.dormant, statistics, float(elbo)), scales
+def _not_symmetric(prior: Prior) -> InputError:
+    return InputError(
+        f"{type(prior).__name__} must treat positive and negative loadings alike, as a fit knows its factors "
+        "only up to sign.",
+        "For any other prior, give pg.infer a function that calls model.declare(data).",
+    )

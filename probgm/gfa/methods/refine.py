@@ -1,8 +1,8 @@
 """The priors and methods that go on from the closed-form fit under ARD, at its number of factors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,13 @@ from probgm.core.job import Job
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
-from probgm.gfa.methods.map import by_map
-from probgm.gfa.methods.mcmc import by_gibbs, by_nuts
-from probgm.gfa.methods.other_priors import under_prior
 from probgm.gfa.methods.start import Outcome, Start
-from probgm.gfa.methods.svi import by_svi
 from probgm.gfa.posterior.alignment import best_sources
 from probgm.gfa.posterior.draws import Variable, turned
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
-from probgm.priors.ard import ARD
+from probgm.inference.methods import MAP, NUTS, SVI, Gibbs, Method
+from probgm.priors.noise import tails_of
 
 
 class Refined(NamedTuple):
@@ -35,24 +32,39 @@ class Refined(NamedTuple):
     converged: bool
 
 
-def _as_it_is(start: Start, _: Any) -> Outcome:
+def _run(start: Start, method: Method) -> Outcome:
+    """Each is imported when it is used, as Gibbs needs no JAX."""
+    match method:
+        case Gibbs():
+            from probgm.gfa.methods.gibbs import by_gibbs
+
+            return by_gibbs(start, method)
+        case NUTS():
+            from probgm.gfa.methods.nuts import by_nuts
+
+            return by_nuts(start, method)
+        case SVI():
+            from probgm.gfa.methods.svi import by_svi
+
+            return by_svi(start, method)
+        case MAP():
+            from probgm.gfa.methods.map import by_map
+
+            return by_map(start, method)
     return Outcome(start.mean_field.reported, start.mean_field.trace, start.mean_field.converged)
 
 
-_METHODS: dict[str, Callable[[Start, Any], Outcome]] = {
-    "closed_form": _as_it_is,
-    "svi": by_svi,
-    "map": by_map,
-    "nuts": by_nuts,
-    "gibbs": by_gibbs,
-}
-
-
 def refine(model: Settings, study: Study, mean_field: MeanField, job: Job) -> Refined:
-    tails = model.noise.tails()
-    if type(model.prior) is not ARD:
+    tails = tails_of(model.noise)
+    if not model.prior.conjugate:
+        from probgm.gfa.methods.other_priors import under_prior
+
         mean_field = under_prior(model, study, mean_field, job.seed, job.progress)
-    found = _METHODS[job.method.name](Start(model, study, mean_field, job.seed, job.progress), job.method)
+    if not model.factor_prior.standard_normal:
+        from probgm.gfa.methods.other_parts import under_factor_prior
+
+        mean_field = under_factor_prior(model.factor_prior, study, mean_field, job.seed)
+    found = _run(Start(model, study, mean_field, job.seed, job.progress), job.method)
     arrangement = found.estimate.arrangement()
     order = best_sources(np.abs(arrangement))
     return Refined(

@@ -1,20 +1,28 @@
 """What a method starts from, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import declare
-from probgm.gfa.posterior.draws import as_sites, local_sites
+from probgm.gfa.posterior.draws import as_sites, identified, local_sites, summarise
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
+from probgm.inference.diagnostics import MOST_R_HAT, mixing
 from probgm.inference.draws import Draws
-from probgm.inference.programs import Program
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    trace: np.ndarray
+    converged: bool
+    draws: Draws | None = None
+    elbo: float | None = None  # where the method has one of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,23 +35,33 @@ class Start:
     seed: int
     progress: bool
 
-    def program(self, summed_out: bool, batch_size: int | None = None) -> Program:
+    def program(self, summed_out: bool, batch_size: int | None = None) -> Callable[[], Any]:
+        from probgm.gfa.declaration import declare
+
         n_factors = self.mean_field.estimate.n_factors
         return partial(declare, self.model, self.study, n_factors, summed_out, batch_size)
 
     def sites(self, summed_out: bool = True) -> dict[str, np.ndarray]:
         """Values for the program's latent sites. If `summed_out`, without those that belong to a sample."""
         estimate = self.mean_field.reported
-        values = as_sites(estimate, self.model)
+        values = as_sites(estimate, self.model, self.study.codings)
         values |= {name: site.median for name, site in self.mean_field.sites.items()}
         if not summed_out:
             values |= local_sites(self.study, factor_moments([estimate], self.study.samples)[0])
         return {name: np.array(x) for name, x in values.items()}
 
+    @property
+    def kept(self) -> list[str]:
+        """The sites whose draws a fit keeps. Under N(0, I), the factors can be inferred again."""
+        return [*self.sites(), *["z"] * (not self.model.factor_prior.standard_normal)]
 
-class Outcome(NamedTuple):
-    estimate: Estimate
-    trace: np.ndarray
-    converged: bool
-    draws: Draws | None = None
-    elbo: float | None = None  # where the method has one of its own
+    @property
+    def size(self) -> int:
+        """About how many numbers one draw of those has."""
+        estimate = self.mean_field.estimate
+        return estimate.size + ("z" in self.kept) * self.study.n_samples * estimate.n_factors
+
+    def sampled(self, draws: Draws, trace: np.ndarray) -> Outcome:
+        """The outcome of a sampler, from its aligned draws."""
+        converged = mixing(identified(draws, self.mean_field.estimate))[0] < MOST_R_HAT
+        return Outcome(summarise(draws, self.study.codings), trace.ravel(), converged, draws)

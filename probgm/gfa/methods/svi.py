@@ -25,10 +25,11 @@ def by_svi(start: Start, method: SVI) -> Outcome:
         found = run_svi(model, guide, method, seed, start.progress)
     else:
         found = fit_guide(method.guide, model, start.sites(summed_out), method, seed, start.progress)
-    draws, elbo = found.posterior(start.sites(), f"{words}.", seed, mean_field.estimate.size)
+    draws, elbo = found.posterior(start.kept, f"{words}.", seed, start.size)
     if not summed_out:
         loadings = {f"{view}.w": draws.values[f"{view}.w"] * mean_field.stretch for view in codings}
-        draws = replace(draws, values={**draws.values, **loadings})
+        factors = {site: x / mean_field.stretch for site, x in draws.values.items() if site == "z"}
+        draws = replace(draws, values={**draws.values, **loadings, **factors})
     draws = aligned(draws, mean_field)
     if method.guide is None and not summed_out:
         values = widened(draws.values, summarise(draws, codings), start.study, np.random.default_rng(seed))

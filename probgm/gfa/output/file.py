@@ -25,7 +25,7 @@ from probgm.storage.record import Record, Variable, fields_of
 _FITTED = "fitted_feature"
 # By field, its dimensions and the one along which the views are joined; None where it is not an array.
 _CODING = {
-    **dict.fromkeys(("likelihood", "columns", "twins")),
+    **dict.fromkeys(("columns", "twins")),
     "mean": (("feature",), "feature"),
     "baseline": (("term", "feature"), "feature"),
     "scale": (("feature",), "feature"),
@@ -64,14 +64,20 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "data_notes": study.notes,
         **fields_of(study, "total_samples", "typical_log_depths"),
         "variances": Variable(study.variances, (_FITTED,), along=_FITTED),
-        "codings": _joined(codings, _CODING),
+        "codings": _joined(codings, _CODING)
+        | {"likelihood": {name: c.family.name for name, c in codings.items()}},
         "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
         "estimate": {
             "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
             **_joined(estimate.views, _ESTIMATE),
+            "variables": {
+                name: dict(view.variables) for name, view in estimate.views.items() if view.variables
+            },
+            "factors": estimate.factors
+            and tuple(Variable(x, ("sample", "factor")) for x in estimate.factors),
         },
         "tails": estimate.tails
-        and fields_of(estimate.tails, "variance", residuals=("knot",), pulls=("knot",)),
+        and fields_of(estimate.tails, "variance", residuals=("knot",), influence=("knot",)),
         "selection": fields_of(
             fit.selection, "max_factors", "elbo", restart_elbos=("restart",), recurrence=("restart", "factor")
         ),
@@ -85,10 +91,11 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
         fields["twins"] = tuple(Twin(*twin) for twin in fields["twins"])
-        coding = codings[name] = Coding(name, **fields)
+        variables = record["estimate"].get("variables", {}).get(name, {})
+        coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
-        views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE))
+        views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE), variables=variables)
     study = Study(
         _samples(record, codings),
         Design(**record["design"]),
@@ -101,7 +108,12 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     return FactorFit(
         model,
         study,
-        Estimate(views, results["activity"], record["tails"] and Tails(**record["tails"])),
+        Estimate(
+            views,
+            results["activity"],
+            record["tails"] and Tails(**record["tails"]),
+            record["estimate"].get("factors"),
+        ),
         Selection(**record["selection"]),
         run=Run(**run),
         notes=record["notes"],
@@ -127,7 +139,7 @@ def _results(fit: FactorFit) -> Record:
     estimate, codings = fit.estimate, fit.study.codings
     by_sample, by_feature, by_view = ("sample", "factor"), ("feature", "factor"), ("view", "factor")
     empty = np.isnan(np.concatenate([coding.mean for coding in codings.values()]))
-    gaussian = [np.full(len(c.mean), c.likelihood == "gaussian") for c in codings.values()]
+    gaussian = [np.full(len(c.mean), c.family.conjugate) for c in codings.values()]
 
     def in_units(modelled: Mapping[str, np.ndarray], signed: bool = False) -> dict[str, np.ndarray]:
         return {name: coding.restore(modelled, signed).T for name, coding in codings.items()}
@@ -185,18 +197,18 @@ def _data_record(samples: Samples) -> Record:
 def _samples(record: Record, codings: Mapping[str, Coding]) -> Samples:
     if (data := record["data"]) is None:
         return Samples(record["samples"], {}, np.empty((0, 0)), {}, {})
-    views = {name: View(coding.likelihood, **_of_view(name, data, _DATA)) for name, coding in codings.items()}
+    views = {name: View(coding.family, **_of_view(name, data, _DATA)) for name, coding in codings.items()}
     return Samples(record["samples"], views, data["design"], data["log_depths"], data["aside"])
 
 
 def _draws_record(draws: Draws, codings: Mapping[str, Coding]) -> Record:
     """The views' sites of one name, such as `mrna.w` and `protein.w`, share a variable where they can."""
-    families: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    alike: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for site, x in draws.values.items():
         view, dot, name = site.rpartition(".")
-        families[name if dot and view in codings else "shared."][site] = x
+        alike[name if dot and view in codings else "shared."][site] = x
     values: Record = {}
-    for name, sites in families.items():
+    for name, sites in alike.items():
         shapes, last = [x.shape[2:] for x in sites.values()], _LAST_AXIS.get(name, "")
         widths = [(len(codings[site.rpartition(".")[0]].fitted),) for site in sites if name != "shared."]
         if (

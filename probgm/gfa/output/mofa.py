@@ -70,14 +70,14 @@ def write_mofa(fit: FactorFit, path: str | PathLike[str]) -> None:
         for view, loadings in fit.loadings.items():
             coding = fit.study.codings[view]
             baseline = coding.baseline[:, coding.reported]
-            gaussian = coding.likelihood == "gaussian"
+            gaussian = coding.family.conjugate
             file[f"features/{view}"] = text(loadings.index)
             file[f"expectations/W/{view}"] = loadings.to_numpy().T
             file[f"data/{view}/{_GROUP}"] = views[view].to_numpy() - (design @ baseline if gaussian else 0)
             file[f"intercepts/{view}/{_GROUP}"] = baseline[0]
         file[f"variance_explained/r2_per_factor/{_GROUP}"] = 100 * fit.variance_explained.to_numpy()
         file[f"variance_explained/r2_total/{_GROUP}"] = 100 * fit.variance_explained_by_view.to_numpy()
-        file["model_options/likelihoods"] = np.array([c.likelihood for c in fit.study.codings.values()], "S")
+        file["model_options/likelihoods"] = np.array([c.family.name for c in fit.study.codings.values()], "S")
         for option in ("spikeslab_factors", "spikeslab_weights", "ard_factors", "ard_weights"):
             file[f"model_options/{option}"] = np.bytes_(str(option == "ard_weights"))
         file["training_stats/elbo"] = fit.trace

@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 
 from probgm.gfa.result import FactorFit
-from probgm.priors.ard import ARD
 
 _RADIUS = 0.42
 _CELL, _LOADINGS = (3.9, 3.0), (6.4, 3.0)
@@ -21,7 +20,7 @@ def draw_plates(ax: Axes, fit: FactorFit) -> None:
     _node(ax, _CELL, "$y_{nmd}$", "data", observed=True)
     _node(ax, (1.2, 3.0), "$z_n$", f"factors: {fit.n_factors}", to=_CELL)
     _node(ax, _LOADINGS, "$w_{md}$", "loadings", to=_CELL)
-    symbol = r"$\alpha_m$" if isinstance(model.prior, ARD) else r"$\phi_m$"
+    symbol = r"$\alpha_m$" if model.prior.conjugate else r"$\phi_m$"
     _node(ax, (9.0, 3.0), symbol, type(model.prior).__name__, to=_LOADINGS)
     if len(fit.noise_variance):
         per_view = model.noise.per == "view"

@@ -32,6 +32,7 @@ class Canonical:
     @classmethod
     def _of(cls, study: Study, estimate: Estimate, first: str, second: str) -> "Canonical":
         count = int(estimate.active[np.isin(list(estimate.views), [first, second])].all(axis=0).sum())
+        estimate = estimate.for_new_samples
         correlations, directions = canonical_pairs(estimate, first, second, count)
         pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
         return cls(pd.Series(correlations, pairs, name="correlation"), study, estimate, directions)

@@ -17,7 +17,6 @@ from probgm.inference.diagnostics import (
     pareto_k,
     serial_correlation,
 )
-from probgm.priors.ard import ARD
 
 _RECURS = 0.9  # the cosine with another restart's span
 _RATIO_DRAWS = 200
@@ -70,7 +69,7 @@ def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> It
     """Pareto k of log p - log q of the loadings and noise, with the factors and alpha summed out."""
     samples = study.samples
     if (
-        type(model.prior) is not ARD
+        not model.prior.conjugate
         or not 0 < sum(v.values.size for v in samples.views.values()) <= _RATIO_CELLS
     ):
         return
@@ -86,7 +85,7 @@ def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> It
             shape, rate = model.prior.hyperprior(variances.mean())
             ratios[index] += ((noise**2).sum() - (b**2).sum() / INTERCEPT_SD**2 / variances.mean()) / 2
             ratios[index] -= (shape + len(w) / 2) * np.log(rate + (w**2).sum(axis=0) / 2).sum()
-            if study.codings[name].likelihood != "bernoulli":
+            if study.codings[name].family.has_noise:
                 shape, rate = model.noise.hyperprior(variances)
                 own, mean = view.noise_shape[: len(rate)], view.noise[: len(rate)]
                 draw[f"{name}.tau"] = tau = rng.gamma(own, mean / own)

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
-from probgm.gfa.cavi.links import Pseudo, bernoulli_pseudo
 from probgm.gfa.data.coding import Coding, View
 from probgm.gfa.data.study import Samples
 from probgm.gfa.posterior.local import Local, for_new_samples, infer
+from probgm.likelihoods.family import Pseudo
 from probgm.priors.noise import Tails
 
 _TILE_CELLS = 1 << 16  # a tile of residuals stays in the processor's cache
@@ -21,16 +22,16 @@ _IMPORTANCE_PAIRS = 32
 def log_density(estimate: Estimate, codings: Mapping[str, Coding], samples: Samples) -> np.ndarray:
     """log p(y | E[z]) - |E[z]|^2 / 2 + log det Cov(z) / 2 for each sample, which is exact for Gaussian views.
 
-    With binary or count views it is a lower bound.
+    With others it is a lower bound.
     """
-    density = np.empty(len(samples.names))
+    estimate, density = estimate.for_new_samples, np.empty(len(samples.names))
     known = {name: for_new_samples(estimate.views[name]) for name in samples.views}
     for local in infer(estimate, samples.views, samples.design, new=True):
         factors = local.factors.mean[:, estimate.n_terms :]
         total = (local.factors.log_det - np.einsum("nk,nk->n", factors, factors)) / 2
         for name, view, cells in zip(known, local.chunk.views, local.pseudo, strict=True):
-            if view is not None and view.likelihood == "bernoulli":
-                total += _binary_cells(view, known[name], local)
+            if view is not None and not view.family.has_noise:
+                total += _weighted_cells(view, known[name], local, cells)
             elif view is not None:
                 scale = codings[name].scale[codings[name].fitted]
                 total += _normal_cells(view, known[name], local, cells, scale)
@@ -40,28 +41,28 @@ def log_density(estimate: Estimate, codings: Mapping[str, Coding], samples: Samp
     return density
 
 
-def _binary_cells(view: View, known: ViewEstimate, local: Local) -> np.ndarray:
-    """The bound's quadratic form at E[z]."""
+def _weighted_cells(view: View, known: ViewEstimate, local: Local, last: Any) -> np.ndarray:
+    """The pseudo-observations' quadratic form at E[z]."""
     mean, variance = local.signal(known)
-    cells = bernoulli_pseudo(view, local.chunk.rows, mean, mean**2 + variance)
-    assert cells.weights is not None
+    cells = view.family.next_pseudo(view.cells(local.chunk.rows), mean, mean**2 + variance, known.noise, last)
     return cells.bound + np.einsum("nd,nd->n", cells.weights, variance) / 2
 
 
 def _normal_cells(
     view: View, known: ViewEstimate, local: Local, cells: Pseudo | None, scale: np.ndarray
 ) -> np.ndarray:
-    """Of Gaussian values, or of the log rates of counts."""
+    """Of Gaussian values, or of a latent noisy signal."""
     rows, factors = local.chunk.rows, local.factors.mean
     values = view.values[rows] if cells is None else cells.response
     normalisers, total = np.log(known.noise / (2 * math.pi * scale**2)), np.empty(len(values))
+    spread = None if cells is None else view.family.noisy_variance(cells, known.noise)
     mask = None if local.chunk.uniform else view.mask(rows)
     for tile in stacks.tiles(len(values), max(16, _TILE_CELLS // len(scale))):
         squares = factors[tile] @ known.mean.T
         squares -= values[tile]
         squares *= squares
-        if cells is not None and cells.log_rate is not None:
-            squares += 1 / (known.noise + np.exp(cells.log_rate[tile]))
+        if spread is not None:
+            squares += spread[tile]
         if mask is None:
             total[tile] = normalisers.sum() - squares @ known.noise
         else:
@@ -85,7 +86,7 @@ def _tail_correction(
     ratios += size * math.log(widening) - (widening**2 - 1) * (noise**2).sum(axis=1) / 2
     corrected = np.zeros(len(mean), bool)
     for (name, view), tamed in zip(views.items(), local.chunk.views, strict=True):
-        if tamed is None or view.likelihood != "gaussian":
+        if tamed is None or not view.family.conjugate:
             continue
         root, mask = np.sqrt(known[name].noise), view.mask(rows)
         loadings = known[name].mean * root[:, None]

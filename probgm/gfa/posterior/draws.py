@@ -14,7 +14,6 @@ from probgm.gfa.posterior.alignment import alignment, best_sources, same_views
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
 from probgm.inference.sites import Site
-from probgm.priors.ard import ARD
 
 _KNOWN = 1e12  # the shape of a Gamma with no spread
 
@@ -34,12 +33,16 @@ class Variable(NamedTuple):
 
 
 def aligned(draws: Draws, start: MeanField) -> Draws:
-    """Match each draw's signs and order to the start, and its rotation unless the prior sees that."""
-    reference, size = start.estimate, start.estimate.n_factors
-    groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(reference.active)
-    loadings = np.concatenate([draws.values[f"{view}.w"] for view in reference.views], axis=2)
-    loadings /= np.sqrt(np.concatenate([reference.totals(view) for view in reference.views]))[:, None]
-    rotations = alignment(loadings, reference.standardised(), groups)
+    """Match each draw's signs and order to the start, and its rotation unless a prior sees that."""
+    estimate, size = start.estimate, start.estimate.n_factors
+    groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(estimate.active)
+    loadings = np.concatenate([draws.values[f"{view}.w"] for view in estimate.views], axis=2)
+    loadings /= np.sqrt(np.concatenate([estimate.totals(view) for view in estimate.views]))[:, None]
+    reference = estimate.standardised()
+    if "z" in draws.values:  # a factor prior may have turned the factors far from the start
+        reference = loadings[0, -1] @ alignment(loadings[0, -1], reference, groups)
+        reference = (loadings @ alignment(loadings, reference, groups)).mean(axis=(0, 1))
+    rotations = alignment(loadings, reference, groups)
     del loadings
     return turned(draws, rotations, start)
 
@@ -50,7 +53,8 @@ def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
     axes: dict[str, tuple[int, ...]] = {f"{view}.alpha": (-1,) for view in start.estimate.views}
     axes |= {name: site.factor_axes for name, site in start.sites.items()}
     values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
-    values |= {f"{view}.w": values[f"{view}.w"] @ rotations for view in start.estimate.views}
+    turning = [site for site in ("z", *(f"{view}.w" for view in start.estimate.views)) if site in values]
+    values |= {site: values[site] @ rotations for site in turning}
     return replace(draws, values=values)
 
 
@@ -71,9 +75,11 @@ def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
         tau = draws.pooled(f"{name}.tau") if f"{name}.tau" in draws.values else np.ones((1, 1))
         noise = np.broadcast_to(tau.mean(axis=0), len(mean)).copy()
         shape = noise**2 / (tau.var(axis=0) + noise**2 / _KNOWN)
-        views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise))
+        own = {site: np.median(draws.pooled(f"{name}.{site}"), axis=0) for site in coding.family.variables}
+        views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise, own), own)
         activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[mean.shape[1] - parts[-1].shape[-1] :])
-    return Estimate(views, np.array(activity))
+    factors = (draws.pooled("z").mean(axis=0), draws.pooled("z").std(axis=0)) if "z" in draws.values else None
+    return Estimate(views, np.array(activity), factors=factors)
 
 
 def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -> Estimate:
@@ -81,26 +87,29 @@ def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -
     return summarise(Draws({name: x[None, None] for name, x in draw.items()}, ""), codings)
 
 
-def as_sites(estimate: Estimate, model: Settings) -> dict[str, np.ndarray]:
+def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding]) -> dict[str, np.ndarray]:
     """The reverse: the posterior means, as values for the sites that belong to no sample."""
     values = {}
     for (name, view), activity in zip(estimate.views.items(), estimate.activity, strict=True):
         values[f"{name}.w"] = estimate.loadings(name)
         if model.intercept:
             values[f"{name}.b"] = view.mean[:, : estimate.n_terms]
-        if model.likelihoods.get(name) != "bernoulli":
+        if codings[name].family.has_noise:
             values[f"{name}.tau"] = view.noise[: 1 if model.noise.per == "view" else None]
-        if type(model.prior) is ARD:
+        if model.prior.conjugate:
             values[f"{name}.alpha"] = activity**-2
     return values
 
 
 def local_sites(study: Study, factors: np.ndarray) -> dict[str, np.ndarray]:
     """Values for the sites that belong to a sample."""
-    counts = {name: view for name, view in study.samples.views.items() if view.likelihood == "poisson"}
-    return {f"{name}.h": np.log(view.values + 0.5) - view.offset for name, view in counts.items()} | {
-        "z": factors
+    latent = {
+        n: view
+        for n, view in study.samples.views.items()
+        if view.family.has_noise and not view.family.conjugate
     }
+    starts = {name: view.family.first_pseudo(view.cells(slice(None))) for name, view in latent.items()}
+    return {f"{name}.h": start.response for name, start in starts.items() if start} | {"z": factors}
 
 
 def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
@@ -110,5 +119,6 @@ def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
         loadings = draws.values[f"{view}.w"]
         values[f"{view}.variance"] = np.einsum("csdk,csdk->csd", loadings, loadings)
         values[f"{view}.covariance"] = np.einsum("csdk,csdk->csd", loadings[:, :, 1:], loadings[:, :, :-1])
-        values |= {site: draws.values[site] for site in [f"{view}.tau"] if site in draws.values}
+        sites = (f"{view}.{site}" for site in ("tau", *estimate.views[view].variables))
+        values |= {site: draws.values[site] for site in sites if site in draws.values}
     return values

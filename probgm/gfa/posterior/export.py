@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.study import Study
@@ -16,6 +15,7 @@ from probgm.gfa.posterior.labelled import factor_names, training_views
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
 from probgm.inference.export import Export
+from probgm.priors.noise import standard_draws
 
 _MOST_SAMPLED_CELLS = 5e7  # times the draws; under other noise each costs about 2 microseconds
 
@@ -24,19 +24,17 @@ def replicate(
     model: Settings, study: Study, draw: Mapping[str, np.ndarray], rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """(samples, reported features): the views of new samples with the training design, at one draw."""
-    samples, member, modelled = study.samples, as_estimate(draw, study.codings), {}
+    samples, member, modelled = study.samples, as_estimate(draw, study.codings).for_new_samples, {}
     factors = rng.standard_normal((len(samples.names), member.n_factors))
     for name, view in member.views.items():
         coding = study.codings[name]
         signal = np.hstack([samples.design[:, : member.n_terms], factors]) @ view.mean.T
-        if coding.likelihood == "gaussian":
-            modelled[name] = signal + model.noise.standard_draws(signal.shape, rng) * view.noise**-0.5
+        if coding.family.conjugate:
+            modelled[name] = signal + standard_draws(model.noise, signal.shape, rng) * view.noise**-0.5
             continue
         signal += coding.offset(samples.design, samples.log_depths[name])
-        if coding.likelihood == "bernoulli":
-            modelled[name] = 1.0 * (rng.random(signal.shape) < expit(signal))
-        else:
-            modelled[name] = 1.0 * rng.poisson(np.exp(np.minimum(rng.normal(signal, view.noise**-0.5), 40)))
+        noisy = rng.normal(signal, view.noise**-0.5) if coding.family.has_noise else signal
+        modelled[name] = coding.family.given(view.variables).draw(noisy, rng)
     return {name: c.values(modelled, samples.design)[:, c.reported] for name, c in study.codings.items()}
 
 
@@ -51,11 +49,15 @@ def export(
     """Each view has its own variables and its own dimension of features, as ArviZ pads shared ones."""
     samples, codings, posterior = study.samples, study.codings, {}
     coords = {"factor": factor_names(estimate.n_factors), "observation": samples.names, "view": list(codings)}
-    dims: dict[str, tuple[str, ...]] = {"activity": ("view", "factor"), "y": ("observation",)}
+    dims: dict[str, tuple[str, ...]] = {
+        "activity": ("view", "factor"),
+        "y": ("observation",),
+        "z": ("observation", "factor"),
+    }
     for name, coding in codings.items():
         feature = f"feature_{name}"
         posterior[f"loadings_{name}"] = restored(draws, coding, "w")[..., coding.reported, :]
-        if coding.likelihood == "gaussian":
+        if coding.family.conjugate:
             posterior[f"noise_variance_{name}"] = noise_draws(draws, codings, name)
         if model.intercept:
             effect = restored(draws, coding, "b")[..., 0] + coding.baseline[0]
@@ -64,7 +66,10 @@ def export(
         dims |= {f"loadings_{name}": (feature, "factor"), f"y_{name}": ("observation", feature)}
         dims |= dict.fromkeys([f"noise_variance_{name}", f"intercept_{name}"], (feature,))
     posterior["activity"] = np.stack([(draws.values[f"{v}.w"] ** 2).mean(axis=2) ** 0.5 for v in codings], 2)
-    ours = {*as_sites(estimate, model), *(f"{view}.{site}" for view in codings for site in ("b", "tau"))}
+    ours = {
+        *as_sites(estimate, model, codings),
+        *(f"{view}.{site}" for view in codings for site in ("b", "tau")),
+    }
     posterior |= {name: x for name, x in draws.values.items() if name not in ours}
     for name, (site, _) in variables.items():
         rank = site.median.ndim

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.estimate import Estimate
 
 _MOST_TRUST = 0.8  # in the training factors' correlations
 
@@ -26,16 +26,15 @@ def hedge(estimate: Estimate, products: np.ndarray, n: int) -> Hedged:
     np.fill_diagonal(correlations, 0)
     doubt = _beyond_chance(correlations, n)
     strengths, axes = np.linalg.eigh(np.eye(k) + _MOST_TRUST * doubt * correlations)
-    root = with_terms(axes * np.sqrt(np.maximum(strengths, 1 - _MOST_TRUST)) @ axes.T, estimate.n_terms)
+    predicting = estimate.in_basis(axes * np.sqrt(np.maximum(strengths, 1 - _MOST_TRUST)) @ axes.T)
     # With no doubt, this is the factor of generalised cross-validation.
     inflation = (1 - min(k / n, 0.5)) ** -(2 + 1.5 * doubt) - 1
-    predicting, reading = {}, {}
+    reading = {}
     for name, view in estimate.views.items():
-        predicting[name] = replace(view, mean=view.mean @ root, variance=view.variance @ root**2)
         totals = estimate.totals(name)
         extra = inflation * totals * np.mean(view.residual / totals)
-        reading[name] = replace(predicting[name], noise=1 / (1 / view.noise + extra))
-    return Hedged(replace(estimate, views=reading), replace(estimate, views=predicting))
+        reading[name] = replace(predicting.views[name], noise=1 / (1 / view.noise + extra))
+    return Hedged(replace(predicting, views=reading), predicting)
 
 
 def _beyond_chance(correlations: np.ndarray, n: int) -> float:

@@ -32,7 +32,7 @@ def noise_variances(estimate: Estimate, codings: Mapping[str, Coding]) -> dict[s
     return {
         name: coding.frame(coding.restore(sds) ** 2, pd.Index(["noise_variance"])).iloc[0]
         for name, coding in codings.items()
-        if coding.likelihood == "gaussian"
+        if coding.family.conjugate
     }
 
 

@@ -12,7 +12,6 @@ from probgm.gfa.cavi.factors import ChunkPseudo, Factors, Reader, settle
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Block, Chunk, own_features, split_rows
 from probgm.gfa.data.coding import View
-from probgm.gfa.posterior.information import cell_information
 
 _LINK_TOLERANCE = 1e-5
 _TAMING_STEPS = 100
@@ -52,7 +51,7 @@ def for_new_samples(view: ViewEstimate) -> ViewEstimate:
     new one has not, and this matches the mean and variance of its predictive distribution.
     """
     noise = 1 / (view.noise_variance + view.variance.sum(axis=1))
-    return ViewEstimate(view.mean, np.zeros_like(view.variance), noise, view.noise_shape, view.residual)
+    return replace(view, variance=np.zeros_like(view.variance), noise=noise)
 
 
 def infer(
@@ -60,9 +59,12 @@ def infer(
 ) -> Iterator[Local]:
     """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time.
 
-    Their covariance has Fisher's information for the likelihoods in `fisher`, and not that of their bounds.
+    Their covariance has Fisher's information for the views in `fisher`, and not that of their bounds.
     """
     design = design[:, : estimate.n_terms]
+    views = {
+        name: replace(v, family=v.family.given(estimate.views[name].variables)) for name, v in views.items()
+    }
     readers = [
         _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
         for name, view in views.items()
@@ -80,20 +82,32 @@ def infer(
         if np.abs(factors - last).max() < 1e-3:
             break
         tamed, last = {name: _tamed(view, estimate, name, factors) for name, view in views.items()}, factors
-    return (_with_fisher_covariance(local, readers, fisher) for local in given(tamed))
+    return (
+        _with_fisher_covariance(local, readers, [name in fisher for name in views]) for local in given(tamed)
+    )
 
 
-def _with_fisher_covariance(local: Local, readers: Sequence[Reader], likelihoods: Collection[str]) -> Local:
+def known_factors(estimate: Estimate, views: Mapping[str, View], design: np.ndarray) -> Iterator[Local]:
+    """As `infer`, for the training samples of an estimate that has their factors."""
+    assert estimate.factors is not None
+    (mean, sd), design = estimate.factors, design[:, : estimate.n_terms]
+    for rows in stacks.tiles(len(mean), stacks.tile_length(estimate.n_factors)):
+        covariance = np.eye(estimate.n_factors)[..., None] * sd[rows].T ** 2
+        chunk = Chunk(list(views.values()), design, rows, len(mean[rows]), uniform=False)
+        yield Local(chunk, Factors(np.hstack([design[rows], mean[rows]]), covariance, 0.0), ())
+
+
+def _with_fisher_covariance(local: Local, readers: Sequence[Reader], chosen: Sequence[bool]) -> Local:
     rows, (mean, covariance, *_), excess = local.chunk.rows, local.factors, []
-    for reader, view, cells in zip(readers, local.chunk.views, local.pseudo, strict=True):
-        if view is None or view.likelihood not in likelihoods or not len(covariance):
+    for reader, view, cells, wanted in zip(readers, local.chunk.views, local.pseudo, chosen, strict=True):
+        if view is None or not wanted or view.family.bound is None or not len(covariance):
             continue
         assert view.offset is not None
         assert cells is not None
         eta, assumed = mean @ reader.mean.T + view.offset[rows], cells.weights
         if assumed is None:
             eta, assumed = eta + 1 / (2 * reader.noise), reader.noise
-        overstated = np.maximum(assumed - cell_information(view.likelihood, eta, reader.noise), 0)
+        overstated = np.maximum(assumed - view.family.bound.information(eta, reader.noise), 0)
         excess.append(stacks.outer(reader.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T)
     if not excess:
         return local
@@ -102,12 +116,12 @@ def _with_fisher_covariance(local: Local, readers: Sequence[Reader], likelihoods
 
 
 def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
-    """Values whose Gaussian pull on the factors is that of the real ones under heavy tails (Huber 1981)."""
-    if view.likelihood != "gaussian" or estimate.tails is None:
+    """Values whose Gaussian influence is that of the real ones under heavy tails (Huber 1981)."""
+    if not view.family.conjugate or estimate.tails is None:
         return view
     fitted, sd = factors @ estimate.views[name].mean.T, estimate.views[name].noise ** -0.5
-    pulls = np.interp((view.values - fitted) / sd, estimate.tails.residuals, estimate.tails.pulls)
-    return replace(view, values=(fitted + sd * pulls) * view.mask())
+    influence = np.interp((view.values - fitted) / sd, estimate.tails.residuals, estimate.tails.influence)
+    return replace(view, values=(fitted + sd * influence) * view.mask())
 
 
 def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:
@@ -116,11 +130,9 @@ def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator
 
 def _reader(view: View, estimate: ViewEstimate) -> Reader:
     size, width = estimate.mean.shape
-    own = own_features(view.likelihood, size, view.holed)
-    block = Block(
-        view.likelihood, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size)
-    )
+    own = own_features(view.family, size, view.holed)
+    block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
     second = stacks.outer(estimate.mean[own].T)
     second[stacks.diagonal(np.arange(len(second)))] += estimate.variance[own].T
-    noise = np.ones(size) if view.likelihood == "bernoulli" else estimate.noise
+    noise = estimate.noise if view.family.has_noise else np.ones(size)
     return Reader(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)

@@ -31,7 +31,7 @@ class Pair(NamedTuple):
 def near_duplicates(model: Settings, study: Study, estimate: Estimate) -> list[Pair]:
     """Pairs that are alike and fix a factor, or that are exactly alike where both have values."""
     samples = study.samples
-    gaussian = [name for name, view in samples.views.items() if view.likelihood == "gaussian"]
+    gaussian = [name for name, view in samples.views.items() if view.family.conjugate]
     if not gaussian or model.noise.per != "feature":
         return []
     by_view = leverages(estimate)[0]

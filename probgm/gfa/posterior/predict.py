@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit
 
 from probgm.core.prediction import Prediction
 from probgm.data.memory import require_memory
@@ -14,12 +13,11 @@ from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.hedge import Hedged
-from probgm.gfa.posterior.information import LINKS
-from probgm.gfa.posterior.local import Local, infer
+from probgm.gfa.posterior.information import loosely_bounded
+from probgm.gfa.posterior.local import Local, infer, known_factors
+from probgm.likelihoods.family import Family, Signal
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
-
-_RANGES = {"gaussian": (None, None), "bernoulli": (0, 1), "poisson": (0, None)}
 
 
 def mixed(parts: Iterable[Sequence[Moments]]) -> Sequence[Moments]:
@@ -57,10 +55,14 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
+    """Under N(0, I), or else under a normal like the training samples' factors."""
+    bounded = [name for name, view in samples.views.items() if view.family.bound]
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
-    for local in infer(estimate, samples.views, samples.design, new=False, fisher=LINKS):
+    for local in infer(estimate.for_new_samples, samples.views, samples.design, new=False, fisher=bounded):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
         variance[local.chunk.rows] = local.variances
+    if estimate.factors is not None:
+        mean, variance = mean @ estimate.factor_root, variance @ estimate.factor_root**2
     return mean, np.sqrt(variance)
 
 
@@ -77,21 +79,25 @@ def predict_views(
     needed = list({*wanted, *(twin.view for name in wanted for twin in codings[name].twins)})
     views = {name: samples.views[name] for name in given}
     # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
-    fisher = ["poisson"] if kind == "signal" else []
+    fisher = loosely_bounded(codings, latent_only=True) if kind == "signal" else []
 
     def under(member: Hedged) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
-        for local in infer(member.reading, views, samples.design, new, fisher):
+        if member.reading.factors is None:
+            inferred = infer(member.reading, views, samples.design, new, fisher)
+        else:
+            inferred = known_factors(member.reading, views, samples.design)
+        for local in inferred:
             rows = local.chunk.rows
             for name, (mean, sd) in zip(needed, moments, strict=True):
                 coding, offset = codings[name], None
-                if coding.likelihood != "gaussian":
+                if not coding.family.conjugate:
                     offset = coding.offset(samples.design[rows], samples.log_depths[name][rows])
                 view, tails = member.predicting.views[name], member.predicting.tails
                 if tails is not None and offset is None:
                     view = replace(view, noise=view.noise / tails.variance)
-                mean[rows], sd[rows] = _cells(coding.likelihood, view, local, offset, kind != "signal")
+                mean[rows], sd[rows] = _cells(coding.family, view, local, offset, kind != "signal")
         return moments
 
     means, sds = (
@@ -103,7 +109,7 @@ def predict_views(
             np.copyto(means[name], samples.views[name].values, where=observed)
             np.copyto(sds[name], 0.0, where=observed)
 
-    prediction = Prediction({}, {}, {name: _RANGES[codings[name].likelihood] for name in wanted})
+    prediction = Prediction({}, {}, {name: codings[name].family.value_range for name in wanted})
     for name in wanted:
         coding = codings[name]
         mean, sd = coding.values(means, samples.design), coding.restore(sds, signed=False)
@@ -116,27 +122,14 @@ def predict_views(
 
 
 def _cells(
-    likelihood: str, view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool
+    family: Family, view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool
 ) -> Moments:
-    if likelihood == "poisson":
-        return _counts(view, local, offset, noisy)
     mean, variance = local.signal(view)
     if offset is None:
         variance += view.noise_variance * noisy
         return mean, np.sqrt(variance, out=variance)
-    chance = expit((mean + offset) / np.sqrt(1 + math.pi / 8 * variance))  # MacKay's approximation
-    spread = chance * (1 - chance)
-    return chance, np.sqrt(spread if noisy else spread * (1 - (1 + math.pi / 8 * variance) ** -0.5))
-
-
-def _counts(view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool) -> Moments:
-    """A group that lacks a feature leaves its effect as vague as the prior, whose lognormal mean is absurd.
-
-    So doubt about the effects widens a prediction, by a log variance of 1 at most, and does not raise it.
-    """
     terms = view.mean.shape[1] - len(local.factors.covariance)
-    by_factor = np.arange(view.mean.shape[1]) >= terms
-    mean, variance = local.signal(replace(view, variance=view.variance * by_factor))
-    rate = np.exp(mean + offset + (variance + view.noise_variance) / 2)
-    variance += np.minimum(local.factors.mean[:, :terms] ** 2 @ view.variance[:, :terms].T, 1)
-    return rate, np.sqrt(rate * noisy + rate**2 * np.expm1(variance + view.noise_variance * noisy))
+    effects = local.factors.mean[:, :terms] ** 2 @ view.variance[:, :terms].T
+    return family.given(view.variables).moments(
+        Signal(mean + offset, variance, effects, view.noise_variance), noisy
+    )

@@ -61,7 +61,7 @@ def corrected(estimate: Estimate) -> Estimate:
 def loading_variances(
     estimate: Estimate, codings: Mapping[str, Coding], n_samples: int
 ) -> dict[str, np.ndarray]:
-    """Mean squared errors, as they include what a binary view's loadings are shrunk by."""
+    """Mean squared errors, as they include what a loose bound shrinks the loadings by."""
     mixing = mixing_variances(estimate, n_samples)[:, estimate.n_terms :]
     wider, covariance = corrected(informed(estimate, codings)), leverages(estimate)[1]
     return {
@@ -97,8 +97,8 @@ def widened(
     sites: Mapping[str, np.ndarray], estimate: Estimate, study: Study, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """One chain of a mean-field guide's draws, whose moments are `estimate`, with the same correction."""
-    # The declaration has a binary view's own likelihood, and not a bound on it.
-    values, wider = dict(sites), corrected(informed(estimate, study.codings, ["poisson"]))
+    # The declaration has each view's own likelihood, and not a bound on it.
+    values, wider = dict(sites), corrected(informed(estimate, study.codings, latent_only=True))
     mixed = _draw_mixing(estimate, study.n_samples, next(iter(sites.values())).shape[1], rng)
     for (name, view), wide in zip(estimate.views.items(), wider.views.values(), strict=True):
         names = [site for site in (f"{name}.b", f"{name}.w") if site in sites]
@@ -109,6 +109,12 @@ def widened(
             kept, mean = wide.noise_shape / view.noise_shape, view.noise[: tau.shape[-1]]
             spread = (tau / mean) ** (kept if len(mean) > 1 else kept.mean()) ** -0.5
             values[f"{name}.tau"] = mean * spread / spread.mean(axis=1)
+    if (factors := sites.get("z")) is not None:  # they move the other way, which leaves the signal as it is
+        design, (effects, columns) = (
+            study.samples.design[:, : estimate.n_terms],
+            np.split(mixed.mT, [estimate.n_terms], 1),
+        )
+        values["z"] = factors - design @ effects - factors @ columns
     return values
 
 

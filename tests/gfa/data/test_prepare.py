@@ -17,7 +17,7 @@ def prepare(request, monkeypatch):
     monkeypatch.setattr(sources, "PIECE_CELLS", 1)
 
     def call(views, likelihoods=None, groups=None, covariates=None, offsets=None, standardise=True):
-        given = views, likelihoods or {}, groups, covariates, offsets, standardise
+        given = views, pg.GFA(likelihoods=likelihoods)._families, groups, covariates, offsets, standardise
         return preparation.prepare(*given, True, request.param)
 
     return call

@@ -1,0 +1,115 @@
+"""Starts for the variables that a likelihood or a factor prior declares for itself."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.infer.util import log_density
+
+from probgm.errors import InputError
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.data.coding import View
+from probgm.gfa.data.study import Study
+from probgm.gfa.declaration import factor_prior, scope
+from probgm.gfa.methods.variables import VariableUpdates
+from probgm.gfa.posterior.local import infer
+from probgm.gfa.posterior.predict import factor_moments
+from probgm.gfa.settings import Settings
+from probgm.inference.programs import at_centre
+from probgm.likelihoods.kernels import cellwise
+from probgm.priors.factors import FactorPrior, SampleInfo
+
+_STEPS = 40
+_ROUNDS = 8
+_SETTLED = 0.5  # the variables' root mean square step, in their posterior standard deviations
+
+Solver = Callable[[Study, Estimate | None], MeanField]
+
+
+def with_likelihood_variables(
+    model: Settings, study: Study, solve: Solver, seed: int
+) -> tuple[Study, MeanField]:
+    """Variational EM: the variables given the signal, then the closed-form fit at their medians, in turn.
+
+    They are first fitted without factors. That overstates the noise, and so makes no spurious factors.
+    """
+    rng, views = (
+        np.random.default_rng(seed),
+        {n: v for n, v in study.samples.views.items() if v.family.variables},
+    )
+    # Two opposite draws of each cell's signal stand for its posterior.
+    normals = {
+        name: np.multiply.outer([1, -1], rng.standard_normal(v.values.shape)) for name, v in views.items()
+    }
+    signals = {name: view.offset + 0 * normals[name] for name, view in views.items()}
+    with jax.enable_x64(True):
+        updates = VariableUpdates(
+            model._likelihood(next(iter(views))), partial(_cells, model, views), signals, rng
+        )
+        q, found = updates.start, None
+        for _ in range(_ROUNDS):
+            last, q = q, updates.update(q, signals, _STEPS)
+            sites = updates.sites(q)
+            study = study.given(
+                {n: {v: sites[f"{n}.{v}"].median for v in views[n].family.variables} for n in views}
+            )
+            settled = (
+                found is not None and np.mean(((q.loc - last.loc) / np.exp(q.log_sd)) ** 2) < _SETTLED**2
+            )
+            found = solve(study, None if found is None else found.estimate)
+            if settled or found.interrupted:
+                break
+            for local in infer(found.estimate, study.samples.views, study.samples.design, new=False):
+                for name, view in views.items():
+                    (mean, variance), rows = local.signal(found.estimate.views[name]), local.chunk.rows
+                    signals[name][:, rows] = (
+                        view.cells(rows).offset + mean + np.sqrt(variance) * normals[name][:, rows]
+                    )
+    assert found is not None
+    return study, replace(found, sites=sites)
+
+
+def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed: int) -> MeanField:
+    """The closed-form fit with q of the prior's variables, given a draw of the factors."""
+    rng, n_factors = np.random.default_rng(seed), found.estimate.n_factors
+    factors = rng.normal(*factor_moments([found.estimate], study.samples))
+    declaration = partial(_factors, prior, study.samples.names)
+    with jax.enable_x64(True):
+        centred = handlers.substitute(declaration, substitute_fn=at_centre)
+        turned = (
+            factors,
+            -factors,
+            np.roll(factors, 1, axis=1),
+            factors * np.r_[-1, np.ones(n_factors)][:n_factors],
+        )
+        if np.ptp([log_density(centred, (each,), {}, {})[0] for each in turned]) > 1e-6 * factors.size:
+            raise InputError(
+                f"{type(prior).__name__} must treat all factors and both signs alike, as a fit knows its "
+                "factors only up to order and sign.",
+                "For any other prior, give pg.infer a function that calls model.declare(data).",
+            )
+        updates = VariableUpdates(prior, declaration, factors, rng)
+        q = updates.update(updates.start, factors, _STEPS)
+        sites = updates.sites(q, n_factors, (declaration, factors[:, : max(n_factors - 1, 1)]))
+    return replace(found, sites={**found.sites, **sites}, entrywise=True)
+
+
+def _cells(model: Settings, views: dict[str, View], signals: dict[str, Any]) -> None:
+    """The likelihoods alone, with each signal's draws one above the other."""
+    for name, view in views.items():
+        with scope(name):
+            cells = cellwise(model._likelihood(name), signals[name].reshape(-1, view.values.shape[1]))
+            with handlers.scale(scale=0.5):
+                numpyro.sample(
+                    "y", cells.mask(np.tile(view.mask(), (2, 1))), obs=np.tile(view.values, (2, 1))
+                )
+
+
+def _factors(prior: FactorPrior, names: Any, factors: Any) -> None:
+    numpyro.sample("z", factor_prior(prior, SampleInfo(len(factors), factors.shape[1], names)), obs=factors)

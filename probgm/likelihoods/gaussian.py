@@ -1,0 +1,26 @@
+"""Gaussian values, which need no approximation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from probgm.likelihoods.base import Likelihood
+from probgm.likelihoods.family import Family
+
+
+@dataclass(frozen=True)
+class Gaussian(Likelihood):
+    """y = signal + noise, where the noise is the model's `GammaNoise`. "gaussian" stands for it."""
+
+    def distribution(self, signal: Any) -> Any:
+        """The values are the noisy signal itself. The declaration observes them under the noise's density."""
+        from numpyro import distributions as dist
+
+        return dist.Delta(signal)
+
+    def family(self) -> Family:
+        return GaussianFamily()
+
+
+class GaussianFamily(Family):
+    name = "gaussian"
+    conjugate = has_noise = True
