@@ -47,15 +47,15 @@ def describe(setting: Any) -> Any:
     arguments = {name: describe(getattr(setting, name)) for name in _field_names(base)}
     if base is type(setting) and is_dataclass(base):
         return {"class": base.__name__, "arguments": arguments}
-    written = {name for cls in mro if not _is_ours(cls) for name in vars(cls) if _is_replaceable(name, base)}
-    methods = sorted(name for name in written if _is_code(getattr(type(setting), name)))
-    others = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written - {*methods})}
+    written = _written(type(setting), base)
+    values = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written)}
+    attributes = {name: x for name, x in values.items() if isinstance(x, _PLAIN)}
     return {
         "own": _in_words(setting) if base is object or is_dataclass(setting) else _own_repr(setting),
         "base": None if base is object else base.__name__,
-        "methods": methods,
+        "methods": [name for name in written if name not in attributes and _is_code(type(setting), name)],
         "arguments": arguments,
-        "attributes": {name: x for name, x in others.items() if isinstance(x, _PLAIN)},
+        "attributes": attributes,
     }
 
 
@@ -96,11 +96,12 @@ def _arguments(record: Record, own: Mapping[str, Any]) -> Record:
 def _stand_in(record: Record, argument: str) -> Any:
     """An instance of the nearest of probgm's classes, which refuses the calls that the user had written."""
     base = _class_named(record["base"]) if record["base"] else object
-    members: Record = {"saved": record, "argument": argument}
-    for name in (*record["methods"], *getattr(base, "__abstractmethods__", ())):
-        if _is_replaceable(name, base):
-            is_property = isinstance(getattr(base, name, None), property)
-            members[name] = property(StandIn.refuse) if is_property else StandIn.refuse
+    members: Record = {
+        name: StandIn.refuse if callable(getattr(base, name, None)) else property(StandIn.refuse)
+        for name in (*record["methods"], *getattr(base, "__abstractmethods__", ()))
+    }
+    members = {name: x for name, x in (members | record["attributes"]).items() if _is_replaceable(name, base)}
+    members |= {"saved": record, "argument": argument}
     stand_in = type(record["own"].partition("(")[0], (StandIn, base), members)(**_arguments(record, {}))
     vars(stand_in).update({name: x for name, x in record["attributes"].items() if not hasattr(StandIn, name)})
     return stand_in
@@ -144,10 +145,21 @@ def _field_names(cls: type) -> list[str]:
 
 
 def _is_replaceable(name: str, base: type) -> bool:
-    return name == "__call__" or (not name.startswith("_") and hasattr(base, name))
+    return name == "__call__" or (not name.startswith("__") and hasattr(base, name))
 
 
-def _is_code(member: Any) -> bool:
+def _written(cls: type, base: type) -> list[str]:
+    """What a user's class has in place of the base's own. An offer that fell back to its default is not."""
+    ours = {
+        id(member) for each in base.__mro__ for member in vars(each).values() if hasattr(member, "__get__")
+    }
+    own = [each for each in cls.__mro__ if each not in base.__mro__]
+    names = {name for each in own for name, member in vars(each).items() if id(member) not in ours}
+    return sorted(name for name in names if _is_replaceable(name, base))
+
+
+def _is_code(cls: type, name: str) -> bool:
+    member = getattr(cls, name)
     return callable(member) or hasattr(member, "__get__")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import probgm as pg
+from probgm.parts import Part
 from probgm.storage.settings import check_names, describe, rebuild
 
 
@@ -82,3 +83,33 @@ def test_a_setting_that_an_older_file_lacks_takes_its_default():
 def test_only_probgms_own_settings_are_built(record):
     with pytest.raises(pg.InputError, match="Upgrade probgm"):
         rebuild(record)
+
+
+def test_a_stand_in_makes_the_offers_that_the_users_part_made():
+    class Offering(Part):
+        __module__ = "probgm.imagined"
+        rests_on = {"fast": ("declare",)}  # noqa: RUF012
+
+        def declare(self): ...
+
+        def fast(self):
+            return None
+
+        @property
+        def name(self):
+            return "plain"
+
+    class Fast(Offering):
+        __module__ = "probgm.imagined"
+
+        def fast(self):
+            return "updates"
+
+    class Redeclared(Fast):
+        def declare(self): ...
+
+    class Renamed(Fast):
+        name = property(lambda self: "mine")
+
+    first, second = (rebuild(describe(cls())) for cls in (Redeclared, Renamed))
+    assert (first.fast(), first.name, second.fast(), second.name) == (None, "plain", "updates", "mine")
