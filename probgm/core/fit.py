@@ -185,6 +185,8 @@ class Fit(ABC, Generic[Settings]):
         ----------
         data : table or dict of tables
             New samples, as for the model's `fit`.
+        **side
+            Their side information, where the model takes any.
 
         Returns
         -------
@@ -200,6 +202,8 @@ class Fit(ABC, Generic[Settings]):
         ----------
         data : table or dict of tables
             New samples, as for the model's `fit`.
+        **side
+            Their side information, where the model takes any.
 
         Returns
         -------

@@ -240,15 +240,15 @@ class GFA(Settings):
                 Remedy("Load the data in one process with {stream}, or take a subset of them.", stream=False),
             )
 
-    def solve(self, study: Study, job: Job, /) -> FactorFit:
-        fit = self._closed_form(study, job)
-        pairs = [] if fit.interrupted else near_duplicates(self, study, fit.estimate)
-        if (completed := with_duplicates_completed(study, pairs)) is not None:
+    def solve(self, data: Study, job: Job, /) -> FactorFit:
+        fit = self._closed_form(data, job)
+        pairs = [] if fit.interrupted else near_duplicates(self, data, fit.estimate)
+        if (completed := with_duplicates_completed(data, pairs)) is not None:
             fit = self._closed_form(self.prepare(completed, **job.side), job)
             pairs = near_duplicates(self, fit.study, fit.estimate)
         return replace(fit, notes=(*fit.study.notes, *duplicate_notes(fit.study, pairs)))
 
-    def refine(self, study: Study, start: FactorFit, job: Job, /) -> FactorFit:
+    def refine(self, data: Study, start: FactorFit, job: Job, /) -> FactorFit:
         from probgm.gfa.methods.refine import refine
 
         assert start.mean_field is not None

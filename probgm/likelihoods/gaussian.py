@@ -12,9 +12,9 @@ class Gaussian(Likelihood):
     """y = signal + noise, where the noise is the model's `GammaNoise`. "gaussian" stands for it."""
 
     def distribution(self, signal: Any) -> Any:
-        """The values are the noisy signal itself. The declaration observes them under the noise's density."""
         from numpyro import distributions as dist
 
+        # The values are the noisy signal itself, so the declaration observes them under the noise's density.
         return dist.Delta(signal)
 
     def family(self) -> Family:

@@ -96,7 +96,7 @@ def test_jobs_that_cannot_fit_are_refused_with_the_estimate(monkeypatch):
     with pytest.raises(pg.InputError, match=r"Loading view 'view1' needs about 8.0 GB"):
         pg.GFA().fit(sparse.csr_array((100_000, 10_000)), stream=False)
     binary = np.random.default_rng(0).integers(2, size=(10, 20_000))
-    with pytest.raises(pg.InputError, match=r"features, .* binary or with missing values, needs about"):
+    with pytest.raises(pg.InputError, match=r"features, .* incomplete or not Gaussian, needs about"):
         pg.GFA(20, likelihoods={"view1": "bernoulli"}).fit(binary)
 
 

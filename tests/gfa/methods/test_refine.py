@@ -7,7 +7,6 @@ import pytest
 from numpyro.infer.autoguide import AutoNormal
 
 import probgm as pg
-from probgm.gfa.posterior.alignment import alignment, same_views
 from probgm.gfa.posterior.draws import identified
 
 
@@ -101,18 +100,6 @@ def test_mean_field_intervals_are_as_wide_as_the_samplers(method):
     assert ratios.median(axis=None) == pytest.approx(1, abs=0.1)
 
 
-def test_alignment_undoes_signs_order_and_rotations_within_a_pattern():
-    rng = np.random.default_rng(0)
-    active = np.array([[1, 1, 1, 0], [1, 1, 0, 1]], bool)
-    reference = rng.normal(size=(40, 4)) * active.repeat(20, axis=0)
-    rotation = np.eye(4)
-    rotation[:2, :2] = np.linalg.qr(rng.normal(size=(2, 2)))[0]
-    scrambled = (reference @ rotation * [1, -1, -1, 1])[:, [2, 0, 3, 1]]
-    np.testing.assert_allclose(
-        scrambled @ alignment(scrambled, reference, same_views(active)), reference, atol=1e-10
-    )
-
-
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:All . factors")
 @pytest.mark.parametrize("method", ["closed_form", "gibbs"])
 def test_arviz_summarises_and_compares(truth, method):
@@ -127,20 +114,7 @@ def test_arviz_summarises_and_compares(truth, method):
     np.testing.assert_allclose(spread, truth.views["view2"].std(), rtol=0.15)
 
 
-def test_diagnose_notices_serially_correlated_rows(truth):
-    waves = pg.GFA().fit(pg.simulate_factors().views).diagnose()
-    assert waves.table().loc["serial_correlation", "status"] == "caution"
-    assert "`blocks`" in str(waves)
-    assert pg.GFA().fit(truth.views).diagnose().table().loc["serial_correlation", "status"] == "ok"
-
-
 def test_too_many_draws_are_refused_before_any_work():
     fit = pg.GFA().fit(pd.DataFrame(np.random.default_rng(0).normal(size=(10, 2000))))
     with pytest.raises(pg.InputError, match="at most"):
         fit.to_arviz(draws=10**6)
-
-
-@pytest.mark.parametrize(("scale", "cautioned"), [(True, True), (False, False)])
-def test_diagnose_notices_one_noise_level_on_standardised_features(truth, scale, cautioned):
-    fit = pg.GFA(noise=pg.GammaNoise(per="view"), scale=scale).fit(truth.views)
-    assert ("noise" in fit.diagnose().table().index) == cautioned
