@@ -4,9 +4,9 @@ import struct
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, Template
 
 from probgm.report.content import Block, Plot, Report, Table
 
@@ -30,7 +30,9 @@ def render(report: Report, images: Mapping[str, bytes]) -> str:
 
 
 @cache
-def _template() -> Template:
+def _template() -> Any:
+    from jinja2 import Environment, PackageLoader  # not needed for plots or predictions
+
     loader = PackageLoader("probgm.report", "")
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["cell"] = _cell
