@@ -64,7 +64,7 @@ def _spelled(name: str, value: Any) -> str:
     context = click.get_current_context()
     options = {option.name: option for option in context.command.params if isinstance(option, click.Option)}
     if name == "sheet":
-        return "FILE#SHEET" if value is ... else shlex.quote(f"FILE#{value}")
+        return "FILE#" + ("SHEET" if value is ... else shlex.quote(str(value)))
     if value is True and len(context.params.get("files", ())) > 1 and f"{name}_view" in options:
         return f"{options[f'{name}_view'].opts[0]} VIEW"
     if value is False and f"no_{name}" in options:

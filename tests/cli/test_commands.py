@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_samples_that_a_file_lacks_are_reported(probgm, study):
     done = probgm(f"gfa a.csv b.csv -q {QUICK}")
     assert done.stdout == ""
     assert "'a' lacks 'S1'; 'b' lacks 's1'" in done.stderr
-    assert "'b' lacks 's1'" in Path("out/report.html").read_text(encoding="utf-8")
+    assert "'b' lacks 's1'" in unescape(Path("out/report.html").read_text(encoding="utf-8"))
 
 
 def test_a_view_with_features_in_rows_is_told_its_option(probgm, study):

@@ -27,7 +27,7 @@ def advice(command, *remedies):
         ("gfa a", "likelihoods", ..., "--likelihood"),
         ("gfa a", "by", ..., "--split-by"),
         ("gfa a", "sheet", ..., "FILE#SHEET"),
-        ("gfa a", "sheet", "day 1", "'FILE#day 1'"),
+        ("gfa a", "sheet", "day 1", "FILE#'day 1'"),
         ("ggm a", "transform", "rank", "--transform rank"),
         ("ggm a", "method", "nuts", "--method nuts"),
     ],
