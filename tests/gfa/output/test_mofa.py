@@ -9,7 +9,7 @@ import pytest
 import probgm as pg
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::FutureWarning", "ignore:.*(var_names|Variable names):UserWarning"
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:.*(var_names|Variable names):UserWarning"
 )
 
 VIEWS = pg.simulate_factors(40, (5, 4), shared=1, private=0, noise_variance=0.3).views
