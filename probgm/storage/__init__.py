@@ -39,8 +39,8 @@ def load(path: str | PathLike[str], **parts: Any) -> Any:
         The netCDF file.
     **parts
         Your own objects, which a file holds in words only, each under the name of its setting: `prior`,
-        `noise`, `penalty`, `guide` and so on, or `model` for a `pg.Model` of your own or the function that
-        `pg.infer` was given. The results need none of them, and a call that does need one says which.
+        `noise`, `penalty`, `guide`, `likelihoods={"view": ...}` and so on, or `model` for a `pg.Model` of
+        your own or the function that `pg.infer` was given. A call that needs one says which.
 
     Returns
     -------

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::probgm.FitWarning", "ignore:.*i
 
 FOLDER = Path(__file__).with_name("files")
 MAKE = runpy.run_path(str(FOLDER / "make.py"))
-CASES = MAKE["cases"]()
-VERSIONS = [2]
+VERSIONS = [2, 3]
+CASES = {name: case for version in VERSIONS for name, case in MAKE["cases"](version).items()}
+FILES = [(version, name) for version in VERSIONS for name in MAKE["cases"](version)]
 
 
 def assert_gives(fit, expected, name):
@@ -26,25 +27,26 @@ def assert_gives(fit, expected, name):
         assert found[result]["sums"] == pytest.approx(each["sums"], rel=1e-7, abs=1e-9), result
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("version", "name"), FILES)
 def test_a_file_gives_its_results_and_keeps_them_when_saved_again(version, name, tmp_path):
     expected = json.loads((FOLDER / f"results-{version}.json").read_text())[name]
-    fit = pg.load(FOLDER / f"{name}-{version}.nc")
+    needed = MAKE["needed"](CASES[name][0])
+    fit = pg.load(FOLDER / f"{name}-{version}.nc", **needed)
     assert_gives(fit, expected, name)
     fit.save(tmp_path / "again.nc", include_data=CASES[name][3])
-    assert_gives(pg.load(tmp_path / "again.nc"), expected, name)
+    assert_gives(pg.load(tmp_path / "again.nc", **needed), expected, name)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("version", "name"), FILES)
 def test_the_settings_come_back_given_the_users_parts(version, name):
     model, _, options, _ = CASES[name]
     own = {key: x for key, x in vars(model).items() if type(x).__name__.startswith("Own")}
-    fit = pg.load(FOLDER / f"{name}-{version}.nc", **own)
+    fit = pg.load(FOLDER / f"{name}-{version}.nc", **own, **MAKE["needed"](model))
     assert (fit.model, fit.method) == (model, options.get("method", pg.ClosedForm()))
     for key, part in own.items():
-        assert f"{key}={part!r}" in repr(pg.load(FOLDER / f"{name}-{version}.nc").model)
+        assert f"{key}={repr(part).rpartition('<locals>.')[2]}" in repr(
+            pg.load(FOLDER / f"{name}-{version}.nc").model
+        )
 
 
 @pytest.mark.parametrize("version", VERSIONS)

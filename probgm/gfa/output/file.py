@@ -64,8 +64,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "data_notes": study.notes,
         **fields_of(study, "total_samples", "typical_log_depths"),
         "variances": Variable(study.variances, (_FITTED,), along=_FITTED),
-        "codings": _joined(codings, _CODING)
-        | {"likelihood": {name: c.family.name for name, c in codings.items()}},
+        "codings": _joined(codings, _CODING),
         "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
         "estimate": {
             "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
@@ -91,7 +90,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
         fields["twins"] = tuple(Twin(*twin) for twin in fields["twins"])
-        variables = record["estimate"].get("variables", {}).get(name, {})
+        variables = record["estimate"]["variables"].get(name, {})
         coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
@@ -112,7 +111,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
             views,
             results["activity"],
             record["tails"] and Tails(**record["tails"]),
-            record["estimate"].get("factors"),
+            record["estimate"]["factors"],
         ),
         Selection(**record["selection"]),
         run=Run(**run),

@@ -71,7 +71,7 @@ def factor_data():
     return plain, {name: pd.DataFrame(x).set_axis(days) for name, x in views.items()}, side
 
 
-def cases():
+def cases(version):
     """By name: the model, its data, the arguments of `fit`, and whether the data are saved."""
     plain, mixed, side = factor_data()
     linked = pg.GFA(2, likelihoods={"binary": "bernoulli", "counts": "poisson"})
@@ -82,12 +82,15 @@ def cases():
     known = pd.Series(np.where(member, "Ω", "z"), x.index)
     two = {"max_groups": 2, "lambdas": (0.02, 0.02, 0)}
     chains = {"draws": 6, "warmup": 20, "chains": 2}
+    by_svi = {  # their many draws make large files, which from format 3 are laid out as a sampler's are
+        "gfa-svi": (pg.GFA(1, noise=OwnNoise(2.0)), plain, {"method": pg.SVI(steps=50)}, False),
+        "ggm-svi": (pg.MixtureGGM(**two), x, {"method": pg.SVI(steps=50)}, False),
+    }
     return {
         "gfa-mixed": (linked, mixed, side | {"restarts": 2}, False),
         "gfa-mixed-data": (linked, mixed, side, True),
         "gfa-gibbs": (pg.GFA(2), plain, {"method": pg.Gibbs(**chains)}, True),
         "gfa-nuts": (pg.GFA(1), plain, {"method": pg.NUTS(**chains, max_tree_depth=4)}, False),
-        "gfa-svi": (pg.GFA(1, noise=OwnNoise(2.0)), plain, {"method": pg.SVI(steps=50)}, False),
         "gfa-map": (pg.GFA(1, prior=OwnPrior()), plain, {"method": pg.MAP(steps=50)}, False),
         "ggm-labels": (pg.MixtureGGM(3), holed, {"labels": known[::3]}, True),
         "ggm-rank": (
@@ -98,20 +101,54 @@ def cases():
         ),
         "ggm-penalty": (pg.MixtureGGM(penalty=OwnPenalty(), base_priors=False, **two), holed, {}, False),
         "ggm-nuts": (pg.MixtureGGM(**two), x, {"method": pg.NUTS(**chains, max_tree_depth=4)}, False),
-        "ggm-svi": (pg.MixtureGGM(**two), x, {"method": pg.SVI(steps=50)}, False),
         "ggm-map": (pg.MixtureGGM(**two), x, {"method": pg.MAP(steps=50)}, True),
+    } | (cases_since_3(plain, pg.NUTS(**chains, max_tree_depth=4)) if version >= 3 else by_svi)
+
+
+def cases_since_3(plain, method):
+    @dataclass(frozen=True)
+    class OwnLikelihood(pg.Likelihood):
+        def distribution(self, signal):
+            return dist.Normal(signal, numpyro.sample("sd", dist.LogNormal()))
+
+    @dataclass(frozen=True)
+    class OwnFactorPrior(pg.FactorPrior):
+        def factors(self, samples):
+            return dist.StudentT(4, 0, 0.5**0.5)
+
+    @dataclass(frozen=True)
+    class OwnModel(pg.Model):
+        dims = {"mean": ("feature_b",)}  # noqa: RUF012
+
+        def declare(self, data):
+            mean = numpyro.sample("mean", dist.Normal().expand([4]).to_event())
+            with numpyro.plate("sample", data.sizes["sample"]):
+                numpyro.sample("b", dist.Normal(mean).to_event(1), obs=data["b"].values)
+
+    parts = pg.GFA(1, likelihoods={"b": OwnLikelihood()}, factor_prior=OwnFactorPrior())
+    return {
+        "gfa-parts": (parts, plain, {"method": method}, False),
+        "gfa-noise": (pg.GFA(1, noise=OwnNoise(2.0)), plain, {"method": method}, False),
+        "custom": (OwnModel(), plain, {"method": method}, True),
     }
+
+
+def needed(model):
+    """The arguments of `pg.load` without which `results` cannot score."""
+    if isinstance(model, pg.GFA | pg.MixtureGGM):
+        return {"likelihoods": model.likelihoods} if isinstance(model, pg.GFA) else {}
+    return {"model": model}
 
 
 def results(fit, data, options, has_data):
     """By name, the labels of each result and a few sums that any change in it would move."""
     side = {name: x for name, x in options.items() if name in ("groups", "covariates", "offsets")}
     tables = fit.tables() | {"scores": fit.score_samples(data, **side), "trace": pd.Series(fit.trace)}
-    if isinstance(data, dict):
+    if isinstance(fit, pg.FactorFit):
         tables |= {f"{what} intervals": fit.intervals(what) for what in ("loadings", "noise")}
         tables |= {"predicted": fit.predict(data, **side).intervals(), "recurrence": fit.recurrence}
         tables |= {"imputed": fit.impute().intervals(), **fit.training_views()} if has_data else {}
-    else:
+    elif isinstance(fit, pg.MixtureFit):
         tables |= {"means intervals": fit.intervals("means"), "predicted": fit.predict_proba(data)}
         tables |= {"path": fit.path, "precisions": fit.precisions.to_series()}
         tables |= {"stability": fit.stability(2, progress=False).edges} if has_data else {}
@@ -136,11 +173,13 @@ def from_the_command(path):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pg.FitWarning)
-    version, expected = sys.argv[1], {}
-    for name, (model, data, options, has_data) in cases().items():
+    version, expected = int(sys.argv[1]), {}
+    for name, (model, data, options, has_data) in cases(version).items():
         path = FOLDER / f"{name}-{version}.nc"
         model.fit(data, progress=False, **options).save(path, include_data=has_data)
-        expected[name] = results(pg.load(path), data, options, has_data)
+        expected[name] = results(
+            pg.load(path, **needed(model) if version >= 3 else {}), data, options, has_data
+        )
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())
     (FOLDER / f"results-{version}.json").write_text(f"{{\n{lines}\n}}\n")
     from_the_command(FOLDER / f"command-{version}.nc")
