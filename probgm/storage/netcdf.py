@@ -31,8 +31,10 @@ def write_record(record: Record, path: str | PathLike[str]) -> None:
             "format": "probgm",
             "probgm_version": version("probgm"),
             "kind": record.get("kind", "none"),
+            "settings": settings,
+            "sha256": writer.digest.hexdigest(),
         }
-        for name, text in (texts | {"settings": settings, "sha256": writer.digest.hexdigest()}).items():
+        for name, text in texts.items():
             set_text(file, name, text)
         set_text(file[STATE], "layout", layout)
 
