@@ -15,6 +15,7 @@ from .errors import Remedy as Remedy
 from .gfa.model import GFA as GFA
 from .gfa.result import FactorFit as FactorFit
 from .gfa.simulate import simulate_factors as simulate_factors
+from .ggm.components import Component as Component
 from .ggm.lambdas import Grid as Grid
 from .ggm.lambdas import Lambdas as Lambdas
 from .ggm.model import MixtureGGM as MixtureGGM

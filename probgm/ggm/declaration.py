@@ -1,5 +1,7 @@
 """The mixture as a NumPyro program. Every way of fitting it answers to this."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probgm.errors import InputError
+from probgm.ggm.components import Component, on_observed
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import pack
@@ -17,16 +20,11 @@ from probgm.ggm.posterior.conjugate import Conjugate
 
 
 def declare(rows: Rows, k: int, objective: Objective) -> dict[str, Any]:
-    """k Gaussian components with the labels summed out, and the penalty as one log-factor of -n P."""
+    """k components with the labels summed out, and the penalty as one log-factor of -n P."""
     sites = _mixture(rows, k, objective.prior)
     values = jnp.asarray(pack(sites["means"], sites["precisions"]))
-    try:
+    with _in_jax(objective.penalty, "t"):
         penalty = objective.total_penalty(values)
-    except jax.errors.TracerArrayConversionError as error:
-        raise InputError(
-            f"{type(objective.penalty).__name__} calls NumPy, and here it gets JAX arrays. Take its "
-            "functions from t.__array_namespace__(), or use operators and array methods."
-        ) from error
     numpyro.factor("penalty", -len(rows) * penalty)
     return sites
 
@@ -43,6 +41,24 @@ def declare_unpenalised(
         "jeffreys", ((conjugate.borrowed - p - 1) * log_dets - conjugate.borrowed * traces).sum() / 2
     )
     return sites
+
+
+def check_traceable(component: Component) -> None:
+    """Refuse a component that JAX cannot run."""
+    for method in (component.log_density, component.scale_weights)[: 1 + component.is_scale_mixture]:
+        with _in_jax(component, "distance"):
+            jax.eval_shape(lambda distance, method=method: method(distance, 2), jnp.ones(3))
+
+
+@contextmanager
+def _in_jax(part: Any, argument: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            f"{type(part).__name__} calls NumPy, and here it gets JAX arrays.",
+            f"Take its functions from {argument}.__array_namespace__(), or use operators and array methods.",
+        ) from error
 
 
 def _mixture(rows: Rows, k: int, prior: BasePrior | None, batch_size: int | None = None) -> dict[str, Any]:
@@ -81,7 +97,7 @@ def _flat_priors(k: int, p: int) -> dict[str, dist.Distribution]:
 
 
 class ObservedMixture(dist.Distribution):
-    """A Gaussian mixture for each row: the density of its observed values, and of its label if known."""
+    """A mixture for each row: the density of its observed values, and of its label if known."""
 
     support = constraints.real_vector
     pytree_data_fields = ("weights", "means", "precisions", "batch")
@@ -103,27 +119,29 @@ class ObservedMixture(dist.Distribution):
         return jnp.where(self.in_batch(allowed), jnp.log(self.weights), -jnp.inf)
 
     def log_prob(self, value: Any) -> Any:
-        absent = np.isnan(self.rows.values)
-        missing, counts = self.in_batch(absent), absent.sum(axis=1)
-        residuals = jnp.where(missing[:, None], 0, value[:, None] - self.means)  # (n, K, p)
-        pulls = jnp.einsum("nki,kij->nkj", residuals, self.precisions)
-        constants = self.in_batch(np.log(2 * np.pi) * (absent.shape[1] - counts))
-        deviance = (pulls * residuals).sum(axis=2) - _log_dets(self.precisions) + constants[:, None]
-        if absent.any():
-            # Integrate the holes out. Each row's are listed first, and padded by a block of the identity.
-            holes = self.in_batch(np.argsort(~absent, axis=1, kind="stable")[:, : counts.max()])
-            real = self.in_batch(np.arange(counts.max()) < counts[:, None])
-            blocks = self.precisions[:, holes[:, :, None], holes[:, None, :]]
-            both = real[:, :, None] & real[:, None, :]
-            blocks = jnp.where(both, blocks, np.eye(holes.shape[1])).swapaxes(0, 1)
-            pulls = jnp.take_along_axis(pulls, holes[:, None], axis=2) * real[:, None]
-            explained = (pulls * jnp.linalg.solve(blocks, pulls[..., None])[..., 0]).sum(axis=2)
-            deviance += jnp.linalg.slogdet(blocks)[1] - explained
-        return jax.nn.logsumexp(self._log_weights() - 0.5 * deviance, axis=1)
+        absent, log_dets = np.isnan(self.rows.values), _log_dets(self.precisions)
+        counts, p = absent.sum(axis=1), absent.shape[1]
+        residuals = jnp.where(self.in_batch(absent)[:, None], 0, value[:, None] - self.means)  # (n, K, p)
+        gradients = jnp.einsum("nki,kij->nkj", residuals, self.precisions)
+        distances, most = (gradients * residuals).sum(axis=2), int(counts.max())
+        if most:
+            # Integrate the missing values out. Each row's come first, padded by a block of the identity.
+            missing = self.in_batch(np.argsort(~absent, axis=1, kind="stable")[:, :most])
+            real = self.in_batch(np.arange(most) < counts[:, None])
+            blocks = self.precisions[:, missing[:, :, None], missing[:, None, :]]
+            blocks = jnp.where(real[:, :, None] & real[:, None, :], blocks, np.eye(most)).swapaxes(0, 1)
+            gradients = jnp.take_along_axis(gradients, missing[:, None], axis=2) * real[:, None]
+            distances -= (gradients * jnp.linalg.solve(blocks, gradients[..., None])[..., 0]).sum(axis=2)
+            log_dets -= jnp.linalg.slogdet(blocks)[1]
+        n_missing = counts if self.batch is None else self.in_batch(counts)
+        densities = on_observed(self.rows.component.log_density, distances.T, p, n_missing, most).T
+        return jax.nn.logsumexp(self._log_weights() + log_dets / 2 + densities, axis=1)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         label_key, noise_key = jax.random.split(key)
         labels = jax.random.categorical(label_key, self._log_weights(), shape=sample_shape + self.batch_shape)
-        components = dist.MultivariateNormal(self.means, precision_matrix=self.precisions)
-        draws = components.sample(noise_key, labels.shape)
+        normal = jax.random.normal(noise_key, labels.shape + self.event_shape)
+        standard = self.rows.component.from_normal(*self.event_shape)(normal)
+        roots = jnp.linalg.inv(jnp.linalg.cholesky(self.precisions))
+        draws = self.means + jnp.einsum("...i,kij->...kj", standard, roots)
         return jnp.take_along_axis(draws, labels[..., None, None], axis=-2)[..., 0, :]

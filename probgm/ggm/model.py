@@ -1,6 +1,6 @@
 """`MixtureGGM`: the model's settings, and what can be done with them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.data.views import is_several
-from probgm.errors import InputError
+from probgm.errors import InputError, Remedy
+from probgm.ggm.components import check_component, check_marginals
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.prepare import prepare
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.ggm.result import MixtureFit
-from probgm.ggm.selection.solve import base_objective, find_solution
+from probgm.ggm.selection.solve import base_objective, find_solution, rescaled
 from probgm.ggm.selection.tuning import Thresholds
 from probgm.ggm.settings import Settings
 from probgm.ggm.simulate import SimulatedMixture, simulate_mixture
@@ -109,13 +110,21 @@ class MixtureGGM(Settings):
 
     def check(self, job: Job) -> None:
         if isinstance(job.method, SVI) and job.method.summed_out:
-            raise InputError("A mixture's labels are always summed out.", "Leave summed_out off.")
+            raise InputError(
+                "A mixture's labels are always summed out.", Remedy("Leave {summed_out} out.", summed_out=...)
+            )
         if job.stream:
             self._check_streamable(job.method)
         if job.init is not None and (
             not isinstance(job.init, MixtureFit) or job.init.n_groups > self.max_groups
         ):
             raise InputError(f"init must be an earlier mixture fit with at most {self.max_groups} subgroups.")
+        if job.placement.devices and not isinstance(self.component, Hashable):
+            raise InputError("A component must be hashable to be compiled.", "Make it a frozen dataclass.")
+        if (self._refines(job) or job.placement.devices) and not self.component.is_conjugate:
+            from probgm.ggm.declaration import check_traceable
+
+            check_traceable(self.component)
 
     def solve(self, data: MixtureData, job: Job, /) -> MixtureFit:
         in_memory = job.data if data.pieces is None else data.pieces.pilot
@@ -123,12 +132,14 @@ class MixtureGGM(Settings):
         with progress_bar("Subgroups", job.progress, unit="candidate") as bar:
             rng = np.random.default_rng(job.seed)
             solution = find_solution(self, data, rng, job.restarts, start, bar.update, job.placement)
+        if not self.component.is_scale_mixture:
+            solution = rescaled(solution, Rows.of(data, self.component))
         return MixtureFit.of(self, data, solution)
 
     def refine(self, data: MixtureData, start: MixtureFit, job: Job, /) -> MixtureFit:
         from probgm.ggm.methods.refine import refine
 
-        mixture, run, draws = refine(Rows.of(data), start.solution, start.conjugate, job)
+        mixture, run, draws = refine(Rows.of(data, self.component), start.solution, start.conjugate, job)
         order = mixture.heaviest_first
         return replace(start, mixture=mixture.take(order), order=order, run=run, draws=draws)
 
@@ -140,7 +151,7 @@ class MixtureGGM(Settings):
         """
         from probgm.ggm.declaration import declare
 
-        rows = Rows.of(self.prepare(data, labels))
+        rows = Rows.of(self.prepare(data, labels), self._searched_component)
         (n, p), k = rows.values.shape, max(self.max_groups, rows.n_classes)
         if self.lambdas is None:
             lambdas = Thresholds.universal(p, self.share_edges).lambdas(n, k)
@@ -149,7 +160,8 @@ class MixtureGGM(Settings):
         if not self.fusion or rows.labels is not None:
             lambdas = replace(lambdas, fusion=0)
         alike = rows.independent().take([0] * k)
-        return declare(rows, k, base_objective(self, rows).at(lambdas, alike, rows.expect(alike)[0]))
+        objective = base_objective(self, rows).at(lambdas, alike, rows.expect(alike)[0])
+        return declare(replace(rows, component=self.component), k, objective)
 
     def simulate(
         self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
@@ -159,21 +171,39 @@ class MixtureGGM(Settings):
 
     def _check_streamable(self, method: Method) -> None:
         for option, chosen in (
-            ("A method other than the closed form", not isinstance(method, ClosedForm)),
-            ("transform='rank'", self.transform is not None),
-            ("criterion='holdout'", self.criterion == "holdout"),
+            (f"The method {method.name!r}", not isinstance(method, ClosedForm)),
+            ("The rank transform", self.transform is not None),
+            ("The held-out criterion", self.criterion == "holdout"),
         ):
             if chosen:
                 raise InputError(
-                    f"{option} needs the data in memory, and these rows are read in pieces. Load them in one "
-                    "process with stream=False, or take a subset of the rows."
+                    f"{option} needs the data in memory, and these rows are read in pieces.",
+                    Remedy(
+                        "Load them in one process with {stream}, or take a subset of the rows.", stream=False
+                    ),
                 )
 
     def prepare(self, data: Any, labels: Any = None, shards: Shards | None = None) -> MixtureData:
-        """Given `shards`, be it one process, the rows are left where they are."""
-        if isinstance(data, MixtureData):
-            return data
+        """Check and scale a table, and set aside the rows and columns on which a mixture would degenerate.
+
+        Parameters
+        ----------
+        data, labels
+            As for `fit`.
+        shards : Shards, optional
+            Stream the data if this is given.
+
+        Returns
+        -------
+        MixtureData
+            The data on the modelled scale, for `declare`.
+        """
         if is_several(data) and not isinstance(data, list | tuple):
             raise InputError("This model takes one table.", "Join the views side by side.")
         check_penalty(self.penalty)
-        return prepare(data, labels, self.scale, self.transform, shards)
+        if not isinstance(data, MixtureData):
+            data = prepare(data, labels, self.scale, self.transform, shards)
+        check_component(self.component, len(data.scaling.kept))
+        if not data.complete:
+            check_marginals(self.component, len(data.scaling.kept))
+        return data

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from probgm.core.fit import Fit, Run, data_needed
-from probgm.errors import counted
+from probgm.errors import InputError, Remedy, counted
+from probgm.ggm.components import check_marginals
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, outer
@@ -155,13 +156,13 @@ class MixtureFit(Networks, Fit[Settings]):
         """The unpenalised posterior in closed form, on the solver's scale."""
         if self.remembered is not None:
             observed, moments = self.remembered.observed, self.remembered.moments
-            return replace(Conjugate.of(self.solution, observed), moments=moments)
-        return Conjugate.on(self.solution, self.data)
+            return replace(Conjugate.of(self.solution, observed, self.model.component), moments=moments)
+        return Conjugate.on(self.solution, self.data, self.model.component)
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """New samples by subgroups: the probability of membership, given the values that are present."""
-        values, samples = self.data.scaling.new_samples(data)
-        return pd.DataFrame(memberships(Rows(values), self.mixture), samples, self._groups)
+        rows, samples = self._new_rows(data)
+        return pd.DataFrame(memberships(rows, self.mixture), samples, self._groups)
 
     def predict(self, data: Any) -> pd.Series:
         """Each new sample's most probable subgroup."""
@@ -169,8 +170,8 @@ class MixtureFit(Networks, Fit[Settings]):
 
     def score_samples(self, data: Any) -> pd.Series:
         """Each new sample's log density, in the data's units."""
-        values, samples = self.data.scaling.new_samples(data)
-        density = Rows(values).log_density(self.mixture) + self.data.scaling.log_jacobian(values)
+        rows, samples = self._new_rows(data)
+        density = rows.log_density(self.mixture) + self.data.scaling.log_jacobian(rows.values)
         return pd.Series(density, samples, name="log_density")
 
     def score(self, data: Any) -> float:
@@ -184,7 +185,8 @@ class MixtureFit(Networks, Fit[Settings]):
         """
         from probgm.ggm.declaration import declare, declare_unpenalised
 
-        rows, objective = Rows.of(self.training_data("the NumPyro model")), self.solution.objective
+        rows = Rows.of(self.training_data("the NumPyro model"), self.model.component)
+        objective = self.solution.objective
         if penalised:
             return partial(declare, rows, len(self.solution.state.mixture), objective)
         return partial(declare_unpenalised, rows, self.conjugate, objective.prior)
@@ -210,8 +212,14 @@ class MixtureFit(Networks, Fit[Settings]):
         For a time series, `blocks` is a number of consecutive rows, or a label for each sample. A block is
         drawn whole.
         """
+        if not self.model.component.is_scale_mixture:
+            raise InputError(
+                f"Resamples are refitted by EM, and {self.model.component!r} has no scale_weights."
+            )
         data, labels = self.training_data("resampling"), self.labels.to_numpy()
-        return stability(data, self.solution, self.mixture, labels, resamples, blocks, seed, progress)
+        return stability(
+            data, self.model.component, self.solution, self.mixture, labels, resamples, blocks, seed, progress
+        )
 
     def _checks(self) -> list[Finding]:
         return [
@@ -227,13 +235,14 @@ class MixtureFit(Networks, Fit[Settings]):
         return notes_on(self.model, self.data.pilot(), self.mixture, self.order, self.lambdas)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
+        self._require_posterior()
         return parameter_draws(self.conjugate, count, rng)
 
     def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
-        return export(self.data, self.order, draws, rng)
+        return export(self.data, self.model.component, self.order, draws, rng)
 
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
-        return simulate(self.data, draw, rng)
+        return simulate(self.data, self.model.component, draw, rng)
 
     def _score_fold(self, data: Any, **side: Any) -> float:
         return self.score(data)
@@ -256,13 +265,28 @@ class MixtureFit(Networks, Fit[Settings]):
     def _responsibilities(self) -> np.ndarray:
         if self.remembered is not None:
             return self.remembered.responsibilities
-        return training_memberships(self.data, self.mixture, self.order)
+        return training_memberships(self.data, self.model.component, self.mixture, self.order)
 
     @property
     def _uncertainty(self) -> Intervals:
+        self._require_posterior()
         return Intervals(
             self.conjugate, self.order, self.data.scaling, self.draws, self.method.name == "nuts"
         )
+
+    def _require_posterior(self) -> None:
+        if self.draws is None and not self.model.component.is_scale_mixture:
+            raise InputError(
+                f"{self.model.component!r} has no scale_weights, so there is no posterior in closed form.",
+                Remedy("Fit with {method}, or with 'nuts'.", method="svi"),
+            )
+
+    def _new_rows(self, data: Any) -> tuple[Rows, pd.Index]:
+        values, samples = self.data.scaling.new_samples(data)
+        rows = Rows(values, None, self.model.component)
+        if not rows.complete:
+            check_marginals(rows.component, rows.shape[1])
+        return rows, samples
 
     def _matrices(self, values: np.ndarray, name: str) -> "xr.DataArray":
         import xarray as xr

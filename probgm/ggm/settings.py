@@ -8,6 +8,7 @@ import numpy as np
 
 from probgm.core.model import Model
 from probgm.errors import InputError, Remedy, check_choice, check_count, check_positive
+from probgm.ggm.components import COMPONENTS, GAUSSIAN, Component
 from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.priors.penalties import MCP, Penalty
 
@@ -31,6 +32,7 @@ class Settings(Model):
     refit: bool = True
     tolerance: float = 1e-8
     max_sweeps: int = 1000
+    components: str | Component = "gaussian"
     side_information = ("labels",)
 
     def __post_init__(self) -> None:
@@ -47,6 +49,11 @@ class Settings(Model):
             raise InputError(
                 f"penalty must be pg.MCP(), pg.SCAD(), pg.Lasso() or an instance of your own pg.Penalty, "
                 f"not {self.penalty!r}."
+            )
+        if not isinstance(self.components, Component) and self.components not in list(COMPONENTS):
+            raise InputError(
+                "components must be 'gaussian' or an instance of your own pg.Component, "
+                f"not {self.components!r}."
             )
         if self.lambdas is None:
             if self.search == "published" or not self.refit:
@@ -66,7 +73,7 @@ class Settings(Model):
 
     @property
     def grid(self) -> Grid:
-        """The given lambdas as a grid, which for fixed ones has a single point."""
+        """Grid: the given lambdas as a grid, which for fixed ones has a single point."""
         given = self.lambdas
         if given is None:
             raise InputError("This model builds its grids from the data.", "See the fit's `path` for them.")
@@ -77,6 +84,17 @@ class Settings(Model):
         return Grid([given[0]], [given[1]], [given[2]], given[3:] or None, extend=False)
 
     @property
+    def component(self) -> Component:
+        """Component: the distribution of a subgroup that `components` stands for."""
+        return COMPONENTS[self.components] if isinstance(self.components, str) else self.components
+
+    @property
     def methods(self) -> tuple[str, ...]:
-        """The methods that can fit this model. A gradient cannot hold fused components equal."""
-        return ("closed_form", "svi", *("map",) * self.refit, "nuts")
+        """tuple of str: the methods that can fit this model. The first is the default."""
+        by_map = ("map",) * self.refit  # a gradient cannot hold fused components equal
+        return ("closed_form",) * self.component.is_scale_mixture + ("svi", *by_map, "nuts")
+
+    @property
+    def _searched_component(self) -> Component:
+        """The one under which EM selects the subgroups and edges."""
+        return self.component if self.component.is_scale_mixture else GAUSSIAN

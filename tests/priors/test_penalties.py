@@ -68,3 +68,19 @@ def test_a_penalty_that_lets_no_edge_in_says_so():
     with pytest.warns(pg.FitWarning, match="steep at zero"):
         fit = pg.MixtureGGM(1, Shaped(np.sqrt)).fit(pg.simulate_mixture([200], 5).data)
     assert fit.edges.empty
+
+
+def test_a_rewritten_penalty_inherits_no_offer_of_its_parent():
+    class Doubled(pg.MCP):
+        def __call__(self, t, strength):
+            return 2 * super().__call__(t, strength)
+
+    class Rooted(pg.Lasso):
+        def __call__(self, t, strength):
+            return strength * ((1 + 2 * t) ** 0.5 - 1)
+
+    class Renamed(pg.Lasso):
+        pass
+
+    np.testing.assert_allclose(Doubled().slope(SIZES, 0.4), 2 * np.maximum(0.4 - SIZES / 3, 0), atol=1e-7)
+    assert (Rooted().for_search(), Renamed().for_search()) == (Rooted(), pg.MCP())

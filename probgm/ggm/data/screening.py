@@ -8,7 +8,7 @@ from probgm.data.table import Table
 from probgm.errors import Message, Remedy, listed
 from probgm.ggm.data.dataset import Selection
 
-FOR_SKEW = Remedy("Take logs, or use {transform}.", transform="rank")
+FOR_SKEW = Remedy("Take logs.", log=True), Remedy("Or use {transform}.", transform="rank")
 
 _MOST_OUTLIERS = 10
 _REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
@@ -100,7 +100,7 @@ def outliers(
     usual = np.sort(shards.gather(distances), axis=None)[-few - 1]
     found = np.union1d(beyond, farthest[distances > _REMOTE * usual])
     if shards.sum(len(found)) > 2 * few:
-        notes.append(Message("Many samples have extreme values.", FOR_SKEW))
+        notes.append(Message("Many samples have extreme values.", *FOR_SKEW))
         return found[:0]
     if len(found):
         problem = (

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgm.data.arrays import namespace, set_at
+from probgm.data.arrays import add_at, namespace, set_at
+from probgm.ggm.components import Component, on_observed
 from probgm.ggm.em.state import Mixture
 
-LOG_2PI = float(np.log(2 * np.pi))
 _CHUNK_CELLS = 32_000  # small enough for a chunk's temporaries to stay in the cache
 _LOG_TINY = -200.0  # smaller responsibilities would reach the slow denormal numbers
-_WIDTH_RATIO = 4  # between the numbers of holes that a device compiles for
+_WIDTH_RATIO = 4  # between the numbers of missing values that a device compiles for
 
 
-class Holes(NamedTuple):
+class Missing(NamedTuple):
     """The rows of a chunk that lack m values each, or at most m if they are padded."""
 
     rows: np.ndarray  # (r, 1)
@@ -23,109 +23,122 @@ class Holes(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """Consecutive rows, transposed, with the places of their missing values."""
+
     columns: np.ndarray  # (p, rows), NaN where missing
-    holes: list[Holes]
+    missing: list[Missing]
+    n_missing: np.ndarray | None  # (rows,), unless the data are complete
     labels: np.ndarray | None  # (rows,): the component, or -1 where it is unknown
     real: np.ndarray | None = None  # (rows,): false for padding
 
 
-class Gaussians(NamedTuple):
+class Parameters(NamedTuple):
     """A mixture as plain arrays, which can go to a device."""
 
     means: np.ndarray  # (K, p, 1)
     precisions: np.ndarray
-    constants: np.ndarray  # (K, 1): log weights and normalisers
+    constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k| / 2
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "Gaussians":
-        constants = np.log(mixture.weights) + 0.5 * (mixture.log_dets - mixture.means.shape[1] * LOG_2PI)
+    def of(cls, mixture: Mixture) -> "Parameters":
+        constants = np.log(mixture.weights) + 0.5 * mixture.log_dets
         return cls(mixture.means[:, :, None], mixture.precisions, constants[:, None])
 
 
 class Posterior(NamedTuple):
-    """What a mixture says about the rows of one chunk."""
+    """The conditional distribution of a chunk's labels and missing values."""
 
     log_density: np.ndarray  # (rows,)
     responsibilities: np.ndarray  # (K, rows)
-    residuals: np.ndarray  # (K, p, rows): x - mu_k, with holes at their conditional means
-    hole_covariances: list[np.ndarray]  # (K, r, m, m) for each set of holes
+    distances: np.ndarray  # (K, rows): squared Mahalanobis distances of the observed values
+    residuals: np.ndarray  # (K, p, rows): x - mu_k, with missing values at their conditional means
+    covariances: list[np.ndarray]  # (K, r, m, m): Theta_mm^-1, for each `Missing`
 
 
 def chunks_of(values: np.ndarray, labels: np.ndarray | None, complete: bool) -> Iterator[Chunk]:
     """For NumPy, in the rows' order."""
     size = max(_CHUNK_CELLS // values.shape[1], 512)
     for span in (slice(start, start + size) for start in range(0, len(values), size)):
-        holes = [] if complete else _find_holes(values[span])
-        yield Chunk(np.ascontiguousarray(values[span].T), holes, None if labels is None else labels[span])
+        missing, counts = ([], None) if complete else _by_count(np.isnan(values[span]))
+        known = None if labels is None else labels[span]
+        yield Chunk(np.ascontiguousarray(values[span].T), missing, counts, known)
 
 
-def _find_holes(values: np.ndarray) -> list[Holes]:
-    missing = np.isnan(values)
-    counts = missing.sum(axis=1)
+def _by_count(absent: np.ndarray) -> tuple[list[Missing], np.ndarray]:
+    counts = absent.sum(axis=1)
     batches = (np.flatnonzero(counts == m) for m in np.unique(counts[counts > 0]))
-    return [Holes(rows[:, None], np.nonzero(missing[rows])[1].reshape(len(rows), -1)) for rows in batches]
+    return [Missing(r[:, None], np.nonzero(absent[r])[1].reshape(len(r), -1)) for r in batches], counts
 
 
 def padded_chunks(values: np.ndarray, labels: np.ndarray | None, cells: int) -> Iterator[Chunk]:
-    """For a device, which compiles for each shape: rows with about as many holes, in a few lengths."""
-    missing, p = np.isnan(values), values.shape[1]
-    ladder = np.minimum([0, *_WIDTH_RATIO ** np.arange(1, 8)], p)
-    widths = ladder[np.searchsorted(ladder, missing.sum(axis=1))]
+    """For a device, which compiles for each shape: rows that lack about as many values, in a few lengths."""
+    absent, p = np.isnan(values), values.shape[1]
+    ladder, counts = np.minimum([0, *_WIDTH_RATIO ** np.arange(1, 8)], p), absent.sum(axis=1)
+    widths = ladder[np.searchsorted(ladder, counts)]
     for m in map(int, np.unique(widths)):
         alike, size = np.flatnonzero(widths == m), max(cells // (p + m * m), 1)
         for rows in np.split(alike, range(size, len(alike), size)):
             length = min(1 << (len(rows) - 1).bit_length(), size)
-            real, rows, holes = np.arange(length) < len(rows), np.resize(rows, length), []
+            real, rows, missing = np.arange(length) < len(rows), np.resize(rows, length), []
             if m:
-                variables = np.argsort(~missing[rows], axis=1, kind="stable")[:, :m]
-                holes = [Holes(np.arange(length)[:, None], variables, missing[rows[:, None], variables])]
-            yield Chunk(values[rows].T, holes, None if labels is None else labels[rows], real)
+                variables = np.argsort(~absent[rows], axis=1, kind="stable")[:, :m]
+                missing = [Missing(np.arange(length)[:, None], variables, absent[rows[:, None], variables])]
+            known = None if labels is None else labels[rows]
+            yield Chunk(values[rows].T, missing, counts[rows] if m else None, known, real)
 
 
-def posterior(chunk: Chunk, gaussians: Gaussians) -> Posterior:
-    """r_ik is proportional to pi_k N(x_io | mu_k, Theta_k^-1), for the observed part o of row i.
+def posterior(component: Component, chunk: Chunk, parameters: Parameters) -> Posterior:
+    """r_ik is proportional to pi_k (|Theta_k| / |Theta_k,mm|)^(1/2) g(d_ik, p_i), of shape (K, rows).
 
-    With d = x - mu, the missing part m has mean -Theta_mm^-1 Theta_mo d_o and covariance Theta_mm^-1, and
-    the density of the observed part is that of the row so completed over that of the missing part.
+    Row i has p_i observed values o and the missing ones m. With e = x - mu, the conditional mean of e_m is
+    -Theta_mm^-1 Theta_mo e_o, and d is e' Theta e for the row so completed.
     """
-    xp, every = namespace(chunk.columns), slice(None)
-    residuals = chunk.columns - gaussians.means
-    for holes in chunk.holes:
-        residuals = _fill(residuals, holes, 0.0)
-    pulls = gaussians.precisions @ residuals
-    deviance = xp.einsum("kpn,kpn->kn", pulls, residuals)
-
-    hole_covariances = []
-    for holes in chunk.holes:
-        rows, variables, real = holes
-        block = gaussians.precisions[:, variables[:, :, None], variables[:, None, :]]
+    xp, residuals = namespace(chunk.columns), chunk.columns - parameters.means
+    for missing in chunk.missing:
+        residuals = _fill(residuals, missing, 0.0)
+    gradients = parameters.precisions @ residuals
+    distances, constants, covariances = (
+        xp.einsum("kpn,kpn->kn", gradients, residuals),
+        parameters.constants,
+        [],
+    )
+    if chunk.missing:
+        constants = constants + xp.zeros_like(distances)
+    for missing in chunk.missing:
+        rows, variables, real = missing
+        block = parameters.precisions[:, variables[:, :, None], variables[:, None, :]]
         if real is None:
-            covariance, count = xp.linalg.inv(block), variables.shape[1]
+            covariance = xp.linalg.inv(block)
         else:
             both = real[:, :, None] & real[:, None, :]
             block = xp.where(both, block, xp.eye(variables.shape[1]))
-            covariance, count = xp.linalg.inv(block) * both, real.sum(axis=1)
-        pull, at = pulls[:, variables, rows], (every, rows[:, 0])
-        fill = -xp.einsum("krab,krb->kra", covariance, pull)
-        residuals = _fill(residuals, holes, fill)
-        change = (pull * fill).sum(axis=2) + xp.linalg.slogdet(block)[1] - count * LOG_2PI
-        deviance = set_at(deviance, at, deviance[at] + change)
-        hole_covariances.append(covariance)
+            covariance = xp.linalg.inv(block) * both
+        gradient, at = gradients[:, variables, rows], (slice(None), rows[:, 0])
+        fill = -xp.einsum("krab,krb->kra", covariance, gradient)
+        residuals = _fill(residuals, missing, fill)
+        distances = set_at(distances, at, abs(distances[at] + (gradient * fill).sum(axis=2)))
+        constants = add_at(constants, at, -0.5 * xp.linalg.slogdet(block)[1])
+        covariances.append(covariance)
 
-    log_joint = gaussians.constants - 0.5 * deviance
+    log_joint = constants + _evaluate(component.log_density, distances, chunk)
     if chunk.labels is not None:
         others = (chunk.labels >= 0) & (chunk.labels != xp.arange(len(log_joint))[:, None])
         log_joint = xp.where(others, -np.inf, log_joint)
     log_density, shares = normalise(log_joint)
     if chunk.real is not None:
         log_density, shares = log_density * chunk.real, shares * chunk.real
-    return Posterior(log_density, shares, residuals, hole_covariances)
+    return Posterior(log_density, shares, distances, residuals, covariances)
 
 
-def _fill(residuals: np.ndarray, holes: Holes, values: Any) -> np.ndarray:
-    at = (slice(None), holes.variables, holes.rows)
-    if holes.real is not None:
-        values = namespace(residuals).where(holes.real, values, residuals[at])
+def _evaluate(method: Any, distances: np.ndarray, chunk: Chunk) -> Any:
+    most = chunk.missing[-1].variables.shape[1] if chunk.missing else 0
+    return on_observed(method, distances, len(chunk.columns), chunk.n_missing, most)
+
+
+def _fill(residuals: np.ndarray, missing: Missing, values: Any) -> np.ndarray:
+    at = (slice(None), missing.variables, missing.rows)
+    if missing.real is not None:
+        values = namespace(residuals).where(missing.real, values, residuals[at])
     return set_at(residuals, at, values)
 
 
@@ -139,19 +152,24 @@ def normalise(log_joint: np.ndarray, log_tiny: float = _LOG_TINY) -> tuple[np.nd
     return (top + xp.log(total))[..., 0, :], shares
 
 
-def evidence(_: None, chunk: Chunk, gaussians: Gaussians) -> tuple[np.ndarray, ...]:
+def evidence(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np.ndarray, ...]:
     """A chunk's log likelihood alone."""
-    return (posterior(chunk, gaussians).log_density.sum(),)
+    return (posterior(component, chunk, parameters).log_density.sum(),)
 
 
-def sums(_: None, chunk: Chunk, gaussians: Gaussians) -> tuple[np.ndarray, ...]:
-    """A chunk's log likelihood and its sums of r, r E[d] and r E[d d'], which add across chunks."""
-    log_density, shares, residuals, hole_covariances = posterior(chunk, gaussians)
-    second = (residuals * shares[:, None, :]) @ residuals.mT
-    for holes, covariance in zip(chunk.holes, hole_covariances, strict=True):
-        second = _scatter(second, holes.variables, covariance * shares[:, holes.rows, None])
-    first = (residuals @ shares[:, :, None])[:, :, 0]
-    return log_density.sum(), shares.sum(axis=1), first, second
+def sums(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np.ndarray, ...]:
+    """A chunk's log likelihood and expected sufficient statistics, which add across chunks.
+
+    With the scale weights w = E[u | x] they are the sums over rows of r (K,), r w (K,), r w e (K, p) and
+    r (w e e' + Theta_mm^-1) (K, p, p), the last term in the block of the row's missing values.
+    """
+    log_density, shares, distances, residuals, covariances = posterior(component, chunk, parameters)
+    weighted = shares * _evaluate(component.scale_weights, distances, chunk)
+    second = (residuals * weighted[:, None, :]) @ residuals.mT
+    for missing, covariance in zip(chunk.missing, covariances, strict=True):
+        second = _scatter(second, missing.variables, covariance * shares[:, missing.rows, None])
+    first = (residuals @ weighted[:, :, None])[:, :, 0]
+    return log_density.sum(), shares.sum(axis=1), weighted.sum(axis=1), first, second
 
 
 def _scatter(matrices: Any, variables: np.ndarray, blocks: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ class Objective:
     def at(self, lambdas: Lambdas, mixture: Mixture, moments: Moments) -> "Objective":
         """The objective at other lambdas, with adaptive units taken from a fit's current state."""
         units = adaptive_units(mixture, self.floored(moments)) if lambdas.adaptive else None
-        if units is not None and lambdas.fusion:  # components that may become equal must be charged alike
+        if units is not None and lambdas.fusion:  # components that may become equal need the same units
             units = np.broadcast_to(units.max(axis=0), units.shape)
         return replace(self, lambdas=lambdas, units=units)
 
@@ -67,7 +67,7 @@ class Objective:
         if self.prior is None:
             return moments
         added = np.diag(self.prior.rate) / moments.counts[:, None, None]
-        return Moments(moments.counts, moments.means, moments.covariances + added)
+        return Moments(moments.counts, moments.means, moments.covariances + added, moments.scales)
 
     def units_for(self, p: int) -> np.ndarray:
         """The units, which are zero on the unpenalised diagonal of a precision matrix."""

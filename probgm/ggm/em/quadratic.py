@@ -13,34 +13,42 @@ _MAX_STEPS = 30
 
 
 def gaussian_loss(mixture: Mixture, moments: Moments) -> float:
-    """sum_k pi_k / 2 (tr(Theta_k S_k) + d_k' Theta_k d_k - log det Theta_k), with d_k = mu_k - mean_k."""
+    """Minus the expected complete-data log likelihood of a sample, up to terms without mu or Theta.
+
+    sum_k pi_k / 2 (tr(Theta_k S_k) + u_k d_k' Theta_k d_k - log det Theta_k), where d_k = mu_k - m_k and the
+    moments have the means m (K, p), the covariances S (K, p, p) and the scales u (K,).
+    """
     gaps = mixture.means - moments.means
     traces = np.einsum("kij,kij->k", mixture.precisions, moments.covariances)
     offsets = (gaps[:, None] @ mixture.precisions @ gaps[:, :, None])[:, 0, 0]
-    return 0.5 * float(moments.weights @ (traces + offsets - mixture.log_dets))
+    return 0.5 * float(moments.weights @ (traces + moments.scales * offsets - mixture.log_dets))
 
 
 class Quadratic:
     """The gradient of `gaussian_loss` and its Fisher information, on packed parameters.
 
-    The information is pi Theta for a mean and D -> pi / 2 Sigma D Sigma for a precision matrix. It is
-    only ever applied, at two matrix products a component, and so is its inverse.
+    For a mean they are pi u Theta d and pi u Theta. For a precision matrix they are
+    pi / 2 (S + u d d' - Sigma) and the map D -> pi / 2 Sigma D Sigma. The information is only ever applied,
+    at two matrix products a component, and so is its inverse. `gradient` and `curvature`, the information's
+    diagonal, are (K, p + 1, p).
     """
 
     def __init__(self, mixture: Mixture, moments: Moments) -> None:
         self._weights, self.mixture = moments.weights[:, None], mixture
         theta, sigma = mixture.precisions, mixture.covariances
+        self._scales = scales = np.asarray(moments.scales)[..., None]
         gaps = mixture.means - moments.means
         weights, spreads = self._weights[:, None], np.sqrt(0.5) * diagonal(sigma)
-        self.gradient = pack(2 * (gaps[:, None] @ theta)[:, 0], moments.covariances + outer(gaps) - sigma)
+        scatter = moments.covariances + outer(gaps * np.sqrt(scales))
+        self.gradient = pack(2 * scales * (gaps[:, None] @ theta)[:, 0], scatter - sigma)
         self.gradient *= weights / 2
-        self.curvature = pack(diagonal(theta), outer(spreads))
+        self.curvature = pack(scales * diagonal(theta), outer(spreads))
         self.curvature *= weights
 
     def on(self, support: Support) -> tuple[Operator, Operator]:
         """The information among the parameters of `support`, and that part of the whole one's inverse."""
         theta, sigma = self.mixture.precisions, self.mixture.covariances
-        scale = self._weights * np.where(support.is_mean, 1, 0.5)
+        scale = self._weights * np.where(support.is_mean, self._scales, 0.5)
         return (
             lambda direction: scale * support.sandwich(direction, theta, sigma),
             lambda gradient: support.sandwich(gradient, sigma, theta) / scale,

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from probgm.data import sources
+from probgm.ggm.components import GAUSSIAN, LOG_2PI, Component
 from probgm.ggm.data.dataset import MixtureData, Pieces
 from probgm.ggm.em.estep import (
-    LOG_2PI,
     Chunk,
-    Gaussians,
+    Parameters,
     Posterior,
     chunks_of,
     evidence,
@@ -29,7 +29,7 @@ _LEAST_COUNT = 1e-100  # in single precision, responsibilities do reach zero
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Samples, with what is known of their components.
+    """Samples with any known labels, and the distribution that each component gives them.
 
     Sums run over all of them, wherever `placement` says. Results with an entry for each row are for those in
     memory, which of streamed data are a pilot sample with every known label in it.
@@ -37,15 +37,18 @@ class Rows:
 
     values: np.ndarray  # (n, p), NaN where missing
     labels: np.ndarray | None = None  # (n,): the component, or -1
+    component: Component = GAUSSIAN
     placement: Placement = field(default_factory=Placement)
     streamed: MixtureData | None = None
 
     @classmethod
-    def of(cls, data: MixtureData, placement: Placement | None = None) -> "Rows":
+    def of(cls, data: MixtureData, component: Component, placement: Placement | None = None) -> "Rows":
         """The rows that shape the fit."""
         pilot = data.pilot()
         rows = cls(pilot.values, pilot.labels).take(pilot.fitted)
-        return cls(rows.values, rows.labels, placement or Placement(), data if data.pieces else None)
+        return cls(
+            rows.values, rows.labels, component, placement or Placement(), data if data.pieces else None
+        )
 
     def __len__(self) -> int:
         return self._pieces.n_fitted if self._pieces else len(self.values)
@@ -75,7 +78,7 @@ class Rows:
         return self._pieces.complete if self._pieces else not np.isnan(self.values).any()
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[rows], None if self.labels is None else self.labels[rows])
+        return Rows(self.values[rows], None if self.labels is None else self.labels[rows], self.component)
 
     def independent(self) -> Mixture:
         """One Gaussian of independent variables."""
@@ -110,8 +113,7 @@ class Rows:
 
     def distances(self, mixture: Mixture) -> np.ndarray:
         """(n,): each row's squared Mahalanobis distance from its nearest component."""
-        each = (found.residuals for found in self._posteriors(mixture))
-        return np.concatenate([((mixture.precisions @ d) * d).sum(axis=1).min(axis=0) for d in each])
+        return np.concatenate([each.distances.min(axis=0) for each in self._posteriors(mixture)])
 
     def observed_together(self, mixture: Mixture) -> np.ndarray:
         """(K, p, p): the share of each component's rows that have both of two variables."""
@@ -123,22 +125,24 @@ class Rows:
         if self.complete:
             return self.values
         if len(mixture) < self.n_classes:
-            return Rows(self.values).filled(mixture)
+            return Rows(self.values, None, self.component).filled(mixture)
         means, found = mixture.means[:, :, None], self._posteriors(mixture)
         return np.vstack(
             [np.einsum("kn,kpn->np", each.responsibilities, each.residuals + means) for each in found]
         )
 
     def _expect(self, mixture: Mixture) -> tuple[Moments, float]:
-        log_likelihood, counts, first, second = self._total(sums, mixture)
-        counts = np.maximum(counts, _LEAST_COUNT)
-        shift = first / counts[:, None]
-        covariances = symmetric(second) / counts[:, None, None] - outer(shift)
-        return Moments(counts, mixture.means + shift, covariances), float(log_likelihood)
+        """m_k = mu_k + sum r w e / sum r w, and S_k = sum r E[u (x - m_k)(x - m_k)'] / sum r."""
+        log_likelihood, counts, weighted, first, second = self._total(sums, mixture)
+        counts, weighted = np.maximum(counts, _LEAST_COUNT), np.maximum(weighted, _LEAST_COUNT)
+        shift, scales = first / weighted[:, None], weighted / counts
+        covariances = symmetric(second) / counts[:, None, None] - outer(shift * np.sqrt(scales)[:, None])
+        return Moments(counts, mixture.means + shift, covariances, scales), float(log_likelihood)
 
     def _are_fixed(self, mixture: Mixture) -> bool:
-        """With every label and value known, the moments do not depend on the mixture."""
-        return self.all_known and self.complete and len(mixture) == self.n_classes
+        """With every label and value known, sufficient moments do not depend on the mixture."""
+        known = self.all_known and self.complete and len(mixture) == self.n_classes
+        return known and self.component.is_conjugate
 
     @cached_property
     def _class_moments(self) -> Moments:
@@ -157,12 +161,12 @@ class Rows:
         return list(chunks_of(self.values, self.labels, self.complete))
 
     def _posteriors(self, mixture: Mixture) -> Iterator[Posterior]:
-        gaussians = Gaussians.of(mixture)
-        return (posterior(chunk, gaussians) for chunk in self._chunks)
+        parameters = Parameters.of(mixture)
+        return (posterior(self.component, chunk, parameters) for chunk in self._chunks)
 
     def _total(self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture) -> tuple[Any, ...]:
         """One pass: the sum over all chunks of a kernel of `estep`."""
-        return self._passes.total(kernel, None, Gaussians.of(mixture))
+        return self._passes.total(kernel, self.component, Parameters.of(mixture))
 
     @cached_property
     def _passes(self) -> Passes:

@@ -90,11 +90,12 @@ class Mixture:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """All that the M-step needs of the rows."""
+    """The expected sufficient statistics. Under a scale mixture each row also has its weight E[u | x]."""
 
     counts: np.ndarray  # (K,): sums of responsibilities
     means: np.ndarray  # (K, p)
     covariances: np.ndarray  # (K, p, p): about `means`, divided by `counts`
+    scales: np.ndarray | float = 1.0  # (K,): the mean of those weights
 
     @classmethod
     def of(cls, columns: np.ndarray, responsibilities: np.ndarray) -> "Moments":
@@ -115,17 +116,19 @@ class Moments:
         return self.counts / self.counts.sum()
 
     def take(self, components: np.ndarray | list[int]) -> "Moments":
-        return Moments(self.counts[components], self.means[components], self.covariances[components])
+        scales = (self.scales * np.ones(len(self)))[components]
+        return Moments(self.counts[components], self.means[components], self.covariances[components], scales)
 
     def with_total(self, n: float) -> "Moments":
         """As if from n samples."""
-        return Moments(self.weights * n, self.means, self.covariances)
+        return Moments(self.weights * n, self.means, self.covariances, self.scales)
 
     def pool(self, groups: np.ndarray) -> "Moments":
         """The moments after component k has joined group `groups[k]`, numbered from zero."""
         shares = (groups == np.arange(groups.max() + 1)[:, None]) * self.counts
         counts = shares.sum(axis=1)
         shares /= counts[:, None]
-        means = shares @ self.means
-        spread = self.covariances + outer(self.means - means[groups])
-        return Moments(counts, means, symmetric(np.tensordot(shares, spread, 1)))
+        scales = (shares * self.scales).sum(axis=1) / shares.sum(axis=1)
+        means = (shares * self.scales) @ self.means / scales[:, None]
+        spread = self.covariances + np.reshape(self.scales, (-1, 1, 1)) * outer(self.means - means[groups])
+        return Moments(counts, means, symmetric(np.tensordot(shares, spread, 1)), scales)

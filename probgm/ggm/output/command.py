@@ -7,6 +7,7 @@ import click
 from probgm.cli import options as shared
 from probgm.cli.messages import Command
 from probgm.cli.options import annotation, choice, count, option
+from probgm.errors import Remedy
 
 SIDE_INFORMATION = ()
 _PARAMETERS = [
@@ -31,7 +32,7 @@ _PARAMETERS = [
 ]
 
 
-@click.command("ggm", cls=Command, params=_PARAMETERS)
+@click.command("ggm", cls=Command, params=_PARAMETERS, instead={"log": Remedy("Use {log}.", log=True)})
 def command(**options: Any) -> None:
     """Find subgroups of samples, and the network of each.
 

@@ -34,6 +34,8 @@ def lines(fit: MixtureFit) -> list[str]:
     if fit.n_groups > 1:
         lines.append(f"Edges in every subgroup: {len(fit.common_edges)}")
         lines.append(f"Variables with non-zero means: {listed(fit.nonzero_means.columns, 10) or 'none'}")
+    if fit.model.components != "gaussian":
+        lines.append(f"Components: {fit.model.components!r}")
     lines.append(f"Penalty: {fit.model.penalty!r}, with lambdas {strengths}")
     lines.append(f"Selected by {fit.model.criterion} from {len(fit.solution.path)} candidates")
     return lines

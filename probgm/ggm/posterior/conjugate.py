@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from probgm.ggm.components import Component, Efficiency
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack, symmetric
@@ -23,31 +24,38 @@ _REFILLS = 10
 class Conjugate:
     """Theta_k ~ Wishart(n_k - 1, (n_k S_k)^-1) and mu_k ~ N(mean_k, (n_k Theta_k)^-1), in the solver's order.
 
-    A subgroup with fewer than 2 p samples makes up the number with samples from its sparse estimate.
+    A subgroup with fewer than 2 p samples makes up the number with samples from its sparse estimate. Under
+    a component that is not conjugate this holds for large n_k, with n_k multiplied by its efficiency.
     """
 
     sparse: Mixture
     moments: Moments
     observed: np.ndarray  # (K, p, p) as `together`, or (p,) where values are missing independently
+    component: Component
 
     @classmethod
-    def of(cls, solution: Solution, observed: np.ndarray) -> "Conjugate":
+    def of(cls, solution: Solution, observed: np.ndarray, component: Component) -> "Conjugate":
         state = solution.state.distinct(solution.objective)
-        return cls(state.mixture, solution.objective.floored(state.moments), observed)
+        return cls(state.mixture, solution.objective.floored(state.moments), observed, component)
 
     @classmethod
-    def on(cls, solution: Solution, data: MixtureData) -> "Conjugate":
-        """Missing values are filled in again without the penalty, or they would echo the fit's zeros."""
-        rows = Rows.of(data)
-        found = cls.of(solution, np.ones(rows.shape[1]))
-        if rows.complete:
+    def on(cls, solution: Solution, data: MixtureData, component: Component) -> "Conjugate":
+        """Missing values and scale weights are found again without the penalty, lest they echo its zeros."""
+        rows = Rows.of(data, component)
+        found = cls.of(solution, np.ones(rows.shape[1]), component)
+        if not rows.complete:
+            found = replace(found, observed=rows.in_memory.observed_together(found.sparse))
+        elif component.is_conjugate or not component.is_scale_mixture:
             return found
-        found = replace(found, observed=rows.in_memory.observed_together(found.sparse))
         if data.pieces is not None and len(data.samples) < data.pieces.n_samples:
             return found  # the other processes' rows are gone
         for _ in range(_REFILLS):
             found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
         return found
+
+    @cached_property
+    def efficiency(self) -> Efficiency:
+        return Efficiency(*self.component.efficiency(self.moments.means.shape[1]))
 
     @cached_property
     def together(self) -> np.ndarray:
@@ -59,8 +67,8 @@ class Conjugate:
 
     @property
     def present(self) -> np.ndarray:
-        """(K, p): how many values of each variable a subgroup has."""
-        return self.moments.counts[:, None] * diagonal(self.together)
+        """(K, p): the effective number of values behind each mean."""
+        return self.efficiency.means * self.moments.counts[:, None] * diagonal(self.together)
 
     @property
     def borrowed(self) -> np.ndarray:
@@ -77,15 +85,18 @@ class Conjugate:
         return Mixture.of(moments.weights, pack(moments.means, symmetric(np.linalg.inv(covariances))))
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """The draw comes first. Missing values lower the counts."""
+        """`count` draws of each site, along the first axis. Missing values lower the counts."""
         from scipy.stats import wishart
 
         centre, counts = self.centre, self.moments.counts
         k, p = centre.means.shape
         precisions = np.empty((count, k, p, p))
         sizes = self.sizes * diagonal(self.together).mean(axis=1) ** 2
-        for group, size in enumerate(np.maximum(sizes, p + 2)):
+        for group, size in enumerate(np.maximum(self.efficiency.edges * sizes, p + 2)):
             precisions[:, group] = wishart.rvs(size - 1, centre.precisions[group] / size, count, rng)
+        if (excess := 1 / self.efficiency.scale - 1 / self.efficiency.edges) > 0:
+            # Heavy tails leave a matrix's overall scale less certain than a Wishart's is.
+            precisions *= rng.lognormal(0, np.sqrt(2 * excess / (p * sizes)), (count, k))[..., None, None]
         noise = np.linalg.solve(np.linalg.cholesky(precisions).mT, rng.standard_normal((count, k, p, 1)))
         return {
             "weights": rng.dirichlet(counts + 1, count),

@@ -1,11 +1,12 @@
 """Posterior draws for the user: new data sets, and the export to ArviZ."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import lapack
 
+from probgm.ggm.components import Component
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, outer
@@ -20,13 +21,18 @@ _CONJUGATE = (
 )
 
 
-def simulate(data: MixtureData, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+def simulate(
+    data: MixtureData, component: Component, draw: Mapping[str, np.ndarray], rng: np.random.Generator
+) -> pd.DataFrame:
     """As many samples as the training data have, from one draw and in their units."""
-    values = _replicate(Mixture.from_sites(draw), len(data.samples), rng)
+    from_normal = component.from_normal(len(data.scaling.kept))
+    values = _replicate(Mixture.from_sites(draw), from_normal, len(data.samples), rng)
     return pd.DataFrame(data.scaling.invert(values), data.samples, data.scaling.variables)
 
 
-def export(data: MixtureData, order: np.ndarray, draws: Draws, rng: np.random.Generator) -> Export:
+def export(
+    data: MixtureData, component: Component, order: np.ndarray, draws: Draws, rng: np.random.Generator
+) -> Export:
     """The draws in the data's units, with the pointwise log likelihood of the samples that were fitted."""
     scaling, names = data.scaling, data.scaling.variables.to_numpy()
     posterior = {name: draws.values[name].take(order, axis=2) for name in ("weights", "means", "precisions")}
@@ -46,14 +52,14 @@ def export(data: MixtureData, order: np.ndarray, draws: Draws, rng: np.random.Ge
     if not len(data.values):
         return Export(posterior, coords, dims)
     fitted = np.sort(data.fitted)
-    rows = Rows(data.values, data.labels).take(fitted)
-    log_jacobian = scaling.log_jacobian(rows.values)
+    rows = Rows(data.values, data.labels, component).take(fitted)
+    log_jacobian, from_normal = scaling.log_jacobian(rows.values), component.from_normal(len(names))
 
     def pointwise(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {"x": rows.log_density(Mixture.from_sites(draw)) + log_jacobian}
 
     def replicated(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": scaling.unscale(_replicate(Mixture.from_sites(draw), len(rows), rng))}
+        return {"x": scaling.unscale(_replicate(Mixture.from_sites(draw), from_normal, len(rows), rng))}
 
     coords["observation"] = data.samples[fitted].to_numpy()
     observed = {"x": scaling.unscale(rows.values)}
@@ -66,9 +72,11 @@ def parameter_draws(conjugate: Conjugate, count: int, rng: np.random.Generator) 
     return Draws({name: x[None] for name, x in conjugate.draw(count, rng).items()}, _CONJUGATE)
 
 
-def _replicate(mixture: Mixture, n: int, rng: np.random.Generator) -> np.ndarray:
+def _replicate(
+    mixture: Mixture, from_normal: Callable[[np.ndarray], np.ndarray], n: int, rng: np.random.Generator
+) -> np.ndarray:
     groups = rng.choice(len(mixture), n, p=mixture.weights)
-    values = rng.standard_normal((n, mixture.means.shape[1]))
+    values = from_normal(rng.standard_normal((n, mixture.means.shape[1])))
     for group, (mean, root) in enumerate(zip(mixture.means, mixture.roots, strict=True)):
         members = np.flatnonzero(groups == group)
         values[members] = mean + values[members] @ lapack.dtrtri(root, lower=True)[0]

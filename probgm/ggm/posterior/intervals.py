@@ -112,7 +112,7 @@ class Intervals:
         return np.tanh(_stretched(z, np.maximum(posterior, 1) / np.maximum(fisher, 1)))
 
     def _effective_sizes(self) -> np.ndarray:
-        """(groups, pairs): how many complete rows would say as much about an edge as the data do.
+        """(groups, pairs): how many complete Gaussian rows would say as much about an edge as the data do.
 
         It needs both its variables, and to first order a neighbour m of either, if missing, takes a share
         rho_im^2 of the rest.
@@ -120,7 +120,8 @@ class Intervals:
         conjugate = self.conjugate
         squares = partial_correlations(conjugate.centre.precisions) ** 2 - np.eye(len(self._names))
         losses = 1 + np.vecdot(squares, 1 / diagonal(conjugate.together)[:, None] - 1)
-        return (conjugate.moments.counts[:, None] * _pairs(conjugate.together / outer(losses)))[self.order]
+        counts = conjugate.efficiency.edges * conjugate.moments.counts
+        return (counts[:, None] * _pairs(conjugate.together / outer(losses)))[self.order]
 
 
 def _pairs(matrices: np.ndarray) -> np.ndarray:

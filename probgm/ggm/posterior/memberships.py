@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from probgm.ggm.components import Component
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture
@@ -13,10 +14,12 @@ def memberships(rows: Rows, mixture: Mixture) -> np.ndarray:
     return np.where(shares > 1e-80, shares, 0.0)
 
 
-def training_memberships(data: MixtureData, mixture: Mixture, order: np.ndarray) -> np.ndarray:
+def training_memberships(
+    data: MixtureData, component: Component, mixture: Mixture, order: np.ndarray
+) -> np.ndarray:
     """(n, K), for all this process's samples. `order` is each subgroup's position among the solver's."""
     labels = None if data.labels is None else np.where(data.labels < 0, -1, np.argsort(order)[data.labels])
     shares = np.empty((len(data.samples), len(mixture)))
     for rows, values in data.chunks():
-        shares[rows] = memberships(Rows(values, None if labels is None else labels[rows]), mixture)
+        shares[rows] = memberships(Rows(values, None if labels is None else labels[rows], component), mixture)
     return shares

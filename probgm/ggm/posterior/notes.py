@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from probgm.errors import Message, Remedy, listed
+from probgm.ggm.components import Component
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.screening import FOR_SKEW, tie_rates
 from probgm.ggm.em.rows import Rows
@@ -21,24 +22,29 @@ _FEW_VALUES = 3.5
 _MOST_ROWS = 5000
 _SKEWED = 2.0
 _STEEP = 100  # a penalty's slope at zero, over its lambda
-_STRAY_CHANCE = 1e-3  # that data from the model has a sample so far out
+_OUTLIER_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 
 def notes_on(
     model: Settings, data: MixtureData, mixture: Mixture, order: np.ndarray, lambdas: Lambdas
 ) -> tuple[list[str], list[str]]:
     """The notes that call for action, and those that only inform, from data in memory."""
-    labels = training_memberships(data, mixture, order).argmax(axis=1)
+    component = model.component
+    labels = training_memberships(data, component, mixture, order).argmax(axis=1)
     some = data.fitted[:: len(data.fitted) // _MOST_ROWS + 1]
     warnings: list[str] = [
         *on_room(model, data, len(mixture)),
         *_on_penalty(model),
         *_on_collinearity(data, mixture),
-        *_on_samples(data, mixture, labels),
-        *_on_missing_values(data, mixture, order),
-        *(_on_skew(data, mixture, labels, some) if model.transform is None else ()),
+        *_on_samples(data, component, mixture, labels),
+        *_on_missing_values(data, component, mixture, order),
+        *(
+            _on_skew(data, mixture, labels, some)
+            if model.transform is None and component.is_conjugate
+            else ()
+        ),
     ]
-    return warnings, [*_on_lambdas(model, data, lambdas), *_on_ties(data, some)]
+    return warnings, [*_on_selection(model), *_on_lambdas(model, data, lambdas), *_on_ties(data, some)]
 
 
 def on_room(model: Settings, data: MixtureData, n_groups: int) -> Iterator[Message]:
@@ -65,6 +71,14 @@ def _on_penalty(model: Settings) -> Iterator[str]:
         yield Message(problem, "Give it a slope of about lambda there.")
 
 
+def _on_selection(model: Settings) -> Iterator[str]:
+    if not model.component.is_scale_mixture:
+        yield (
+            f"{type(model.component).__name__} has no scale_weights, so the number of subgroups and their "
+            "edges were selected with Gaussian components, as the path and the criterion show them."
+        )
+
+
 def _on_lambdas(model: Settings, data: MixtureData, selected: Lambdas) -> Iterator[str]:
     if model.lambdas is None:
         return
@@ -86,7 +100,9 @@ def _on_collinearity(data: MixtureData, mixture: Mixture) -> Iterator[str]:
         )
 
 
-def _on_samples(data: MixtureData, mixture: Mixture, labels: np.ndarray) -> Iterator[str]:
+def _on_samples(
+    data: MixtureData, component: Component, mixture: Mixture, labels: np.ndarray
+) -> Iterator[str]:
     sizes = np.bincount(labels, minlength=len(mixture))
     for group in np.flatnonzero((sizes < _FEW_SAMPLES) & (len(mixture) > 1)):
         yield Message(
@@ -94,22 +110,26 @@ def _on_samples(data: MixtureData, mixture: Mixture, labels: np.ndarray) -> Iter
             f"{listed(data.samples[labels == group], _FEW_SAMPLES)}.",
             "Check them for outliers.",
         )
-    distances = Rows(data.values[data.fitted]).distances(mixture)
-    limit = 1.25 * chdtri(data.values.shape[1], _STRAY_CHANCE / len(distances))
-    strays = data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
-    if len(strays):
+    distances = Rows(data.values[data.fitted], None, component).distances(mixture)
+    p = data.values.shape[1]
+    remote = np.full(p, np.sqrt(chdtri(p, _OUTLIER_CHANCE / len(distances)) / p))
+    limit = 1.25 * (component.from_normal(p)(remote) ** 2).sum()
+    outliers = data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
+    if len(outliers):
         yield Message(
-            f"These outliers fit no subgroup, and may distort the networks: {listed(strays)}. They may be "
+            f"These outliers fit no subgroup, and may distort the networks: {listed(outliers)}. They may be "
             "errors, a subgroup too small to fit, or heavy tails.",
             Remedy("Drop them, or use {transform}.", transform="rank"),
         )
 
 
-def _on_missing_values(data: MixtureData, mixture: Mixture, order: np.ndarray) -> Iterator[str]:
+def _on_missing_values(
+    data: MixtureData, component: Component, mixture: Mixture, order: np.ndarray
+) -> Iterator[str]:
     """Variables, and pairs of them, about which a subgroup's samples say next to nothing."""
     if data.complete:
         return
-    rows, names = Rows.of(data), data.scaling.variables
+    rows, names = Rows.of(data, component), data.scaling.variables
     for group, shares in enumerate(rows.observed_together(mixture.take(np.argsort(order)))[order]):
         scarce = (shares * mixture.weights[group] * len(rows) < _FEW_VALUES) & (shares < 0.5)
         alone = scarce.diagonal()
@@ -129,7 +149,7 @@ def _on_skew(data: MixtureData, mixture: Mixture, labels: np.ndarray, rows: np.n
     skewed = np.abs((scores * scores * scores).mean(axis=0)) > _SKEWED + 10 / np.sqrt(len(rows))
     if skewed.any():
         names = listed(data.scaling.variables[skewed])
-        yield Message(f"These columns are strongly skewed within subgroups: {names}.", FOR_SKEW)
+        yield Message(f"These columns are strongly skewed within subgroups: {names}.", *FOR_SKEW)
 
 
 def _on_ties(data: MixtureData, rows: np.ndarray) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from probgm.data.side import per_sample
 from probgm.errors import InputError, Remedy, check_count
+from probgm.ggm.components import Component
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.labels import MIN_CLASS
 from probgm.ggm.em.rows import Rows
@@ -30,6 +31,7 @@ class Stability:
 
 def stability(
     data: MixtureData,
+    component: Component,
     solution: Solution,
     reference: Mixture,
     labels: np.ndarray,
@@ -44,7 +46,11 @@ def stability(
     check_count("resamples", resamples, least=2)
     check_count("seed", seed, least=0)
     k, rng = len(reference), np.random.default_rng(seed)
-    everyone, fitted, blocks = Rows(data.values, data.labels), Rows.of(data), _blocks(data, blocks)
+    everyone, fitted, blocks = (
+        Rows(data.values, data.labels, component),
+        Rows.of(data, component),
+        _blocks(data, blocks),
+    )
     joined, kept, jaccard = np.zeros(reference.precisions.shape), np.zeros(len(labels)), np.zeros(k)
     with progress_bar("Resamples", progress, resamples, "resample") as bar:
         for _ in range(resamples):

@@ -13,7 +13,6 @@ from probgm.ggm.em.solver import State
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer, Start
 from probgm.ggm.selection.starts import Starts, joined, merges, some_rows, splits
 from probgm.ggm.selection.tuning import Thresholds, tune
-from probgm.priors.penalties import MCP, Lasso
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
@@ -45,17 +44,17 @@ class Search:
         return next(each for each in tuned if len(each) == len(scorer.best))
 
     def _unbiased_partition(self, restarts: int, init: Start | None) -> Candidate:
-        """The lasso shrinks the very differences that hold subgroups apart, so MCP finds them for it."""
+        """`_partition`, under the penalty that this one offers for the search."""
         scorer, objective = self.scorer, self.scorer.objective
-        if isinstance(objective.penalty, Lasso):
-            scorer.objective = replace(objective, penalty=MCP())
+        scorer.objective = replace(objective, penalty=objective.penalty.for_search())
         try:
             return self._partition(restarts, init)
         finally:
             scorer.objective = objective
 
     def _tune(self, candidate: Candidate) -> Candidate:
-        if isinstance(self.scorer.objective.penalty, Lasso):
+        penalty = self.scorer.objective.penalty
+        if penalty.for_search() is not penalty:
             candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
         return tune(self.scorer, candidate, self.sharing)
 
@@ -174,7 +173,7 @@ class Search:
 
 
 def _reaching(scorer: CandidateScorer, distance: float) -> float:
-    """The least l3 that pulls on components this far apart about as hard as the data holds them."""
+    """The least l3 whose slope at this distance is about that of the likelihood."""
     ladder = max(distance, 1e-12) * np.geomspace(0.02, 2, 60)
     slope = scorer.objective.penalty.slope
     return next(

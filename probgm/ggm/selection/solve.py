@@ -11,6 +11,7 @@ from probgm.ggm.data.screening import tie_rates
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.solver import State, solve, value
+from probgm.ggm.em.state import Mixture, pack
 from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, CandidateScorer, Start
 from probgm.ggm.selection.grid import GridSearch
@@ -67,7 +68,7 @@ def find_solution(
 
     `responsibilities` (K, n) gives one more start. For data in pieces they are those of the pilot's rows.
     """
-    rows = Rows.of(data, placement)
+    rows = Rows.of(data, model._searched_component, placement)
     objective, in_memory = base_objective(model, rows), rows.in_memory
     scorer = CandidateScorer(
         rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step
@@ -102,6 +103,24 @@ def find_solution(
     )
     ascent = Ascent(state, (value(state, objective),), converged=False)
     return replace(_solution(ascent, objective, best, scorer, len(rows)), interrupted=True)
+
+
+def rescaled(solution: Solution, rows: Rows) -> Solution:
+    """A Gaussian solution as the start for another component, with its precisions at the likeliest scale."""
+    from scipy.optimize import minimize_scalar
+
+    state = solution.state
+
+    def scaled(log_factor: float) -> Mixture:
+        start = state.mixture
+        return Mixture.of(start.weights, pack(start.means, np.exp(log_factor) * start.precisions))
+
+    best = minimize_scalar(lambda x: min(-rows.log_likelihood(scaled(x)), 1e100), bounds=(-20, 20))
+    moments = replace(state.moments, covariances=state.moments.covariances / np.exp(best.x))
+    state = State(scaled(best.x), moments, -best.fun, state.groups)
+    objective = solution.objective.at(solution.objective.lambdas, state.mixture, moments)
+    trace = np.array([value(state, objective) + _log_constant(objective, len(moments), len(rows))])
+    return replace(solution, state=state, objective=objective, trace=trace)
 
 
 def _search(
@@ -143,10 +162,13 @@ def _converge(
     return _solution(ascent, objective, best, scorer, len(rows))
 
 
+def _log_constant(objective: Objective, k: int, n: int) -> float:
+    """What `value` leaves out of the objective."""
+    return 0.0 if objective.prior is None else objective.prior.log_constant(k) / n
+
+
 def _solution(
     ascent: Ascent[State], objective: Objective, best: Candidate, scorer: CandidateScorer, n: int
 ) -> Solution:
-    trace = np.array(ascent.trace)
-    if objective.prior is not None:
-        trace += objective.prior.log_constant(len(ascent.state.mixture)) / n
+    trace = np.array(ascent.trace) + _log_constant(objective, len(ascent.state.mixture), n)
     return Solution(ascent.state, objective, best.lambdas, trace, ascent.converged, scorer.path, best.step)
