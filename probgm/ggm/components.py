@@ -184,7 +184,7 @@ def on_observed(
         table = function(distances, np.maximum(p - np.arange(most + 1), 1)[:, None, None])
         table = xp.broadcast_to(table, (most + 1, *distances.shape))
         values = xp.take_along_axis(table, n_missing[None, None], axis=0)[0]
-    return xp.where(n_missing < p, values, 0)
+    return values if most < p else xp.where(n_missing < p, values, 0)
 
 
 def check_component(component: Component, p: int) -> None:

@@ -14,10 +14,21 @@ TERMS = ("means", "edges", "fusion", "sharing")
 
 @dataclass(frozen=True)
 class Lambdas:
-    """l1 on the means, l2 on the edges, l3 on differences between components, l4 on an edge across them.
+    """The strengths of the four penalties of a `MixtureGGM`, on the scale that it models. Zero is off.
 
-    With `adaptive`, the sparsity terms measure each parameter against its standard error, so that one
-    lambda suits small and large subgroups and variables of any spread.
+    Parameters
+    ----------
+    means : float
+        l1, on each mean.
+    edges : float
+        l2, on each off-diagonal precision.
+    fusion : float, default 0
+        l3, on the distance between two components.
+    sharing : float, default 0
+        l4, on the norm of an edge across the components.
+    adaptive : bool, default False
+        Measure each parameter against its standard error in the sparsity terms, so that one lambda suits
+        small and large subgroups and variables of any spread. The default search does this.
     """
 
     means: float
@@ -31,17 +42,46 @@ class Lambdas:
             object.__setattr__(self, term, _strength(term, getattr(self, term)))
 
     def with_term(self, term: str, strength: float) -> "Lambdas":
+        """Change one strength.
+
+        Parameters
+        ----------
+        term : {"means", "edges", "fusion", "sharing"}
+            Which one.
+        strength : float
+            Its new value.
+
+        Returns
+        -------
+        Lambdas
+            A copy.
+        """
         changed: dict[str, Any] = {term: strength}
         return replace(self, **changed)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Values to try for each lambda.
+    """Values to try for each of the `Lambdas`.
 
-    They are searched one lambda at a time (fusion, edges, sharing, means), the others held at their best
-    or middle value, or in every combination with `full`. With `extend`, a sequence whose best value is its
-    first or last is continued at the same ratio. `sharing=None` leaves that strength to `share_edges`.
+    Parameters
+    ----------
+    means, edges : sequence of float
+        For l1 and l2.
+    fusion : sequence of float, default (0,)
+        For l3, which decides the number of subgroups.
+    sharing : sequence of float, optional
+        For l4. By default it is a multiple of l2 if the model has `share_edges`, and otherwise zero.
+    full : bool, default False
+        Try every combination. Otherwise one lambda is searched at a time (fusion, edges, sharing, means),
+        with the others at their best or middle value.
+    extend : bool, default True
+        Continue a sequence at the same ratio while its best value is its first or last.
+
+    Examples
+    --------
+    >>> pg.Grid([0.1], [0.2, 0.05, 0.1], [1, 2]).centre
+    Lambdas(means=0.1, edges=0.1, fusion=1.0, sharing=0.0, adaptive=False)
     """
 
     means: Sequence[float]
@@ -59,13 +99,13 @@ class Grid:
             values = {_strength(term, value) for value in (given if isinstance(given, Iterable) else [given])}
             if not values:
                 raise InputError(
-                    f"The grid has no value for {term}. Give at least one; 0 turns the term off."
+                    f"The grid has no value for {term}.", "Give at least one; 0 turns the term off."
                 )
             object.__setattr__(self, term, tuple(sorted(values)))
 
     @property
     def centre(self) -> Lambdas:
-        """The middle value of each sequence."""
+        """Lambdas: the middle value of each sequence."""
         means, edges, fusion, sharing = (
             values[(len(values) - 1) // 2]
             for values in (self.means, self.edges, self.fusion, self.sharing or (0.0,))
@@ -74,7 +114,13 @@ class Grid:
 
     @classmethod
     def published(cls) -> "Grid":
-        """The grid of the example of Ren, Zhang, Zhang and Ma (2022), for data that is not rescaled."""
+        """The grid of the example of Ren, Zhang, Zhang and Ma (2022), for data that is not rescaled.
+
+        Returns
+        -------
+        Grid
+            Log-spaced: 5 values of l1 from 0.1 to 0.5, 15 of l2 from 0.1 to 1.5 and 10 of l3 from 0.5 to 3.5.
+        """
         means, edges, fusion = (
             np.geomspace(*span).tolist() for span in ((0.1, 0.5, 5), (0.1, 1.5, 15), (0.5, 3.5, 10))
         )

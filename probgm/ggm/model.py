@@ -29,27 +29,62 @@ from probgm.priors.penalties import MCP, check_penalty
 class MixtureGGM(Settings):
     """A mixture of Gaussian graphical models with a fusion penalty: subgroups, each with a sparse network.
 
-    Args:
-        max_groups: The most subgroups there may be; with `fusion=False`, how many there are.
-        penalty: `MCP()`, `SCAD()`, `Lasso()` or your own `Penalty`, for every term.
-        lambdas: None to choose them from the data; (l1, l2, l3) for the means, the edges and fusion, with
-            l4 for sharing as an optional fourth; or a `Grid`.
-        share_edges: Whether subgroups may borrow evidence for an edge from each other. The strength is
-            chosen from the data, zero included, unless `lambdas` gives it.
-        scale: Standardise the columns. Results are in the original units either way.
-        fusion: True, False for exactly `max_groups` subgroups, or "means" to compare only their means.
-        criterion: "ebic", the plain "bic", or "holdout" for the likelihood of a quarter of the samples.
-        transform: "rank" replaces each column by its normal scores, for skewed data.
-        base_priors: Weak proper priors on weights, means and precisions. False is the published objective.
-        search: With `lambdas` given, "published" starts from k-means alone.
-        refit: With `lambdas` given, refit the fused subgroups without the fusion term.
-        tolerance: The last ascent ends when a sweep gains less than this, per sample and variable.
-        max_sweeps: Its longest run.
+    Parameters
+    ----------
+    max_groups : int, default 6
+        The most subgroups there may be; with `fusion=False`, how many there are.
+    penalty : Penalty, default MCP()
+        For every term: `MCP()`, `SCAD()`, `Lasso()` or your own.
+    lambdas : sequence of float, Lambdas or Grid, optional
+        (l1, l2, l3) for the means, the edges and fusion, with l4 for sharing as an optional fourth; or a
+        `Grid` of them. By default they are chosen from the data.
+    share_edges : bool, default True
+        Whether subgroups may borrow evidence for an edge from each other. The strength is chosen from the
+        data, zero included, unless `lambdas` gives it.
+    scale : bool, default True
+        Standardise the columns. Results are in the original units either way.
+    fusion : bool or "means", default True
+        False fits exactly `max_groups` subgroups, and "means" compares only their means.
+    criterion : {"ebic", "bic", "holdout"}, default "ebic"
+        An extended BIC, the plain one, or the likelihood of a quarter of the samples.
+    transform : "rank", optional
+        Replace each column by its normal scores, for skewed data.
+    base_priors : bool, default True
+        Weak proper priors on weights, means and precisions. False is the published objective.
+    search : {"thorough", "published"}, default "thorough"
+        With `lambdas` given, "published" starts from k-means alone.
+    refit : bool, default True
+        With `lambdas` given, refit the fused subgroups without the fusion term.
+    tolerance : float, default 1e-8
+        The last ascent ends when a sweep gains less than this many nats for each sample and variable.
+    max_sweeps : int, default 1000
+        The most sweeps of that ascent.
+    components : "gaussian" or Component, default "gaussian"
+        The distribution of a subgroup, given its mean and precision matrix.
+
+    Examples
+    --------
+    >>> fit = pg.MixtureGGM().fit(pg.simulate_mixture((150, 100), 10).data)
+    >>> fit.n_groups, fit.precisions.shape
+    (2, (2, 10, 10))
     """
 
     @classmethod
     def published(cls, max_groups: int = 6, grid: Grid | None = None) -> "MixtureGGM":
-        """The objective and search of Ren, Zhang, Zhang and Ma (2022), by default on their example's grid."""
+        """The objective and search of Ren, Zhang, Zhang and Ma (2022).
+
+        Parameters
+        ----------
+        max_groups : int, default 6
+            The number of components that fusion starts from.
+        grid : Grid, optional
+            By default that of their example, `Grid.published()`.
+
+        Returns
+        -------
+        MixtureGGM
+            With MCP, starts from k-means and the plain BIC, and without scaling, sharing or base priors.
+        """
         return cls(
             max_groups,
             MCP(),
@@ -80,19 +115,37 @@ class MixtureGGM(Settings):
 
         Ctrl-C returns the best fit so far, marked as unconverged.
 
-        Args:
-            data: Samples by variables, as a frame, an array or a file. NaN is a missing value.
-            labels: The subgroups of some or all samples, with None, NaN or -1 where unknown.
-            method: "closed_form", or to go on from there "svi", "map" or "nuts" (or `pg.SVI(...)` and so on).
-            seed: The same seed gives the same result.
-            restarts: How many times each kind of start is drawn.
-            init: An earlier fit of the same variables, to start from as well.
-            progress: Show a bar if the work takes a while.
-            stream: Read the rows in pieces, and never copy them whole. By default that is done for large
-                memory maps, HDF5 and Zarr arrays and sparse matrices.
-            device: "gpu", "tpu", "cpu" or a JAX device, for the closed-form passes over the rows.
-            precision: Of the arithmetic on that device: "float64" or "float32".
-            sharded: Every process of a `jax.distributed` job makes this call, with its own rows.
+        Parameters
+        ----------
+        data : table
+            Samples by variables, as a frame, an array or a file. NaN is a missing value.
+        labels : Series, dict or array of shape (samples,), optional
+            The subgroups of some or all samples, with None, NaN or -1 where unknown.
+        method : str or Method, optional
+            "closed_form"; or "svi", "map", "nuts" or their objects, which go on from there. By default it is
+            the first of `methods`.
+        seed : int, default 0
+            The same seed gives the same result.
+        restarts : int, default 1
+            How many times each kind of start is drawn.
+        init : MixtureFit, optional
+            An earlier fit of the same variables, to start from as well.
+        progress : bool, default True
+            Show a bar if the work takes a while.
+        stream : bool, optional
+            Read the rows in pieces, and never copy them whole. By default that is done for large memory maps,
+            HDF5 and Zarr arrays and sparse matrices.
+        device : {"gpu", "tpu", "cpu"} or jax.Device, optional
+            For the closed-form passes over the rows.
+        precision : {"float64", "float32"}, default "float64"
+            Of the arithmetic on that device.
+        sharded : bool, default False
+            Every process of a `jax.distributed` job makes this call, with its own rows.
+
+        Returns
+        -------
+        MixtureFit
+            The subgroups, by falling weight, with their means and networks in the data's units.
         """
         return self._drive(
             data,
@@ -144,10 +197,21 @@ class MixtureGGM(Settings):
         return replace(start, mixture=mixture.take(order), order=order, run=run, draws=draws)
 
     def declare(self, data: Any, labels: Any = None) -> dict[str, Any]:
-        """The NumPyro program with `max_groups` components. Call it inside your own; it returns its latents.
+        """Run the NumPyro program with `max_groups` components. Call it inside your own.
 
         Nothing is searched. Without fixed lambdas it uses the middle of the grid, or the default search's
         first thresholds. `fit.numpyro_model()` has the subgroups and lambdas that a fit selected.
+
+        Parameters
+        ----------
+        data, labels
+            As for `fit`. `data` may also be what `prepare` returned.
+
+        Returns
+        -------
+        dict
+            The latent variables on the modelled scale: `weights` (groups,), `means` (groups, variables) and
+            `precisions` (groups, variables, variables).
         """
         from probgm.ggm.declaration import declare
 
@@ -166,7 +230,18 @@ class MixtureGGM(Settings):
     def simulate(
         self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
     ) -> SimulatedMixture:
-        """Data with known subgroups and networks. `design` goes to `pg.simulate_mixture`."""
+        """Draw Gaussian data with known subgroups and networks.
+
+        Parameters
+        ----------
+        sizes, n_variables, seed, **design
+            As for `pg.simulate_mixture`.
+
+        Returns
+        -------
+        SimulatedMixture
+            The `data`, and the true `labels`, `means` and `precisions`.
+        """
         return simulate_mixture(sizes, n_variables, seed=seed, **design)
 
     def _check_streamable(self, method: Method) -> None:
@@ -204,6 +279,6 @@ class MixtureGGM(Settings):
         if not isinstance(data, MixtureData):
             data = prepare(data, labels, self.scale, self.transform, shards)
         check_component(self.component, len(data.scaling.kept))
-        if not data.complete:
+        if not (self.component.is_conjugate or data.complete):
             check_marginals(self.component, len(data.scaling.kept))
         return data

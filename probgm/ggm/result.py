@@ -44,9 +44,25 @@ class Remembered(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixtureFit(Networks, Fit[Settings]):
-    """Subgroups, numbered from 0 by falling weight, and their networks.
+    """A fitted mixture: subgroups, numbered from 0 by falling weight, and their networks.
 
-    With `transform="rank"`, the units of means, precisions and scores are those of the normal scores.
+    Results are in the data's own names and units. With `transform="rank"`, the units of means, precisions and
+    scores are those of the normal scores. Where a call takes a subgroup, give its number or its known label.
+
+    Attributes
+    ----------
+    model : MixtureGGM
+        The model that was fitted.
+    quantities : tuple of str
+        What `intervals` can be asked for: "edges" as partial correlations, "means" and "weights".
+    data, solution, mixture, order, remembered
+        Internal: the prepared data and the solver's results, on the modelled scale.
+
+    Examples
+    --------
+    >>> fit = pg.MixtureGGM().fit(pg.simulate_mixture((150, 100), 10).data)
+    >>> fit.weights.round(1).tolist()
+    [0.6, 0.4]
     """
 
     data: MixtureData
@@ -59,6 +75,7 @@ class MixtureFit(Networks, Fit[Settings]):
 
     @classmethod
     def of(cls, model: Settings, data: MixtureData, solution: Solution) -> "MixtureFit":
+        """The fit that a closed-form solution gives. It is for the model's own use."""
         mixture = solution.state.distinct(solution.objective).mixture
         order = mixture.heaviest_first
         run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
@@ -66,122 +83,204 @@ class MixtureFit(Networks, Fit[Settings]):
 
     @property
     def n_groups(self) -> int:
+        """int: the number of subgroups."""
         return len(self.mixture)
 
     @property
     def variables(self) -> pd.Index:
-        """The columns that were modelled."""
+        """Index: the names of the columns that were modelled."""
         names = self.data.scaling.variables
         return names.rename("variable") if names.nlevels == 1 else names
 
     @property
     def weights(self) -> pd.Series:
+        """Series by group: each subgroup's share of the population."""
         return pd.Series(self.mixture.weights, self._groups, name="weight", copy=True)
 
     @property
     def responsibilities(self) -> pd.DataFrame:
-        """Samples by subgroups: the probability of membership."""
+        """DataFrame of samples by groups: the probability of membership."""
         return pd.DataFrame(self._responsibilities, self.data.samples, self._groups, copy=True)
 
     @property
     def labels(self) -> pd.Series:
-        """Each sample's most probable subgroup."""
+        """Series of int by sample: its most probable subgroup."""
         return pd.Series(self._responsibilities.argmax(axis=1), self.data.samples, name="group")
 
     @property
     def classes(self) -> pd.Series:
-        """The known label that each subgroup stands for, or None."""
+        """Series by group: the known label that it stands for, or None."""
         known = self.data.classes
         names = [known[position] if position < len(known) else None for position in self.order]
         return pd.Series(names, self._groups, dtype=object, name="label")
 
     @property
     def means(self) -> pd.DataFrame:
-        """Subgroups by variables."""
+        """DataFrame of groups by variables: the means, in the data's units."""
         return pd.DataFrame(self.data.scaling.unscale(self.mixture.means), self._groups, self.variables)
 
     @property
     def nonzero_means(self) -> pd.DataFrame:
-        """`means` where some subgroup leaves the pooled mean (or zero, with `scale=False`)."""
+        """DataFrame: the columns of `means` in which a subgroup is not at the pooled mean.
+
+        With `scale=False`, it is those in which a subgroup is not at zero.
+        """
         return self.means.loc[:, self.mixture.means.any(axis=0)]
 
     @property
     def precisions(self) -> "xr.DataArray":
-        """(group, row, column): symmetric and positive definite, with exact zeros where there is no edge."""
+        """DataArray (group, row, column): the precision matrices, with exact zeros where there is no edge.
+
+        They are symmetric and positive definite, and in the data's units. Under a component that is not
+        Gaussian, each is the inverse covariance only up to a factor.
+        """
         return self._matrices(self._precisions, "precision")
 
     @property
     def partial_correlations(self) -> "xr.DataArray":
-        """(group, row, column)."""
+        """DataArray (group, row, column): the correlation of two variables given all the others."""
         return self._matrices(partial_correlations(self.mixture.precisions), "partial_correlation")
 
     @property
     def lambdas(self) -> Lambdas:
-        """The selected strengths. The fusion lambda is the one that joined the subgroups, or zero."""
+        """Lambdas: the selected strengths. That of fusion is the one that joined the subgroups, or zero."""
         return self.solution.lambdas
 
     @property
     def path(self) -> pd.DataFrame:
-        """Every candidate in the order tried. Criteria can be compared where `samples` is the same."""
+        """DataFrame: every candidate of the search, in the order tried.
+
+        Each has its `origin`, four `lambda_` columns, its numbers of `groups`, `edges` and `samples`, the
+        `criterion` that chooses networks and the `partition_criterion` that chooses subgroups, and whether it
+        was `selected`. Criteria can be compared where `samples` is the same.
+        """
         path = pd.DataFrame(self.solution.path).rename_axis("candidate")
         return path.assign(selected=path.index == self.solution.selected)
 
     @property
     def criterion(self) -> float:
-        """The selected candidate's, for the data as the solver sees it. Lower is better."""
+        """float: the selected candidate's criterion, as a deviance of the scaled data. Lower is better."""
         return float(self.solution.path[self.solution.selected]["criterion"])
 
     @property
     def objective(self) -> float:
-        """The log density of `numpyro_model()` at `parameters`, over the number of samples fitted."""
+        """float: the log density of `numpyro_model()` at `parameters`, in nats for each sample fitted."""
         return float(self.solution.trace[-1])
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        """The closed-form solution as values for the sites of `numpyro_model()`."""
+        """dict of ndarray: the closed-form `weights`, `means` and `precisions`, for `numpyro_model()`.
+
+        They are on the modelled scale and in the solver's order, with fused components repeated.
+        """
         return {name: values.copy() for name, values in self.solution.state.mixture.sites.items()}
 
     @property
     def has_data(self) -> bool:
-        """Whether the fit holds its training rows."""
+        """bool: whether the fit holds its training rows."""
         return len(self.data.values) > 0
 
     def training_data(self, purpose: str) -> MixtureData:
+        """The prepared training data, or an `InputError` if the fit does not hold them.
+
+        Parameters
+        ----------
+        purpose : str
+            What they are needed for, for that error.
+
+        Returns
+        -------
+        MixtureData
+            On the modelled scale.
+        """
         if not self.has_data:
             raise data_needed(purpose, streamed=self.data.pieces is not None)
         return self.data
 
     @cached_property
     def conjugate(self) -> Conjugate:
-        """The unpenalised posterior in closed form, on the solver's scale."""
+        """Conjugate: the unpenalised posterior in closed form, on the modelled scale. It is internal."""
         if self.remembered is not None:
             observed, moments = self.remembered.observed, self.remembered.moments
             return replace(Conjugate.of(self.solution, observed, self.model.component), moments=moments)
         return Conjugate.on(self.solution, self.data, self.model.component)
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
-        """New samples by subgroups: the probability of membership, given the values that are present."""
+        """New samples' probabilities of membership, given the values that they have.
+
+        Parameters
+        ----------
+        data : table, Series or array of shape (variables,)
+            New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+
+        Returns
+        -------
+        DataFrame
+            Samples by groups. Each row sums to 1.
+        """
         rows, samples = self._new_rows(data)
         return pd.DataFrame(memberships(rows, self.mixture), samples, self._groups)
 
     def predict(self, data: Any) -> pd.Series:
-        """Each new sample's most probable subgroup."""
+        """Each new sample's most probable subgroup.
+
+        Parameters
+        ----------
+        data : table, Series or array of shape (variables,)
+            New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+
+        Returns
+        -------
+        Series of int
+            By sample.
+        """
         return self.predict_proba(data).idxmax(axis=1).rename("group")
 
     def score_samples(self, data: Any) -> pd.Series:
-        """Each new sample's log density, in the data's units."""
+        """Each new sample's log density under the fitted mixture.
+
+        Parameters
+        ----------
+        data : table, Series or array of shape (variables,)
+            New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+
+        Returns
+        -------
+        Series
+            By sample, in nats, of the values that it has in the data's units.
+        """
         rows, samples = self._new_rows(data)
         density = rows.log_density(self.mixture) + self.data.scaling.log_jacobian(rows.values)
         return pd.Series(density, samples, name="log_density")
 
     def score(self, data: Any) -> float:
-        """The mean log density of new samples."""
+        """The mean log density of new samples.
+
+        Parameters
+        ----------
+        data : table, Series or array of shape (variables,)
+            New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+
+        Returns
+        -------
+        float
+            In nats a sample. Higher is better.
+        """
         return float(self.score_samples(data).mean())
 
     def numpyro_model(self, penalised: bool = True) -> Callable[[], dict[str, Any]]:
         """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool.
 
-        With `penalised=False` it is the posterior that SVI and NUTS draw from.
+        Parameters
+        ----------
+        penalised : bool, default True
+            False gives the posterior that SVI and NUTS draw from, with Jeffreys's prior in place of the
+            penalty.
+
+        Returns
+        -------
+        callable
+            A NumPyro model of no arguments, whose latent sites are those of `parameters`.
         """
         from probgm.ggm.declaration import declare, declare_unpenalised
 
@@ -195,9 +294,22 @@ class MixtureFit(Networks, Fit[Settings]):
         return getattr(self._uncertainty, what)(prob)
 
     def differential(self, first: Any, second: Any, prob: float = 0.9) -> pd.DataFrame:
-        """The edges of either subgroup, by how much the partial correlation differs (first minus second).
+        """The edges of either of two subgroups, by how much their partial correlations differ.
 
-        `mean`, `sd`, `lower` and `upper` describe it without the penalty, allowing for the edge's selection.
+        Parameters
+        ----------
+        first, second : int or label
+            The subgroups.
+        prob : float, default 0.9
+            The probability inside each interval.
+
+        Returns
+        -------
+        DataFrame
+            One row for each edge: `source`, `target`, the partial correlations `first` and `second`, their
+            `difference`, and its `kind` ("only first", "only second", "opposite signs" or "both"). `mean`,
+            `sd`, `lower` and `upper` describe the difference without the penalty, allowing for the edge's
+            selection.
         """
         table = super().differential(first, second)
         source, target = (self.variables.get_indexer(pd.Index(table[end])) for end in ("source", "target"))
@@ -209,8 +321,22 @@ class MixtureFit(Networks, Fit[Settings]):
     ) -> Stability:
         """Refit bootstrap resamples at the selected subgroups and lambdas, and count what recurs.
 
-        For a time series, `blocks` is a number of consecutive rows, or a label for each sample. A block is
-        drawn whole.
+        Parameters
+        ----------
+        resamples : int, default 100
+            How many are drawn.
+        blocks : int, Series or array of shape (samples,), optional
+            For a time series, a number of consecutive rows or a label for each sample. A block is drawn
+            whole.
+        seed : int, default 0
+            The same seed gives the same result.
+        progress : bool, default True
+            Show a bar if the work takes a while.
+
+        Returns
+        -------
+        Stability
+            How often the `edges`, `memberships` and `groups` recur.
         """
         if not self.model.component.is_scale_mixture:
             raise InputError(

@@ -17,10 +17,24 @@ _SHIFTED = 8  # variables whose means differ
 
 @dataclass(frozen=True, eq=False)
 class SimulatedMixture:
-    data: pd.DataFrame  # samples by variables, shuffled
-    labels: pd.Series  # each sample's true subgroup
-    means: np.ndarray  # (subgroups, variables)
-    precisions: np.ndarray  # (subgroups, variables, variables)
+    """Simulated samples, with the truth behind them.
+
+    Attributes
+    ----------
+    data : DataFrame of shape (samples, variables)
+        In random order. Samples are named "s1", "s2" and so on, and variables "x1", "x2" and so on.
+    labels : Series of int
+        Each sample's subgroup, numbered in the order of `sizes`.
+    means : ndarray of shape (subgroups, variables)
+        In the data's units.
+    precisions : ndarray of shape (subgroups, variables, variables)
+        Inverse covariance matrices, with zeros where there is no edge.
+    """
+
+    data: pd.DataFrame
+    labels: pd.Series
+    means: np.ndarray
+    precisions: np.ndarray
 
 
 def simulate_mixture(
@@ -32,16 +46,34 @@ def simulate_mixture(
     shared: float = 0.5,
     seed: int = 0,
 ) -> SimulatedMixture:
-    """Draw subgroups whose networks are made of blocks of ten variables.
+    """Draw Gaussian subgroups whose networks are made of blocks of ten variables.
 
-    Args:
-        sizes: The number of samples in each subgroup.
-        n_variables: How many variables there are.
-        network: The kind of graph in a block.
-        shift: The first eight means are plus or minus this, in a pattern of each subgroup's own.
-        shared: The fraction of the blocks that all subgroups have in common. With 0 nothing is shared, and
-            each subgroup's network is one graph over all the variables.
-        seed: The same seed gives the same data.
+    Parameters
+    ----------
+    sizes : sequence of int, default (200, 200, 200)
+        The number of samples in each subgroup, for 16 subgroups at most.
+    n_variables : int, default 20
+        How many variables there are.
+    network : {"power_law", "banded", "random"}, default "power_law"
+        The kind of graph in a block.
+    shift : float, default 1.5
+        The first eight means are plus or minus this, in a pattern of each subgroup's own.
+    shared : float, default 0.5
+        The fraction of the blocks that all subgroups have in common. With 0 nothing is shared, and each
+        subgroup's network is one graph over all the variables.
+    seed : int, default 0
+        The same seed gives the same data.
+
+    Returns
+    -------
+    SimulatedMixture
+        The `data` as a frame of samples by variables, and the true `labels`, `means` and `precisions`.
+
+    Examples
+    --------
+    >>> truth = pg.simulate_mixture((100, 50), 10)
+    >>> truth.data.shape, truth.precisions.shape
+    ((150, 10), (2, 10, 10))
     """
     if np.ndim(sizes) != 1 or len(sizes) == 0:
         raise InputError(f"sizes must list the samples in each subgroup, such as (200, 100), not {sizes!r}.")

@@ -205,6 +205,9 @@ def test_a_declaration_alone_gets_the_posterior_that_em_approximates(method, str
         assert (table - expected).div(expected["sd"], axis=0).abs().max(axis=None) < 0.6
     expected = log_joint(SMALL[:20], found.weights, found.means, found.precisions / stretch)
     np.testing.assert_allclose(found.score_samples(SMALL[:20]), logsumexp(expected, axis=1))
+    if method is not None:  # a guide of independent normals is too sure of a matrix's overall scale
+        draws = (each.to_arviz(800).posterior["precisions"] for each in (found, em))
+        np.testing.assert_allclose(*(np.linalg.slogdet(x)[1].std(axis=(0, 1)) for x in draws), rtol=0.15)
     exported = found.to_arviz(2)
     weights, means, precisions = (exported.posterior[name].to_numpy()[0, 1] for name in found.parameters)
     expected = log_joint(exported.observed_data["x"][:20], weights, means, precisions / stretch)
@@ -219,6 +222,7 @@ def test_a_mode_under_a_declaration_alone_is_ems_and_has_no_intervals():
     for call in (found.intervals, found.simulate, found.to_arviz, found.stability):
         with pytest.raises(pg.InputError, match="no scale_weights"):
             call()
+    assert found.diagnose().trustworthy
     with pytest.raises(pg.InputError, match="Missing values cannot"):
         found.predict(SMALL.assign(x1=np.nan))
 

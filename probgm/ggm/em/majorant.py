@@ -1,8 +1,8 @@
 """A convex upper bound on the penalty that touches it at the current parameters.
 
 Each concave pen is replaced by its tangent (the local linear approximation), which leaves a weighted
-sparse group lasso. Each fusion distance d is then bounded by a quadratic that pulls both components to
-their midpoint, which separates the components.
+sparse group lasso. Each fusion distance d is then bounded by a quadratic about the two components'
+midpoint, which separates the components.
 """
 
 from dataclasses import dataclass
@@ -16,24 +16,33 @@ _TINY = 1e-150
 
 @dataclass(frozen=True, eq=False)
 class Majorant:
-    """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (stiffness x^2 / 2 - pull x) + constant."""
+    """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (ridge_gradient e + ridge e^2 / 2) + constant.
+
+    The parameters x are (K, p + 1, p), and e = x - origin.
+    """
 
     slopes: np.ndarray  # (K, p + 1, p)
     group_slopes: np.ndarray | None  # (p + 1, p)
     units: np.ndarray  # (K or 1, p + 1, p)
-    stiffness: np.ndarray  # (K, p + 1, 1 or p)
-    force: np.ndarray  # (K, p + 1, p): the gradient of the quadratic part at `origin`
+    ridge: np.ndarray  # (K, p + 1, p)
+    ridge_gradient: np.ndarray  # (K, p + 1, p)
     origin: np.ndarray
 
     def __call__(self, values: np.ndarray) -> float:
         step = values - self.origin
-        total = np.vdot(self.slopes, np.abs(values)) + np.vdot(step, self.force + 0.5 * self.stiffness * step)
+        total = np.vdot(self.slopes, np.abs(values)) + np.vdot(
+            step, self.ridge_gradient + 0.5 * self.ridge * step
+        )
         if self.group_slopes is not None:
             total += np.vdot(self.group_slopes, group_norms(values * self.units))
         return float(total)
 
     def shrink(self, gradient: np.ndarray, curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """The proximal gradient step from `origin`, which sets parameters and whole edges to exactly zero."""
+        """The proximal gradient step from `origin`, which sets parameters and whole edges to exactly zero.
+
+        x = soft(origin - gradient / curvature, slopes / curvature), and then each edge across the subgroups
+        is multiplied by max(1 - group_slope / (curvature |x|), 0). All are (K, p + 1, p).
+        """
         if self.group_slopes is None:
             return _soft_threshold(self.origin - gradient / curvature, slopes / curvature)
         # Shrinking a group has a closed form only if its members share a curvature, in the penalty's units.
@@ -54,7 +63,10 @@ def _soft_threshold(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 
 def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
-    """The bound on P, and on the means' base prior over n, at `values`."""
+    """The bound on P, and on the means' base prior over n, at (K, p + 1, p) `values`.
+
+    pen(t) <= pen(t0) + pen'(t0) (t - t0) for each size t, and d <= (d^2 + d0^2) / (2 d0) for each distance.
+    """
     slope, lambdas = objective.penalty.slope, objective.lambdas
     k, _, p = values.shape
     units = objective.units_for(p)
@@ -72,14 +84,14 @@ def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
         group_slopes = slope(group_norms(sizes), lambdas.sharing) * (units[0] > 0)
         group_slopes[0] = 0
 
-    stiffness, force = np.zeros_like(values), np.zeros_like(values)
+    ridge, ridge_gradient = np.zeros_like(values), np.zeros_like(values)
     if objective.prior is not None:
-        stiffness[:, 0] = 1 / (n * objective.prior.spread**2)
-        force[:, 0] = stiffness[:, 0] * (values[:, 0] - objective.prior.centre)
+        ridge[:, 0] = 1 / (n * objective.prior.spread**2)
+        ridge_gradient[:, 0] = ridge[:, 0] * (values[:, 0] - objective.prior.centre)
     if lambdas.fusion and k > 1:
         rows, distances = objective.fused_rows, objective.distances(values)
-        springs = slope(distances, lambdas.fusion) * (distances > 0) / (distances + _TINY)
-        laplacian = np.diag(springs.sum(axis=1)) - springs
-        stiffness[:, rows] += 2 * springs.sum(axis=1)[:, None, None]
-        force[:, rows] += np.tensordot(laplacian, values[:, rows], 1)
-    return Majorant(slopes, group_slopes, units, stiffness, force, values)
+        fusion_weights = slope(distances, lambdas.fusion) * (distances > 0) / (distances + _TINY)
+        laplacian = np.diag(fusion_weights.sum(axis=1)) - fusion_weights
+        ridge[:, rows] += 2 * fusion_weights.sum(axis=1)[:, None, None]
+        ridge_gradient[:, rows] += np.tensordot(laplacian, values[:, rows], 1)
+    return Majorant(slopes, group_slopes, units, ridge, ridge_gradient, values)

@@ -22,7 +22,10 @@ def improve(
 ) -> tuple[Mixture, float]:
     """Parameters at which the expected objective is no lower, and a lower bound on how much it rose.
 
-    `tie` averages over fused components, which then move as one.
+    pi_k = n_k / n. The (K, p + 1, p) means and precisions take one step that lowers `gaussian_loss` plus the
+    majorant of P: x - H^-1 g on the non-zero parameters, for that sum's gradient g and expected Hessian H,
+    shortened until it gains and is positive definite. `tie` averages over fused components, which then move
+    as one.
     """
     moments = objective.floored(moments)
     bound = majorise(objective, mixture.values, moments.counts.sum())
@@ -37,10 +40,10 @@ def improve(
 
 
 def _trials(model: Quadratic, bound: Majorant, tie: Operator) -> Iterator[np.ndarray]:
-    """Points to try, the boldest first. The last ones are short proximal steps, which cannot fail to gain."""
+    """Points to try, the farthest first. The last are short proximal steps, which cannot fail to gain."""
     start = bound.origin
-    gradient, slopes = tie(model.gradient + bound.force), tie(bound.slopes)
-    curvature = tie(model.curvature + bound.stiffness)
+    gradient, slopes = tie(model.gradient + bound.ridge_gradient), tie(bound.slopes)
+    curvature = tie(model.curvature + bound.ridge)
     shrunk = bound.shrink(gradient, curvature, slopes)
     admitted = _admitted(shrunk, start, curvature)
     yield from _Orthant(model, bound, gradient, shrunk * admitted, tie).trials()
@@ -81,7 +84,7 @@ class _Orthant:
         heading = np.where(self.origin != 0, self.origin, entering)
         self.free, self.signs = heading != 0, np.sign(heading) * (slopes > 0)
         self.gradient = support.take(gradient) + slopes * self.signs
-        self.stiffness, self.radial = support.take(bound.stiffness), np.zeros_like(heading)
+        self.ridge, self.radial = support.take(bound.ridge), np.zeros_like(heading)
         if bound.group_slopes is not None:
             # s |u x| has gradient s u^2 x / |u x|, and is curved across the direction of x but not along it.
             units, group_slopes = support.take(bound.units), support.take(bound.group_slopes)
@@ -90,10 +93,10 @@ class _Orthant:
             norms += norms == 0
             across = group_slopes / norms * units**2
             self.gradient += across * anchor
-            self.stiffness += across
+            self.ridge += across
             self.radial = np.sqrt(group_slopes / norms**3) * units**2 * anchor
         curvature = support.take(model.curvature)
-        self.damping = tie(np.sqrt(curvature / (curvature + np.maximum(self.stiffness - self.radial**2, 0))))
+        self.damping = tie(np.sqrt(curvature / (curvature + np.maximum(self.ridge - self.radial**2, 0))))
 
     def trials(self) -> Iterator[np.ndarray]:
         """Newton's step with what it carries past zero held there and the rest solved again; then shorter."""
@@ -105,11 +108,11 @@ class _Orthant:
                 break
             free = free & ~crossed
             step = self._solve(np.where(free, step, -self.origin), free)
-        # A shortened step would leave every doomed edge a little above zero, and they would pile up.
+        # A shortened step would leave every edge that is leaving a little above zero, and they would pile up.
         for halvings in range(3):
             values = self.origin + step * 0.5**halvings
-            doomed = ~free & self._crossed(self.origin + plain * 0.5**halvings)
-            yield self.support.packed(values * ~(self._crossed(values) | doomed))
+            dropped = ~free & self._crossed(self.origin + plain * 0.5**halvings)
+            yield self.support.packed(values * ~(self._crossed(values) | dropped))
         for direction in (step, plain) if np.vdot(step, self.gradient) < 0 else (plain,):
             for halvings in range(1, _NEWTON_HALVINGS):
                 values = self.origin + direction * 0.5**halvings
@@ -120,7 +123,7 @@ class _Orthant:
 
     def _times(self, direction: np.ndarray) -> np.ndarray:
         along = self.radial * (self.radial * direction).sum(axis=0)
-        return self.information(direction) + self.stiffness * direction - along
+        return self.information(direction) + self.ridge * direction - along
 
     def _solve(self, step: np.ndarray, free: np.ndarray) -> np.ndarray:
         """From `step`, towards the minimum over the `free` parameters."""

@@ -78,13 +78,13 @@ def conjugate_gradients(
     for steps in range(1, _MAX_STEPS):
         if size / 2 <= max(gap * gained, enough):
             break
-        bent = times(direction)
-        length = size / np.vdot(direction, bent)
+        product = times(direction)
+        length = size / np.vdot(direction, product)
         gained += length * size / 2
         step += length * direction
         if (steps + 2) * length * size / 2 < gap * gained:
             break
-        residual -= length * bent
+        residual -= length * product
         steepest = precondition(residual)
         size, previous = np.vdot(residual, steepest), size
         direction = steepest + size / previous * direction

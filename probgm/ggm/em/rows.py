@@ -146,7 +146,11 @@ class Rows:
 
     @cached_property
     def _class_moments(self) -> Moments:
-        return self._expect(self.independent().take([0] * self.n_classes))[0]
+        if self._pieces:
+            return self._expect(self.independent().take([0] * self.n_classes))[0]
+        members = [self.values[self.labels == label] for label in range(self.n_classes)]
+        each = ((float(len(rows)), rows.mean(axis=0), np.cov(rows.T, bias=True)) for rows in members)
+        return Moments(*map(np.array, zip(*each, strict=True)))
 
     @property
     def _pieces(self) -> Pieces | None:

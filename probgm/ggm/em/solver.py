@@ -42,7 +42,7 @@ class State:
 
 
 def initial(moments: Moments, objective: Objective, like: Mixture | None = None) -> Mixture:
-    """The sample means and variances, with the partial correlations of `like` or with none."""
+    """mu_k = m_k, and Theta_k with variances diag(S_k) and the partial correlations of `like`, or none."""
     variances = diagonal(objective.floored(moments).covariances)
     variances = np.maximum(variances, 1e-10 * variances.max(axis=0))
     if like is None:
@@ -64,14 +64,17 @@ def settle(
 
 
 def value(state: State, objective: Objective) -> float:
-    """The objective, without the base priors' constant."""
+    """(log likelihood + log base prior) / n - P, without the base priors' constant."""
     prior = 0.0 if objective.prior is None else objective.prior.log_kernel(state.mixture)
     n = state.moments.counts.sum()
     return float((state.log_likelihood + prior) / n - objective.total_penalty(state.mixture.values))
 
 
 def sweep(state: State, rows: Rows, objective: Objective) -> State:
-    """An M-step, the tying of components that have met, and an E-step. The objective does not fall."""
+    """An M-step, the tying of components that have met, and an E-step. The objective does not fall.
+
+    It is generalised EM: the new (K, p + 1, p) parameters only lower `gaussian_loss` + P at the old moments.
+    """
     groups, p = state.groups, state.mixture.means.shape[1]
     mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective, p))
     if objective.lambdas.fusion:
@@ -89,23 +92,23 @@ def solve(
     """
 
     def step(current: State) -> tuple[State, float]:
-        if _starved(current, rows, smallest) is None:
+        if _collapsing(current, rows, smallest) is None:
             current = sweep(current, rows, objective)
         return current, value(current, objective)
 
     while True:
         ascent = ascend(step, state, tolerance, max_sweeps)
         state = ascent.state
-        starved = _starved(state, rows, smallest)
-        if starved is None:
+        collapsing = _collapsing(state, rows, smallest)
+        if collapsing is None:
             return ascent, objective
-        kept = np.flatnonzero(state.groups != starved)
+        kept = np.flatnonzero(state.groups != collapsing)
         state = State.at(state.mixture.take(kept), rows, _renumber(state.groups[kept]))
         if objective.units is not None:
             objective = replace(objective, units=objective.units[kept])
 
 
-def _starved(state: State, rows: Rows, smallest: float) -> int | None:
+def _collapsing(state: State, rows: Rows, smallest: float) -> int | None:
     """The smallest group without a known label, if it is too small."""
     counts = np.bincount(state.groups, state.moments.counts)
     counts[: rows.n_classes] = np.inf
@@ -138,7 +141,7 @@ def _fuse(
     """Make components exactly equal once the fusion term has drawn them together, if that is a gain.
 
     The likelihood depends only on the total weight of equal components. Sharing it equally gives them
-    equal gradients, so no force separates them again and the tie is stationary.
+    equal gradients, so nothing separates them again and the tie is stationary.
     """
     distances = objective.distances(mixture.values)
     close = (distances < _CLOSE * objective.lambdas.fusion) & (groups[:, None] < groups)

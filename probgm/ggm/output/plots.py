@@ -33,7 +33,20 @@ class Plots:
         self._fit = fit
 
     def networks(self, groups: Iterable[Any] | None = None, axes: Any = None) -> np.ndarray:
-        """Each subgroup's partial correlations, side by side on one layout and one scale."""
+        """Each subgroup's partial correlations, side by side on one layout and one scale.
+
+        Parameters
+        ----------
+        groups : list of int or label, optional
+            The subgroups to show. By default it is all.
+        axes : array of Axes, optional
+            One for each subgroup. By default they are on a new figure.
+
+        Returns
+        -------
+        ndarray of Axes
+            A panel for each subgroup.
+        """
         shown, layout = self._positions(groups), self._layout
         axes = draw.panels(axes, len(shown), layout.panel_inches, layout.panel_inches)
         for ax, k in zip(axes, shown, strict=True):
@@ -45,7 +58,22 @@ class Plots:
     def neighborhood(
         self, variable: Any, groups: Iterable[Any] | None = None, axes: Any = None
     ) -> np.ndarray:
-        """A variable's edges in each subgroup, with its neighbours in the same places throughout."""
+        """A variable's edges in each subgroup, with its neighbours in the same places throughout.
+
+        Parameters
+        ----------
+        variable : label
+            Its name. At most its 24 strongest neighbours are shown.
+        groups : list of int or label, optional
+            The subgroups to show. By default it is all.
+        axes : array of Axes, optional
+            One for each subgroup. By default they are on a new figure.
+
+        Returns
+        -------
+        ndarray of Axes
+            A panel for each subgroup.
+        """
         shown, centre = self._positions(groups), variable_position(self._variables, variable)
         strength = np.abs(self._partial[shown, centre]).max(axis=0)
         others = np.sort(np.argsort(-strength)[: min(np.count_nonzero(strength), _MOST_NEIGHBORS)])
@@ -66,7 +94,22 @@ class Plots:
     def differential(
         self, group_a: Any = None, group_b: Any = None, least: float = 0.1, ax: Axes | None = None
     ) -> Axes:
-        """Edges whose partial correlations differ by `least` or more; by default, in subgroups 0 and 1."""
+        """The edges whose partial correlations differ between two subgroups.
+
+        Parameters
+        ----------
+        group_a, group_b : int or label, optional
+            By default the two largest.
+        least : float, default 0.1
+            The smallest difference to show.
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         if not isinstance(least, Real) or not least >= 0:
             raise InputError(f"least must be a number of at least 0, not {least!r}.")
         if len(self._groups) == 1 and group_b is None:
@@ -87,7 +130,18 @@ class Plots:
         return ax
 
     def overlap(self, ax: Axes | None = None) -> Axes:
-        """How many edges each pair of subgroups shares. The diagonal counts a subgroup's own."""
+        """How many edges each pair of subgroups shares. The diagonal counts a subgroup's own.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         shared = self._fit.overlap.to_numpy()
         side = draw.inches(len(shared), 0.5, 1.8, least=3.4)
         ax = draw.one_axes(ax, side + 1, side)
@@ -100,9 +154,23 @@ class Plots:
     def precisions(
         self, groups: Iterable[Any] | None = None, scaled: bool = True, top: int = 40, axes: Any = None
     ) -> np.ndarray:
-        """Precision matrices as heat maps: `scaled` to partial correlations, or in the data's units.
+        """The precision matrices as heat maps.
 
-        Of more than `top` variables, the best connected are shown, neighbours together.
+        Parameters
+        ----------
+        groups : list of int or label, optional
+            The subgroups to show. By default it is all.
+        scaled : bool, default True
+            Show partial correlations, and not precisions in the data's units.
+        top : int, default 40
+            Of more variables than this, the best connected are shown, neighbours together.
+        axes : array of Axes, optional
+            One for each subgroup. By default they are on a new figure.
+
+        Returns
+        -------
+        ndarray of Axes
+            A panel for each subgroup.
         """
         check_count("top", top)
         shown, kept = self._positions(groups), np.arange(len(self._variables))
@@ -123,7 +191,20 @@ class Plots:
         return axes
 
     def means(self, top: int = 40, ax: Axes | None = None) -> Axes:
-        """The `top` variables whose means differ most: each subgroup's, less the pooled mean, in sd."""
+        """Each subgroup's means less the pooled ones, in within-subgroup standard deviations.
+
+        Parameters
+        ----------
+        top : int, default 40
+            The most variables to show: those whose means differ most.
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         check_count("top", top)
         if len(self._groups) == 1:
             return draw.say(draw.one_axes(ax), "There is only one subgroup")
@@ -141,7 +222,18 @@ class Plots:
         return ax
 
     def memberships(self, ax: Axes | None = None) -> Axes:
-        """Every sample's probability of each subgroup, sorted by subgroup and then by certainty."""
+        """Every sample's probability of each subgroup, sorted by subgroup and then by certainty.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         chances = self._fit.responsibilities.to_numpy()
         order = np.lexsort((-chances.max(axis=1), chances.argmax(axis=1)))
         edges = np.unique(np.linspace(0, len(order), _MOST_BARS + 1).astype(int))
@@ -159,7 +251,18 @@ class Plots:
         return ax
 
     def selection_path(self, ax: Axes | None = None) -> Axes:
-        """Every candidate's criterion, in the order tried and coloured by its number of subgroups."""
+        """Every candidate's criterion, in the order tried and coloured by its number of subgroups.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         path = self._comparable_path()
         ax = draw.one_axes(ax, 7.0, 4.2)
         excess = (path["criterion"] - path["criterion"].min()).to_numpy()
@@ -175,7 +278,18 @@ class Plots:
         return ax
 
     def fusion_path(self, ax: Axes | None = None) -> Axes:
-        """The number of subgroups that is left as the fusion penalty rises."""
+        """The number of subgroups that is left as the fusion penalty rises.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default it is a new figure.
+
+        Returns
+        -------
+        Axes
+            What was drawn on.
+        """
         path = self._fit.path
         path = path[path["lambda_fusion"] > 0]
         ax = draw.one_axes(ax)
@@ -225,5 +339,5 @@ class Plots:
             return list(range(len(self._groups)))
         names = list(groups) if np.iterable(groups) and not isinstance(groups, str) else [groups]
         if not names:
-            raise InputError("groups is empty. Name a subgroup, or leave it out for all.")
+            raise InputError("groups is empty.", "Name a subgroup, or leave it out for all.")
         return [group_position(self._fit.classes, name) for name in names]

@@ -36,7 +36,9 @@ def group_position(classes: pd.Series, group: Any) -> int:
     advice = f", or one of {listed(names.values())}." if names else "."
     if len(names) < classes.count():
         advice += " `classes` shows each one's known label."
-    raise InputError(f"There is no subgroup {group!r}. Give a number from 0 to {len(classes) - 1}{advice}")
+    raise InputError(
+        f"There is no subgroup {group!r}.", f"Give a number from 0 to {len(classes) - 1}{advice}"
+    )
 
 
 def _is_number(value: Any) -> bool:
@@ -67,7 +69,11 @@ class Networks(ABC):
 
     @property
     def edges(self) -> pd.DataFrame:
-        """One row for each edge of each subgroup, the strongest first. `n_groups` is how many have it."""
+        """DataFrame: one row for each edge of each subgroup, the strongest first.
+
+        The columns are `group`, `source`, `target`, `partial_correlation`, `precision` in the data's units,
+        and `n_groups`, the number of subgroups that have the edge.
+        """
         precisions, names = self._precisions, self.means.columns
         present = np.triu(precisions != 0, 1)
         group, source, target = np.nonzero(present)
@@ -86,21 +92,32 @@ class Networks(ABC):
 
     @property
     def overlap(self) -> pd.DataFrame:
-        """Subgroups by subgroups: how many edges both have. The diagonal counts each one's edges."""
+        """DataFrame of groups by groups: how many edges both have. The diagonal counts each one's edges."""
         present = np.triu(self._precisions != 0, 1).reshape(len(self._precisions), -1).astype(float)
         groups = self.means.index
         return pd.DataFrame((present @ present.T).astype(int), groups, groups)
 
     @property
     def common_edges(self) -> pd.DataFrame:
-        """The edges that every subgroup has, with their partial correlation in each."""
+        """DataFrame of (source, target) by groups: the partial correlations of edges that all have."""
         edges = self.edges
         common = edges[edges["n_groups"] == len(self._precisions)]
         table = common.pivot(index=["source", "target"], columns="group", values="partial_correlation")
         return table.reindex(columns=self.means.index).iloc[np.argsort(-table.abs().mean(axis=1).to_numpy())]
 
     def specific_edges(self, group: Any = None) -> pd.DataFrame:
-        """The rows of `edges` that only one subgroup has: this one, or any."""
+        """The edges that only one subgroup has.
+
+        Parameters
+        ----------
+        group : int or label, optional
+            That subgroup. By default it is any.
+
+        Returns
+        -------
+        DataFrame
+            Those rows of `edges`.
+        """
         edges = self.edges
         specific = edges[edges["n_groups"] == 1]
         return specific if group is None else specific[specific["group"] == self._group(group)]
@@ -125,7 +142,20 @@ class Networks(ABC):
         return table.rename_axis("edge")
 
     def neighbors(self, variable: Any, group: Any = 0) -> pd.DataFrame:
-        """The variables that share an edge with this one, the strongest first."""
+        """The variables that share an edge with one variable.
+
+        Parameters
+        ----------
+        variable : label
+            Its name.
+        group : int or label, default 0
+            The subgroup.
+
+        Returns
+        -------
+        DataFrame
+            By variable, the strongest first: `partial_correlation`, and `precision` in the data's units.
+        """
         names = self.means.columns
         precision, position = self._precisions[self._group(group)], variable_position(names, variable)
         table = pd.DataFrame(
@@ -138,7 +168,21 @@ class Networks(ABC):
         return table[table["precision"] != 0].sort_values("partial_correlation", key=abs, ascending=False)
 
     def hubs(self, group: Any = None, top: int = 5) -> pd.DataFrame:
-        """The best connected variables of one subgroup or each: degree, and summed |partial correlation|."""
+        """The best connected variables.
+
+        Parameters
+        ----------
+        group : int or label, optional
+            One subgroup. By default it is each.
+        top : int, default 5
+            The most to list for a subgroup.
+
+        Returns
+        -------
+        DataFrame
+            By (group, variable): the `degree`, and the `strength`, which is the sum of absolute partial
+            correlations.
+        """
         check_count("top", top)
         sizes, means = np.abs(partial_correlations(self._precisions)), self.means
         table = pd.DataFrame(
@@ -155,7 +199,19 @@ class Networks(ABC):
         return ranked.groupby("group").head(top)
 
     def graph(self, group: Any = 0) -> "nx.Graph":
-        """A subgroup's network. Nodes carry `mean`; edges `partial_correlation` and its size, `weight`."""
+        """A subgroup's network, for networkx.
+
+        Parameters
+        ----------
+        group : int or label, default 0
+            The subgroup.
+
+        Returns
+        -------
+        networkx.Graph
+            Nodes are variables, with their `mean`. Edges have `partial_correlation`, its size as `weight`,
+            `precision` and `n_groups`.
+        """
         import networkx as nx
 
         group, edges = self._group(group), self.edges
@@ -168,7 +224,15 @@ class Networks(ABC):
         return graph
 
     def to_graphml(self, path: str | PathLike[str], group: Any = None) -> None:
-        """Write a network for Cytoscape or Gephi: one subgroup's, or all in one with a column for each."""
+        """Write a network for Cytoscape or Gephi.
+
+        Parameters
+        ----------
+        path : str or path
+            The GraphML file to write.
+        group : int or label, optional
+            One subgroup. By default all go in one graph, with a mean and a partial correlation for each.
+        """
         import networkx as nx
 
         nx.write_graphml(self._union() if group is None else self.graph(group), path)

@@ -24,9 +24,22 @@ _MOST_TRIES = 100  # at a resample that has every known label
 
 @dataclass(frozen=True, eq=False)
 class Stability:
-    edges: pd.DataFrame  # every pair that the fit or a resample joins, with the share of resamples that do
-    memberships: pd.Series  # the share of resamples under whose fit a sample keeps its subgroup
-    groups: pd.Series  # each subgroup's mean Jaccard index with its match
+    """How a mixture fit holds up under bootstrap resampling.
+
+    Attributes
+    ----------
+    edges : DataFrame
+        One row for each pair that the fit or a resample joins: `group`, `source`, `target`, the fit's
+        `partial_correlation`, and the `frequency`, from 0 to 1, with which resamples join it.
+    memberships : Series
+        By sample, the share of resamples under whose fit it keeps its subgroup.
+    groups : Series
+        By group, the mean Jaccard index with its match in each resample.
+    """
+
+    edges: pd.DataFrame
+    memberships: pd.Series
+    groups: pd.Series
 
 
 def stability(

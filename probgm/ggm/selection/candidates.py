@@ -15,14 +15,16 @@ from probgm.ggm.selection.criteria import Score, bic, extended_bic
 
 SMALLEST_SUBGROUP = 5
 
-_LAP = 4  # sweeps before a candidate is first scored
+_FIRST_ROUND = 4  # sweeps before a candidate is first scored
 _RETUNE_STEPS = 15
 _MANY_ROWS = 10_000  # among fewer, shrinkage can change which values the criterion finds equal
-_LAPS = 5  # each twice as long as the last
+_ROUNDS = 5  # each twice as long as the last
 _HORIZON = 15  # a candidate is given up when this many more sweeps like its last could not make it the best
 
 
 class Start(NamedTuple):
+    """The moments of a partition, from which EM begins."""
+
     origin: str
     moments: Moments
     like: Mixture | None = None  # whose networks to begin from
@@ -30,6 +32,8 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A local maximum at one setting of the lambdas, with its score."""
+
     origin: str
     lambdas: Lambdas  # as the path shows them: a refit keeps the l3 that fused its subgroups
     mixture: Mixture
@@ -48,7 +52,7 @@ class Candidate:
 
 @dataclass(eq=False)
 class CandidateScorer:
-    """Fits and scores candidates on one set of rows."""
+    """Fits candidates to one set of rows by EM, scores them by the criterion, and keeps the best."""
 
     rows: Rows
     objective: Objective
@@ -59,15 +63,15 @@ class CandidateScorer:
     required: int | None = None  # the number of subgroups, where it is known
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
-    leaders: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
-    gamma: float = 0.5  # the extended BIC's usual share of the price for the pattern of edges
-    forerunner: "CandidateScorer | None" = None  # of the sample on which the search began
+    best_by_size: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
+    gamma: float = 0.5  # the extended BIC's usual weight on the penalty for the pattern of edges
+    subsample: "CandidateScorer | None" = None  # the scorer of the rows on which the search began
 
     @property
     def best(self) -> Candidate:
         if self.required is not None:
-            return self.leaders[min(self.leaders, key=lambda k: abs(k - (self.required or 0)))]
-        return min(self.leaders.values(), key=lambda candidate: candidate.score.partition)
+            return self.best_by_size[min(self.best_by_size, key=lambda k: abs(k - (self.required or 0)))]
+        return min(self.best_by_size.values(), key=lambda candidate: candidate.score.partition)
 
     @property
     def tolerance(self) -> float:
@@ -76,22 +80,22 @@ class CandidateScorer:
         return max(0.2, p / 100, n / 1e5) / n
 
     def on(self, rows: Rows) -> "CandidateScorer":
-        """A scorer of other rows, which writes to the same path."""
-        return replace(self, rows=rows, leaders={})
+        """A scorer that fits other rows, and records its candidates in the same path."""
+        return replace(self, rows=rows, best_by_size={})
 
     def on_sample(self, rows: Rows) -> "CandidateScorer":
-        """The same for a few of the rows. The prior's floor on a variance must not grow as they get fewer."""
-        self.forerunner, prior = self.on(rows), self.objective.prior
+        """The same for a subsample, with the prior's rate scaled to keep its floor on each variance."""
+        self.subsample, prior = self.on(rows), self.objective.prior
         if prior is not None:
             prior = prior._replace(rate=prior.rate * len(rows) / len(self.rows))
-            self.forerunner.objective = replace(self.objective, prior=prior)
-        return self.forerunner
+            self.subsample.objective = replace(self.objective, prior=prior)
+        return self.subsample
 
     def so_far(self) -> Candidate | None:
         """The best candidate of a search that was cut short."""
-        if self.leaders:
+        if self.best_by_size:
             return self.best
-        return None if self.forerunner is None else self.forerunner.so_far()
+        return None if self.subsample is None else self.subsample.so_far()
 
     def begin(self, start: Start, lambdas: Lambdas) -> State:
         """The first M-step, without fusion, and the E-step after it."""
@@ -103,15 +107,17 @@ class CandidateScorer:
     def fit(self, start: Start, lambdas: Lambdas, patient: bool = False) -> Candidate:
         """Ascend from a start without the fusion term. Unless `patient`, stop once it cannot win."""
         state, unfused = self.begin(start, lambdas), replace(lambdas, fusion=0)
-        for lap in range(_LAPS):
+        for turn in range(_ROUNDS):
             objective = self.objective.at(unfused, state.mixture, state.moments)
-            ascent, _ = solve(state, self.rows, objective, self.tolerance, _LAP * 2**lap, self.smallest)
+            ascent, _ = solve(
+                state, self.rows, objective, self.tolerance, _FIRST_ROUND * 2**turn, self.smallest
+            )
             state = ascent.state
             score = self._score(state.mixture, state.moments, self.revise)
             if ascent.converged:
                 break
-            hope = 2 * len(self.rows) * _HORIZON * (ascent.trace[-1] - ascent.trace[-2])
-            if not patient and score.partition - hope > self._to_beat(len(state.mixture)):
+            possible_gain = 2 * len(self.rows) * _HORIZON * (ascent.trace[-1] - ascent.trace[-2])
+            if not patient and score.partition - possible_gain > self._to_beat(len(state.mixture)):
                 break
         return self.record(start.origin, lambdas, state.mixture, state.moments, score)
 
@@ -132,7 +138,7 @@ class CandidateScorer:
         return settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
 
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
-        """That fit as a candidate."""
+        """Record `settled` as a candidate."""
         mixture = self.settled(candidate, lambdas)
         same_zeros = np.array_equal(mixture.values != 0, candidate.mixture.values != 0)
         if same_zeros and self.held_out is None and len(self.rows) > _MANY_ROWS:
@@ -169,15 +175,15 @@ class CandidateScorer:
                 "partition_criterion": score.partition,
             }
         )
-        if k not in self.leaders or score.partition < self.leaders[k].score.partition:
-            self.leaders[k] = candidate
+        if k not in self.best_by_size or score.partition < self.best_by_size[k].score.partition:
+            self.best_by_size[k] = candidate
         self.on_candidate()
         return candidate
 
     def _to_beat(self, k: int) -> float:
         if self.required is not None:
-            return self.leaders[k].score.partition if k in self.leaders else np.inf
-        return self.best.score.partition if self.leaders else np.inf
+            return self.best_by_size[k].score.partition if k in self.best_by_size else np.inf
+        return self.best.score.partition if self.best_by_size else np.inf
 
     def _score(self, mixture: Mixture, moments: Moments, revise: bool) -> Score:
         if self.held_out is not None:

@@ -1,4 +1,4 @@
-"""Criteria that compare fits with different subgroups and zeros. Lower is better; the unit is -2 nats."""
+"""Criteria that compare fits with different subgroups and zeros, on the deviance scale. Lower is better."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from probgm.ggm.em.quadratic import Quadratic, conjugate_gradients, gaussian_los
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal
 from probgm.ggm.em.support import Support
-from probgm.ggm.selection.structure import Price, Structure, as_fitted, revised, with_ties
+from probgm.ggm.selection.structure import Complexity, Structure, as_fitted, revised, with_ties
 
 _CORRELATED = 1.5  # the mean variance inflation
 _NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
@@ -26,7 +26,7 @@ class Score(NamedTuple):
 
 class _Option(NamedTuple):
     bound: float  # the criterion with the responsibilities held, up to a constant
-    price: Price
+    complexity: Complexity
     fit: Mixture
     common: np.ndarray
 
@@ -50,24 +50,27 @@ def extended_bic(
 
     The structure is which parameters are zero, and which are the same in the subgroups that have them.
     Those are counted once, and the likelihood is that of a refit in which they really are equal and
-    nothing is shrunk. So a subgroup pays for how it differs, and gains nothing by overfitting the rest.
+    nothing is shrunk. So a subgroup is penalised for how it differs, and gains nothing by overfitting the
+    rest.
 
-    Subgroups are judged at that full price and, with `revise`, with better edges than the fit's if there
-    are any. Networks are judged at `gamma` times the price for the pattern of edges, since at the full
-    price far more true edges are lost than false ones kept out.
+    Subgroups are judged at that full penalty and, with `revise`, with better edges than the fit's if there
+    are any. Networks are judged at `gamma` times the penalty for the pattern of edges, since at the
+    full one far more true edges are lost than false ones kept out.
     """
     n, counts, floored = len(rows), moments.counts, objective.floored(moments)
 
     def option(model: Quadratic, structure: Structure) -> _Option:
         fit = _refit(model, floored, structure, _REFIT_NATS / n, _NEAR)
-        price = structure.price(counts)
+        complexity = structure.complexity(counts)
         if fit is None:
-            return _Option(np.inf, price, mixture, structure.common)
-        return _Option(2 * n * gaussian_loss(fit, floored) + price.total, price, fit, structure.common)
+            return _Option(np.inf, complexity, mixture, structure.common)
+        return _Option(
+            2 * n * gaussian_loss(fit, floored) + complexity.total, complexity, fit, structure.common
+        )
 
     def exact(chosen: _Option) -> float:
         prior = 0.0 if objective.prior is None else objective.prior.log_kernel(chosen.fit)
-        return float(chosen.price.total - 2 * (rows.log_likelihood(chosen.fit) + prior))
+        return float(chosen.complexity.total - 2 * (rows.log_likelihood(chosen.fit) + prior))
 
     model, plain, tied = Quadratic(mixture, floored), as_fitted(mixture), with_ties(mixture, counts)
     best = option(model, tied)
@@ -75,7 +78,7 @@ def extended_bic(
         # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
         best = min(best, option(model, plain), key=lambda each: each.bound)
     partition = exact(best)
-    criterion = partition - (1 - gamma) * best.price.edge_pattern
+    criterion = partition - (1 - gamma) * best.complexity.edge_pattern
     if revise:
         model = Quadratic(best.fit, floored)
         other = option(model, revised(Structure(best.fit.values, best.common), model, counts))

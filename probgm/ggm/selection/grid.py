@@ -17,6 +17,8 @@ _MAX_EXTENSIONS = 10
 
 @dataclass(eq=False)
 class GridSearch:
+    """A coordinate search over a grid, which fits each start at each setting once."""
+
     scorer: CandidateScorer
     grid: Grid
     sharing: bool

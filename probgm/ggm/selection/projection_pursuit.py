@@ -1,4 +1,4 @@
-"""Cheap searches for clusters, which give the solver its starts.
+"""Projection pursuit: cheap searches for clusters, which give the solver its starts.
 
 In many dimensions, noisy correlated variables swamp the distances between samples, and EM stays where it
 began. So small dense mixtures are fitted to small sets of variables, many sets and starts in one batch,
@@ -28,13 +28,13 @@ class Clustering(NamedTuple):
     chance: float  # the gain per parameter that the same search finds in one Gaussian
 
     @property
-    def promise(self) -> float:
+    def z_score(self) -> float:
         """How far the gain is above chance, in about its standard deviations."""
         return float((self.gain - self.chance * self.parameters) / np.sqrt(self.parameters))
 
 
-class Pursuit:
-    """The searches, on one set of complete rows."""
+class ProjectionPursuit:
+    """Searches for clusters in low-dimensional projections of complete rows."""
 
     def __init__(self, values: np.ndarray, rng: np.random.Generator) -> None:
         self._centred = centred = values.T - values.mean(axis=0)[:, None]
@@ -48,14 +48,14 @@ class Pursuit:
         return self.columns @ self.columns.T / self.n
 
     @cached_property
-    def _views(self) -> np.ndarray:
+    def _projections(self) -> np.ndarray:
         """(B, m, n): the leading principal components, the least Gaussian variables, and neighbourhoods."""
         width = max(min(_WIDTH, self.n // 8), 1)
         if self.p <= width:
             return self.columns[None]
         squares = self.columns**2
-        oddness = (squares * self.columns).mean(axis=1) ** 2 + ((squares**2).mean(axis=1) - 3) ** 2 / 4
-        order = np.argsort(-oddness)
+        non_normality = (squares * self.columns).mean(axis=1) ** 2 + ((squares**2).mean(axis=1) - 3) ** 2 / 4
+        order = np.argsort(-non_normality)
         sets, covered = [order[:width]], np.zeros(self.p, bool)
         for variable in order:
             if not covered[variable]:
@@ -65,8 +65,8 @@ class Pursuit:
         return np.concatenate([leading[None], self.columns[np.array(sets)]])
 
     @cached_property
-    def _white_views(self) -> np.ndarray:
-        return _whiten(self._views)
+    def _white_projections(self) -> np.ndarray:
+        return _whiten(self._projections)
 
     def kmeans(self, k: int, as_published: bool = False) -> np.ndarray:
         """Responsibilities from the tightest of a few runs of k-means, or of 100 on the unscaled columns."""
@@ -86,16 +86,18 @@ class Pursuit:
 
     def by_means(self, k: int) -> Clustering:
         """The best mixture found of k components with one covariance matrix and sparse means."""
-        tries = -(-16 // len(self._views))
-        views, white = (np.tile(each, (tries, 1, 1)) for each in (self._views, self._white_views))
-        shares, _ = _race(_common_covariance_sweep, white, self._seed(views, k), (8, 16))
+        tries = -(-16 // len(self._projections))
+        projections, white = (
+            np.tile(each, (tries, 1, 1)) for each in (self._projections, self._white_projections)
+        )
+        shares, _ = _best_of_batch(_common_covariance_sweep, white, self._seed(projections, k), (8, 16))
         return self.sharpen(shares)
 
     def sharpen(self, shares: np.ndarray) -> Clustering:
         """Refit a mixture with one covariance matrix on just the variables that tell its components apart."""
         for _ in range(2):
             chosen = self._discriminating(shares)
-            shares, gain = _race(
+            shares, gain = _best_of_batch(
                 _common_covariance_sweep, _whiten(self.columns[chosen][None]), shares[None], (10,)
             )
         return Clustering(shares, gain, (len(shares) - 1) * (len(chosen) + 1), chance=2.0)
@@ -103,22 +105,22 @@ class Pursuit:
     def by_networks(self) -> Clustering:
         """The best mixture found of two components with their own covariances, from random starts."""
         whole = self.p <= min(_WIDEST, self.n // 20)
-        white = _whiten(self.columns[None]) if whole else self._white_views
+        white = _whiten(self.columns[None]) if whole else self._white_projections
         white = np.tile(white, (-(-6 // len(white)), 1, 1))
         _, shares = normalise(self.rng.standard_normal((len(white), 2, self.n)))
-        shares, gain = _race(_own_covariance_sweep, white, shares, (10, 15))
+        shares, gain = _best_of_batch(_own_covariance_sweep, white, shares, (10, 15))
         m = white.shape[1]
         return Clustering(shares, gain, 1 + m * (m + 3) / 2, chance=0.9)
 
-    def _seed(self, views: np.ndarray, k: int) -> np.ndarray:
+    def _seed(self, projections: np.ndarray, k: int) -> np.ndarray:
         """(B, k, n): each row given to the nearest of k rows drawn as in k-means++."""
-        batch, norms = np.arange(len(views)), np.einsum("bmn,bmn->bn", views, views)
-        distances = np.empty((len(views), k, self.n))
+        batch, norms = np.arange(len(projections)), np.einsum("bmn,bmn->bn", projections, projections)
+        distances = np.empty((len(projections), k, self.n))
         odds = np.ones_like(norms)
         for component in range(k):
             cumulative = odds.cumsum(axis=1)
-            drawn = (cumulative < self.rng.random((len(views), 1)) * cumulative[:, -1:]).sum(axis=1)
-            products = (views[batch, :, drawn][:, None] @ views)[:, 0]
+            drawn = (cumulative < self.rng.random((len(projections), 1)) * cumulative[:, -1:]).sum(axis=1)
+            products = (projections[batch, :, drawn][:, None] @ projections)[:, 0]
             distances[:, component] = norms - 2 * products + norms[batch, drawn][:, None]
             odds = np.maximum(distances[:, : component + 1].min(axis=1), 0)
         return _one_hot(-distances)
@@ -131,12 +133,12 @@ class Pursuit:
         covariances = np.array([total, total - between.T @ between])
         most = min(self.p, _WIDEST, max(self.n // 10, 2))
         factors, residuals = np.zeros((2, most, self.p)), covariances.diagonal(axis1=1, axis2=2).copy()
-        price = (len(shares) - 1) * 2 + 2 * np.log(self.p)
+        penalty = (len(shares) - 1) * 2 + 2 * np.log(self.p)
         chosen: list[int] = []
         for step in range(most):
             ratios = residuals[0] / residuals[1]
             best = int(ratios.argmax())
-            if chosen and self.n * np.log(ratios[best]) < price:
+            if chosen and self.n * np.log(ratios[best]) < penalty:
                 break
             chosen.append(best)
             column = covariances[:, best] - (factors[:, None, :, best] @ factors)[:, 0]
@@ -150,22 +152,22 @@ def _one_hot(scores: np.ndarray) -> np.ndarray:
     return (scores == scores.max(axis=-2, keepdims=True)).astype(float)
 
 
-def _whiten(views: np.ndarray) -> np.ndarray:
-    """Centred views with the identity for covariance, in single precision, which is enough for a start."""
-    covariances = views @ views.mT / views.shape[2] + 1e-9 * np.eye(views.shape[1])
-    return (np.linalg.inv(np.linalg.cholesky(covariances)) @ views).astype(np.float32)
+def _whiten(projections: np.ndarray) -> np.ndarray:
+    """Centred projections with unit covariance, in single precision, which is enough for a start."""
+    covariances = projections @ projections.mT / projections.shape[2] + 1e-9 * np.eye(projections.shape[1])
+    return (np.linalg.inv(np.linalg.cholesky(covariances)) @ projections).astype(np.float32)
 
 
-def _race(
-    sweep: Sweep, views: np.ndarray, shares: np.ndarray, laps: tuple[int, ...]
+def _best_of_batch(
+    sweep: Sweep, projections: np.ndarray, shares: np.ndarray, rounds: tuple[int, ...]
 ) -> tuple[np.ndarray, float]:
-    """Run EM on a batch, keeping the best few after each lap. Returns the winner and its gain."""
+    """Run EM on a batch, keeping the best few after each round. Returns the winner and its gain."""
     shares = shares.astype(np.float32)
-    for lap in laps:
-        for _ in range(lap):
-            gains, shares = sweep(views, shares)
+    for sweeps in rounds:
+        for _ in range(sweeps):
+            gains, shares = sweep(projections, shares)
         best = np.argsort(-gains)[: max(len(gains) // 6, 3)]
-        views, shares, gains = views[best], shares[best], gains[best]
+        projections, shares, gains = projections[best], shares[best], gains[best]
     return shares[0].astype(float), float(gains[0])
 
 

@@ -17,7 +17,7 @@ from probgm.ggm.selection.tuning import Thresholds, tune
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
 _PROMISING = 2.0  # a split is tried if it stands this far above chance, or is among the best few
-_LONG_SHOTS = 3
+_ALWAYS_TRIED = 3
 _MOST_SPLITS = 6
 _HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
 _OVERLAPPING = 0.02  # the expected share of samples in the wrong subgroup
@@ -28,6 +28,8 @@ _FUSION_RATIO = 1.15
 
 @dataclass(eq=False)
 class Search:
+    """A greedy search over partitions at fixed thresholds, and then over the winner's lambdas."""
+
     scorer: CandidateScorer
     max_groups: int
     sharing: bool
@@ -38,7 +40,7 @@ class Search:
         scorer = self.scorer
         tuned = [self._tune(self._unbiased_partition(restarts, init))]
         # The comparisons so far were at one threshold, so the simplest answer gets its own lambdas too.
-        simplest = scorer.leaders[min(scorer.leaders)]
+        simplest = scorer.best_by_size[min(scorer.best_by_size)]
         if scorer.required is None and len(simplest) < len(tuned[0]) and self._within_reach(simplest):
             tuned.append(self._tune(simplest))
         return next(each for each in tuned if len(each) == len(scorer.best))
@@ -119,7 +121,7 @@ class Search:
         while state.n_groups > 2:
             distances = scorer.objective.distances(state.mixture.values)
             nearest = distances[state.groups[:, None] != state.groups].min()
-            strength = max(strength * _FUSION_RATIO, _reaching(scorer, nearest))
+            strength = max(strength * _FUSION_RATIO, _least_fusing(scorer, nearest))
             before = state.n_groups
             state = scorer.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS)
             if 1 < state.n_groups < before:
@@ -144,19 +146,19 @@ class Search:
         """Without `starts` a sample has been searched already, and only clear splits are worth a pass."""
         scorer = self.scorer
         if starts is None:
-            yield from (start for promise, start in self._splits(parent) if promise > 2 * _PROMISING)
+            yield from (start for z_score, start in self._splits(parent) if z_score > 2 * _PROMISING)
             return
         if len(parent) > 2:
             yield from merges(parent, scorer.rows.n_classes)
         if len(parent) > 1:
             yield starts.regroup(parent.mixture)
-        for rank, (promise, start) in enumerate(self._splits(parent)):
-            if promise > _PROMISING or rank < _LONG_SHOTS:
+        for rank, (z_score, start) in enumerate(self._splits(parent)):
+            if z_score > _PROMISING or rank < _ALWAYS_TRIED:
                 yield start
         # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
-        coarser = scorer.leaders.get(len(parent) - 1)
-        if coarser is not None and self._doubt(parent) > _OVERLAPPING:
-            yield from (start for _, start in self._splits(coarser)[:_LONG_SHOTS])
+        coarser = scorer.best_by_size.get(len(parent) - 1)
+        if coarser is not None and self._misclassification(parent) > _OVERLAPPING:
+            yield from (start for _, start in self._splits(coarser)[:_ALWAYS_TRIED])
             yield starts.common_network(len(parent))[0]
 
     def _splits(self, parent: Candidate) -> list[tuple[float, Start]]:
@@ -167,12 +169,12 @@ class Search:
             :_MOST_SPLITS
         ]
 
-    def _doubt(self, candidate: Candidate) -> float:
+    def _misclassification(self, candidate: Candidate) -> float:
         """The expected share of samples in the wrong subgroup."""
         return float(1 - self.scorer.rows.in_memory.responsibilities(candidate.mixture).max(axis=0).mean())
 
 
-def _reaching(scorer: CandidateScorer, distance: float) -> float:
+def _least_fusing(scorer: CandidateScorer, distance: float) -> float:
     """The least l3 whose slope at this distance is about that of the likelihood."""
     ladder = max(distance, 1e-12) * np.geomspace(0.02, 2, 60)
     slope = scorer.objective.penalty.slope

@@ -8,7 +8,7 @@ import numpy as np
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, Start
-from probgm.ggm.selection.projection_pursuit import Pursuit
+from probgm.ggm.selection.projection_pursuit import ProjectionPursuit
 
 _MOST_ROWS = 2000  # that a start is made from
 _MERGES = 2
@@ -22,7 +22,7 @@ class Starts:
         most = len(rows) if rows.all_known else _MOST_ROWS
         self._sample = rows.take(some_rows(np.arange(len(rows)), rows, most, rng))
         self._values = self._sample.filled(filler)
-        self._pursuit = Pursuit(self._values, rng)
+        self._pursuit = ProjectionPursuit(self._values, rng)
 
     def known(self) -> Start:
         """One component, or one for each known label with the other rows at the nearest centre."""
@@ -69,7 +69,7 @@ def given(responsibilities: np.ndarray, rows: Rows) -> Start:
 
 def _start(origin: str, shares: np.ndarray, rows: Rows, values: np.ndarray) -> Start:
     if rows.labels is not None:
-        shares = _seat(shares, rows.labels, rows.n_classes)
+        shares = _match_labels(shares, rows.labels, rows.n_classes)
     sizes = shares.sum(axis=1)
     kept = (sizes >= min(SMALLEST_SUBGROUP, sizes.max())) | (np.arange(len(shares)) < rows.n_classes)
     return Start(origin, Moments.of(values.T, shares[kept]))
@@ -86,7 +86,7 @@ def some_rows(among: np.ndarray, rows: Rows, most: int, rng: np.random.Generator
     return np.unique(np.concatenate(chosen))
 
 
-def _seat(shares: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+def _match_labels(shares: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
     """Reorder components to agree best with the known labels, and put the labelled rows in theirs."""
     from scipy.optimize import linear_sum_assignment
 
@@ -99,14 +99,14 @@ def _seat(shares: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
 def splits(
     parent: Candidate, rows: Rows, rng: np.random.Generator, by_networks: bool
 ) -> list[tuple[float, Start]]:
-    """Ways to cut one subgroup in two, each with its promise, the most promising first."""
+    """Ways to cut one subgroup in two, each with the z-score of its gain, the highest first."""
     assigned, values = rows.responsibilities(parent.mixture).argmax(axis=0), rows.filled(parent.mixture)
     found = []
     for group in range(len(parent)):
         members = some_rows(np.flatnonzero(assigned == group), rows, _MOST_ROWS, rng)
         if len(members) < 2 * SMALLEST_SUBGROUP:
             continue
-        pursuit = Pursuit(values[members], rng)
+        pursuit = ProjectionPursuit(values[members], rng)
         cuts = {"split by means": pursuit.by_means(2)}
         if by_networks:
             cuts["split by networks"] = pursuit.by_networks()
@@ -115,10 +115,10 @@ def splits(
         for origin, cut in cuts.items():
             shares = cut.responsibilities
             if rows.labels is not None and group < rows.n_classes:
-                shares = _seat(shares, np.where(rows.labels[members] == group, 0, -1), 1)
+                shares = _match_labels(shares, np.where(rows.labels[members] == group, 0, -1), 1)
             if shares.sum(axis=1).min() >= SMALLEST_SUBGROUP:
                 found.append(
-                    (cut.promise, _split(origin, parent, group, Moments.of(values[members].T, shares)))
+                    (cut.z_score, _split(origin, parent, group, Moments.of(values[members].T, shares)))
                 )
     return sorted(found, key=lambda pair: -pair[0])
 

@@ -1,6 +1,6 @@
-"""Which parameters are zero and which are equal across subgroups, and what it costs to say so.
+"""A fit's structure: which parameters are zero, and which are equal across subgroups.
 
-Prices are in the criteria's unit, -2 nats.
+Complexity penalties are on the deviance scale.
 """
 
 from typing import NamedTuple
@@ -15,21 +15,26 @@ _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
 _TIE_MARGIN = 2.0  # marking a value as different costs something too
 
 
-class Price(NamedTuple):
+class Complexity(NamedTuple):
+    """The criterion's penalty for a structure."""
+
     total: float  # for the weights, the values, and the pattern of zeros and common values
     edge_pattern: float  # the part of it that says which edges there are
 
 
 class Structure(NamedTuple):
+    """A pattern of zeros and of values that subgroups have in common."""
+
     values: np.ndarray  # (K, p + 1, p): any with the structure's zeros and equalities
     common: np.ndarray  # (p + 1, p): where the subgroups that have the parameter have one value
 
-    def price(self, counts: np.ndarray) -> Price:
+    def complexity(self, counts: np.ndarray) -> Complexity:
+        """About log n for each free value, plus twice the log of the number of patterns like this one."""
         k, _, p = self.values.shape
         row, column = np.nonzero(self.values.any(axis=0) & _once(p))
         present, common = self.values[:, row, column] != 0, self.common[row, column]
         is_mean, is_edge = row == 0, (row > 0) & (row - 1 != column)
-        own, pooled = _value_prices(present, counts, is_edge)
+        own, pooled = _value_costs(present, counts, is_edge)
         holders = present.sum(axis=0)
         kinds = 2 * holders + common
         which = _log_choices(k)[holders]
@@ -38,7 +43,7 @@ class Structure(NamedTuple):
             for part, places in ((is_mean, p), (~is_mean & ~is_edge, p), (is_edge, p * (p - 1) // 2))
         )
         values = (k - 1) * np.log(counts.sum()) + np.where(common, pooled, own).sum()
-        return Price(float(values + means + diagonals + edges), float(edges))
+        return Complexity(float(values + means + diagonals + edges), float(edges))
 
 
 def as_fitted(mixture: Mixture) -> Structure:
@@ -52,7 +57,7 @@ def with_ties(mixture: Mixture, counts: np.ndarray) -> Structure:
     own = values[:, several]
     precision = counts[:, None] * (own != 0) / _variances(mixture)[several]
     pooled, wald = _pool(own, precision)
-    apart, together = _value_prices(own != 0, counts, _edges(values.shape[2])[several])
+    apart, together = _value_costs(own != 0, counts, _edges(values.shape[2])[several])
     common[several] = tied = wald < apart - together + _TIE_MARGIN
     values[:, several] = np.where(tied & (own != 0), pooled, own)
     return Structure(values, common)
@@ -76,12 +81,12 @@ def revised(tied: Structure, model: Quadratic, counts: np.ndarray) -> Structure:
     precision = 2 * n * curvature  # an edge is two cells
     squares = precision * estimates**2
     pooled, wald = _pool(estimates, precision)
-    apart, together = _value_prices(held, counts, True)
+    apart, together = _value_costs(held, counts, True)
     kinds = 2 * held.sum(axis=0) + common
     rarity = 2 * np.log(edges.sum() / (2 + np.bincount(kinds, minlength=2 * k + 2)))
     kept = (squares * ~held).sum(axis=0) + rarity[kinds] + 2 * _log_choices(k)[kinds // 2]
     kept += np.where(common, together + _pool(estimates, precision * held)[1], apart)
-    everywhere = wald + _value_prices(np.ones_like(held), counts, True)[1] + rarity[2 * k + (k > 1)]
+    everywhere = wald + _value_costs(np.ones_like(held), counts, True)[1] + rarity[2 * k + (k > 1)]
     choice = np.argmin([squares.sum(axis=0), everywhere, np.where(kinds > 0, kept, np.inf)], axis=0)
 
     result = Structure(tied.values.copy(), tied.common.copy())
@@ -112,15 +117,15 @@ def _pool(estimates: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.
     return pooled, (precision * (estimates - pooled) ** 2).sum(axis=0)
 
 
-def _value_prices(
+def _value_costs(
     present: np.ndarray, counts: np.ndarray, is_edge: np.ndarray | bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a value in each subgroup that has it, and for one in all: log n, or an edge's own Occam factor."""
 
-    def price(samples: np.ndarray) -> np.ndarray:
+    def cost(samples: np.ndarray) -> np.ndarray:
         return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log(counts.sum()))
 
-    return (price(counts[:, None]) * present).sum(axis=0), price(counts @ present)
+    return (cost(counts[:, None]) * present).sum(axis=0), cost(counts @ present)
 
 
 def _log_choices(k: int) -> np.ndarray:

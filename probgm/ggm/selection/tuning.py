@@ -14,7 +14,7 @@ _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _RATIO = 1.12
 _MOST_STEPS = 8
 _CHANCE = 0.01  # that unrelated networks are taken for related ones
-_UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the price, and says nothing of the edge
+_UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the penalty, and says nothing of it
 
 
 class Thresholds(NamedTuple):
@@ -62,7 +62,7 @@ def tune(scorer: CandidateScorer, candidate: Candidate, sharing: bool) -> Candid
         now = Thresholds.of(best.lambdas, n, k)
         others = [now._replace(share=share).lambdas(n, k) for share in _SHARES if share != now.share]
         shared = _best([scorer.retune(denser, lambdas, "tune sharing") for lambdas in others])
-        if shared.criterion < best.criterion + _roughness(scorer) / 2:
+        if shared.criterion < best.criterion + _criterion_noise(scorer) / 2:
             best = _best([best, _down_and_up(scorer, shared)[0]])
     if k == 1 and not best.mixture.means.any():
         return best
@@ -94,18 +94,18 @@ def _walk(
 ) -> list[Candidate]:
     """Along a logarithmic grid without ends, until two steps bring nothing or one is clearly worse."""
     walked, n, k = [first], len(scorer.rows), len(first)
-    best, misses, rough = first.criterion, 0, _roughness(scorer)
+    best, misses, noise = first.criterion, 0, _criterion_noise(scorer)
     while len(walked) <= least or (misses < 2 and len(walked) <= _MOST_STEPS):
         now = Thresholds.of(walked[-1].lambdas, n, k)
         moved = now._replace(**{term: getattr(now, term) * factor ** (1 + len(walked) // 5)})
         walked.append(scorer.retune(walked[-1], moved.lambdas(n, k), f"tune {term}"))
         excess = walked[-1].criterion - best
-        misses = 0 if excess < -rough / 20 else misses + 1 + (excess > rough)
+        misses = 0 if excess < -noise / 20 else misses + 1 + (excess > noise)
         best += min(excess, 0)
     return walked
 
 
-def _roughness(scorer: CandidateScorer) -> float:
+def _criterion_noise(scorer: CandidateScorer) -> float:
     """About how much the criterion jumps as single edges come and go."""
     return 20 + scorer.rows.shape[1] / 2
 

@@ -27,7 +27,7 @@ def results(data, tmp_path_factory, in_two_processes):
     folder = tmp_path_factory.mktemp("shards")
     for name, values in data.items():
         np.save(folder / name, values)
-    return in_two_processes(Path(__file__).with_name("mixture_shard_worker.py"), folder)
+    return in_two_processes(Path(__file__).with_name("shard_worker.py"), folder)
 
 
 @pytest.mark.parametrize("case", ["small", "awkward", "labels"])

@@ -22,12 +22,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:The fit used all", "ignore:Subgr
 PENALTIES = [pg.Lasso(), pg.SCAD(3.2), pg.MCP(2.5)]
 SMALL = pg.simulate_mixture((90, 60), 5, shift=1.2, shared=0, seed=3)
 X = SMALL.data.to_numpy()
-HOLED = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+INCOMPLETE = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
 SOME_LABELS = np.where(np.arange(len(X)) % 4 == 0, SMALL.labels, -1)
 
 CASES = {
     "lasso": ({"penalty": pg.Lasso(), "lambdas": (0.03, 0.02, 0.01, 0.01), "refit": False}, X, None),
-    "scad, missing": ({"penalty": pg.SCAD(3.2), "lambdas": (0.1, 0.04, 0.0, 0.03)}, HOLED, None),
+    "scad, missing": ({"penalty": pg.SCAD(3.2), "lambdas": (0.1, 0.04, 0.0, 0.03)}, INCOMPLETE, None),
     "mcp, fused": ({"max_groups": 3, "lambdas": (0.1, 0.05, 0.9, 0.02), "refit": False}, X, None),
     "means fused": (
         {"max_groups": 3, "lambdas": (0.1, 0.05, 0.7), "fusion": "means", "refit": False},
@@ -35,7 +35,7 @@ CASES = {
         None,
     ),
     "flat priors": ({"lambdas": (0.1, 0.05, 0.3), "base_priors": False, "scale": False}, X, None),
-    "default, some labels": ({}, HOLED, SOME_LABELS),
+    "default, some labels": ({}, INCOMPLETE, SOME_LABELS),
 }
 
 
@@ -89,10 +89,10 @@ def test_the_declaration_is_the_published_objective(penalty):
     model = pg.MixtureGGM(3, penalty, (0.2, 0.1, 0.9, 0.15), scale=False, base_priors=False)
     with jax.enable_x64(True):
         values = {"weights": weights, "means": means, "precisions": precisions}
-        found = float(log_density(model.declare, (HOLED,), {}, values)[0])
+        found = float(log_density(model.declare, (INCOMPLETE,), {}, values)[0])
 
     likelihood = 0.0
-    for row in HOLED:
+    for row in INCOMPLETE:
         seen = ~np.isnan(row)
         blocks = np.linalg.inv(precisions)[:, seen][:, :, seen]
         each = [
@@ -126,7 +126,7 @@ def test_the_declaration_simulates_from_its_parameters():
 
 
 @pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
-@pytest.mark.parametrize("x", [X, HOLED], ids=["complete", "missing"])
+@pytest.mark.parametrize("x", [X, INCOMPLETE], ids=["complete", "missing"])
 @pytest.mark.parametrize(
     "lambdas", [pg.Lambdas(0.05, 0.03, 0.02, 0.02), pg.Lambdas(0.1, 0.05, 0.4, 0.05, True)]
 )
@@ -175,10 +175,10 @@ def test_known_labels_give_the_group_graphical_lasso():
     model = pg.MixtureGGM(2, pg.Lasso(), lambdas, scale=False, base_priors=False, tolerance=1e-15)
     theta = model.fit(simulated.data, labels=simulated.labels, progress=False).precisions.to_numpy()
     samples = np.array([rows.cov(ddof=0) for _, rows in simulated.data.groupby(simulated.labels)])
-    pull = np.array([0.3, 0.2])[:, None, None] * (np.linalg.inv(theta) - samples)
+    gradient = np.array([0.3, 0.2])[:, None, None] * (np.linalg.inv(theta) - samples)
     off = ~np.eye(160, dtype=bool)
-    np.testing.assert_allclose(pull[:, ~off], 0, atol=1e-6)
-    excess = (np.sign(pull) * np.maximum(abs(pull) - single, 0))[:, off]
+    np.testing.assert_allclose(gradient[:, ~off], 0, atol=1e-6)
+    excess = (np.sign(gradient) * np.maximum(abs(gradient) - single, 0))[:, off]
     edges, present = theta[:, off], theta[:, off].any(axis=0)
     assert 0 < present.mean() < 0.03
     assert np.linalg.norm(excess[:, ~present], axis=0).max() < shared + 1e-6

@@ -92,18 +92,8 @@ def test_too_little_data_is_refused(shape):
         pg.MixtureGGM().fit(np.random.default_rng(0).normal(size=shape))
 
 
-@pytest.mark.parametrize(
-    ("settings", "match"),
-    [
-        ({"max_groups": 0}, "max_groups"),
-        ({"penalty": "mcp"}, "pg.MCP"),
-        ({"lambdas": (0.1, 0.1)}, "three numbers"),
-        ({"lambdas": (0.1, -1, 0.1)}, "edges"),
-        ({"lambdas": (0.1, 0.1, 0.1, 0.1), "share_edges": False}, "share_edges"),
-        ({"criterion": "aic"}, "'ebic'"),
-        ({"search": "published"}, "need lambdas"),
-    ],
-)
-def test_bad_settings_are_refused(settings, match):
-    with pytest.raises(pg.InputError, match=match):
-        pg.MixtureGGM(**settings)
+@pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
+def test_advice_carries_its_settings(clear):
+    notes = pg.MixtureGGM(2).fit(np.exp(clear[0].data)).notes
+    advised = [remedy.settings for note in notes for remedy in getattr(note, "remedies", ())]
+    assert all(each in advised for each in ({"max_groups": ...}, {"log": True}, {"transform": "rank"}))

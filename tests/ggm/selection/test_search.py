@@ -147,7 +147,7 @@ def test_missing_values_are_integrated_out(clear):
     simulated, x = clear
     fit = pg.MixtureGGM().fit(x.mask(np.random.default_rng(0).random(x.shape) < 0.2))
     assert adjusted_rand_score(simulated.labels, fit.labels) > 0.95
-    # Filling the holes with any one value would shrink or inflate the variances.
+    # Filling the missing values with any one value would shrink or inflate the variances.
     variances = np.linalg.inv(fit.precisions.to_numpy()).diagonal(axis1=1, axis2=2)
     assert (variances / x.groupby(simulated.labels).var()).mean(axis=None) == pytest.approx(1, abs=0.05)
 

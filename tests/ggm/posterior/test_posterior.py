@@ -60,17 +60,17 @@ def test_edges_are_covered_nine_times_in_ten(missing):
     covered = []
     for seed in range(20):
         truth = pg.simulate_mixture([200], 14, shared=0, seed=seed)
-        holed = truth.data.mask(np.random.default_rng([seed, 1]).random((200, 14)) < missing)
-        table = pg.MixtureGGM(1).fit(holed).intervals("edges")
+        incomplete = truth.data.mask(np.random.default_rng([seed, 1]).random((200, 14)) < missing)
+        table = pg.MixtureGGM(1).fit(incomplete).intervals("edges")
         true = partial_correlations(truth.precisions[0])[np.triu_indices(14, 1)]
         covered += list((table["lower"] < true) & (true < table["upper"]))
     assert 0.875 < np.mean(covered) < 0.925
 
 
 def test_each_subgroup_counts_its_own_missing_values(fit, tmp_path):
-    holed = X.assign(x1=X["x1"].mask((SIMULATED.labels == 1) & (np.arange(400) % 4 > 0)))
-    found = pg.MixtureGGM().fit(holed, labels=SIMULATED.labels)
-    errors = holed.groupby(SIMULATED.labels)["x1"].sem()
+    incomplete = X.assign(x1=X["x1"].mask((SIMULATED.labels == 1) & (np.arange(400) % 4 > 0)))
+    found = pg.MixtureGGM().fit(incomplete, labels=SIMULATED.labels)
+    errors = incomplete.groupby(SIMULATED.labels)["x1"].sem()
     np.testing.assert_allclose(found.intervals("means")["sd"].unstack()["x1"], errors, rtol=0.1)
     pd.testing.assert_frame_equal(found.intervals().loc[0], fit.intervals().loc[0], atol=1e-3)
     found.save(tmp_path / "fit.nc")
@@ -80,9 +80,11 @@ def test_each_subgroup_counts_its_own_missing_values(fit, tmp_path):
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_what_a_subgroup_never_shows_is_named_and_left_open():
     first, even = SIMULATED.labels == 0, np.arange(400) % 2 == 0
-    holed = X.assign(x1=X["x1"].where(first), x3=X["x3"].mask(first & even), x4=X["x4"].mask(first & ~even))
+    incomplete = X.assign(
+        x1=X["x1"].where(first), x3=X["x3"].mask(first & even), x4=X["x4"].mask(first & ~even)
+    )
     with pytest.warns(pg.FitWarning, match="almost no values"):
-        found = pg.MixtureGGM().fit(holed, labels=SIMULATED.labels)
+        found = pg.MixtureGGM().fit(incomplete, labels=SIMULATED.labels)
     assert [note.partition(",")[0] for note in found.notes[-2:]] == [
         "Subgroup 0 has almost no values of 'x3 with x4'",
         "Subgroup 1 has almost no values of 'x1'",

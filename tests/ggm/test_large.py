@@ -170,7 +170,7 @@ def test_bad_values_are_named_by_their_place_in_the_whole_table():
         pg.MixtureGGM().fit(sparse.csr_array(values))
 
 
-def test_the_pass_in_jax_agrees_with_numpy_on_holes_and_labels():
+def test_the_pass_in_jax_agrees_with_numpy_on_missing_values_and_labels():
     values, labels = simulate(120, missing=0.2)
     values[3, 1:] = np.nan
     rows = Rows((values - 1e4) / 7, np.where(np.arange(120) % 5, -1, labels))

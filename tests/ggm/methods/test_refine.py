@@ -63,11 +63,11 @@ def test_the_guide_is_close_to_the_posterior():
     assert fitted("svi").diagnose().table().loc["pareto_k", "value"] < 0.7
 
 
-def test_minibatches_with_holes_and_labels_reach_the_whole_datas_posterior():
-    holed = X.mask(np.random.default_rng(0).random(X.shape) < 0.03)
-    fit = pg.MixtureGGM(3).fit(holed, labels=SIMULATED.labels.iloc[:20], method=pg.SVI(batch_size=50))
+def test_minibatches_with_missing_values_and_labels_reach_the_whole_datas_posterior():
+    incomplete = X.mask(np.random.default_rng(0).random(X.shape) < 0.03)
+    fit = pg.MixtureGGM(3).fit(incomplete, labels=SIMULATED.labels.iloc[:20], method=pg.SVI(batch_size=50))
     assert fit.trace[-100:].std() > 5 * fitted("svi").trace[-100:].std()
-    found, members = fit.intervals("means"), holed.groupby(SIMULATED.labels)
+    found, members = fit.intervals("means"), incomplete.groupby(SIMULATED.labels)
     np.testing.assert_allclose(found["sd"].unstack(), members.sem(), rtol=0.25)
     assert (np.abs(found["mean"].unstack() - members.mean()) < members.sem()).all(axis=None)
 

@@ -1,4 +1,4 @@
-"""One of the two processes of `test_mixture_shards.py`: python mixture_shard_worker.py FOLDER PORT INDEX."""
+"""One of the two processes of `test_shards.py`: python shard_worker.py FOLDER PORT INDEX."""
 
 import pickle
 import sys
