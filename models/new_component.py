@@ -24,5 +24,6 @@ class Student(pg.Component):
 if __name__ == "__main__":
     truth = pg.simulate_mixture((400, 300), 10, shift=2.0, shared=0)
     centres = truth.means[truth.labels]
-    x = centres + (truth.data - centres) / np.sqrt(np.random.default_rng(0).gamma(2.5, 1 / 2.5, (700, 1)))
+    scales = np.random.default_rng(0).chisquare(5, (700, 1)) / 5
+    x = centres + (truth.data - centres) / np.sqrt(scales)
     print(pg.MixtureGGM(components=Student()).fit(x).summary())

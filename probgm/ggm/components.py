@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import chdtri, gammaln
 
 from probgm.data.arrays import namespace
 from probgm.errors import InputError
@@ -185,6 +185,11 @@ def on_observed(
         table = xp.broadcast_to(table, (most + 1, *distances.shape))
         values = xp.take_along_axis(table, n_missing[None, None], axis=0)[0]
     return values if most < p else xp.where(n_missing < p, values, 0)
+
+
+def tail_distance(component: Component, p: int, chance: float) -> float:
+    """The squared distance that a sample exceeds with this chance."""
+    return float((component.from_normal(p)(np.full(p, np.sqrt(chdtri(p, chance) / p))) ** 2).sum())
 
 
 def check_component(component: Component, p: int) -> None:

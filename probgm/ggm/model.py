@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from probgm.core.fit import Run
 from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.data.views import is_several
@@ -187,7 +188,10 @@ class MixtureGGM(Settings):
             solution = find_solution(self, data, rng, job.restarts, start, bar.update, job.placement)
         if not self.component.is_scale_mixture:
             solution = rescaled(solution, Rows.of(data, self.component))
-        return MixtureFit.of(self, data, solution)
+        mixture = solution.state.distinct(solution.objective).mixture
+        order = mixture.heaviest_first
+        run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
+        return MixtureFit(self, data, solution, mixture.take(order), order, run=run, notes=data.warnings)
 
     def refine(self, data: MixtureData, start: MixtureFit, job: Job, /) -> MixtureFit:
         from probgm.ggm.methods.refine import refine
@@ -277,7 +281,7 @@ class MixtureGGM(Settings):
             raise InputError("This model takes one table.", "Join the views side by side.")
         check_penalty(self.penalty)
         if not isinstance(data, MixtureData):
-            data = prepare(data, labels, self.scale, self.transform, shards)
+            data = prepare(data, labels, self, shards)
         check_component(self.component, len(data.scaling.kept))
         if not (self.component.is_conjugate or data.complete):
             check_marginals(self.component, len(data.scaling.kept))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgm.core.fit import Fit, Run, data_needed
+from probgm.core.fit import Fit, data_needed
 from probgm.errors import InputError, Remedy, counted
 from probgm.ggm.components import check_marginals
 from probgm.ggm.data.dataset import MixtureData
@@ -28,7 +28,6 @@ from probgm.ggm.settings import Settings
 from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws
 from probgm.inference.export import Export
-from probgm.inference.methods import ClosedForm
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -72,14 +71,6 @@ class MixtureFit(Networks, Fit[Settings]):
     remembered: Remembered | None = None
     kind = "ggm"
     quantities = ("edges", "means", "weights")
-
-    @classmethod
-    def of(cls, model: Settings, data: MixtureData, solution: Solution) -> "MixtureFit":
-        """The fit that a closed-form solution gives. It is for the model's own use."""
-        mixture = solution.state.distinct(solution.objective).mixture
-        order = mixture.heaviest_first
-        run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
-        return cls(model, data, solution, mixture.take(order), order, run=run, notes=data.warnings)
 
     @property
     def n_groups(self) -> int:

@@ -23,7 +23,6 @@ from probgm.ggm.posterior.networks import partial_correlations
 from probgm.ggm.selection.solve import base_objective
 from probgm.inference.passes import Placement
 
-pytestmark = pytest.mark.filterwarnings("ignore:These outliers lie far")
 DF = 5
 
 
@@ -82,6 +81,12 @@ def test_heavy_tails_are_not_taken_for_subgroups(fit, edge_f1):
     assert edge_f1(fit, TRUTH) > 0.75
     assert not any("fit no subgroup" in note or "skewed" in note for note in fit.notes)
     assert "Student(df=5" in fit.summary()
+
+
+def test_only_samples_beyond_the_components_tails_are_left_out():
+    x = np.vstack([X, np.full(8, 25.0), np.full(8, 1e6)])
+    assert len(pg.MixtureGGM().prepare(x).fitted) <= 700
+    assert sorted(pg.MixtureGGM(components=Student()).prepare(x).fitted) == list(range(701))
 
 
 def test_gaussian_data_give_the_same_subgroups_and_networks(clear, clear_fit, edge_f1):

@@ -19,6 +19,7 @@ from probgm.ggm.data import screening
 from probgm.ggm.data.dataset import MixtureData, Pieces, Selection, select_columns
 from probgm.ggm.data.labels import check_classes, known_labels
 from probgm.ggm.data.scaling import Scaling, normal_scores, to_scores
+from probgm.ggm.settings import Settings
 
 MIN_SAMPLES = 10
 MAX_VARIABLES = 2000
@@ -37,7 +38,7 @@ _STREAMED_COPIES = Message(
 )
 
 
-def prepare(data: Any, labels: Any, scale: bool, transform: str | None, shards: Shards | None) -> MixtureData:
+def prepare(data: Any, labels: Any, model: Settings, shards: Shards | None) -> MixtureData:
     """Check, screen and scale a table. Stream it if `shards` is given, even of one process."""
     held, shards, notes = shards is None, shards or Shards(), list[str]()
     table = _open(data, held, shards)
@@ -49,7 +50,7 @@ def prepare(data: Any, labels: Any, scale: bool, transform: str | None, shards: 
     codes, classes = known_labels(labels, table.samples, shards)
 
     rows = Selection(RowSource.of_table(table), held, every, np.arange(0))
-    rows, n_fitted, scores = _screen(rows, table, transform, shards, notes)
+    rows, n_fitted, scores = _screen(rows, table, model, shards, notes)
     wanted, all_known = _pilot_rows(rows, n_pilot, sizes, codes, classes, shards)
     counts, centre, spread, extremes, pilot = _describe(replace(rows, columns=every), wanted, shards)
     kept = screening.varying_columns(extremes[:, rows.columns], rows.columns, table, notes)
@@ -62,7 +63,7 @@ def prepare(data: Any, labels: Any, scale: bool, transform: str | None, shards: 
         raise InputError(
             f"Column {listed(table.features[[kept[spread.argmin()]]])} is too small.", "Rescale it."
         )
-    shifts = (centre, spread) if scale else (np.zeros_like(centre), np.ones_like(spread))
+    shifts = (centre, spread) if model.scale else (np.zeros_like(centre), np.ones_like(spread))
     scaling = Scaling(table.features, kept, *shifts, tuple(scores[j] for j in kept) if scores else None)
     order = _central_first(select_columns(pilot, kept), centre, spread)
     if held:
@@ -95,7 +96,7 @@ def _open(data: Any, held: bool, shards: Shards) -> Table:
 
 
 def _screen(
-    rows: Selection, table: Table, transform: str | None, shards: Shards, notes: list[str]
+    rows: Selection, table: Table, model: Settings, shards: Shards, notes: list[str]
 ) -> tuple[Selection, int, dict[int, tuple[np.ndarray, np.ndarray]]]:
     """The rows to fit and the columns that vary, the rows' number in all processes, and any normal scores."""
 
@@ -113,14 +114,14 @@ def _screen(
         [(numbers, values)] = rows.chunks()
         repeated = screening.duplicate_rows(numbers, values, table, notes)
         rows = rows.without(numbers[repeated])
-        if transform == "rank":
+        if model.transform == "rank":
             scores = dict(zip(rows.columns, map(normal_scores, values[~repeated].T), strict=True))
             ranked = np.zeros(table.values.shape)
             ranked[:, rows.columns] = to_scores(table.values[:, rows.columns], tuple(scores.values()))
             rows = replace(rows, source=replace(rows.source, array=ranked))
         if scores or repeated.any():
             tails = screening.tails(rows, shards)[0]
-    rows = rows.without(screening.outliers(rows, usable(), tails, table, shards, notes))
+    rows = rows.without(screening.outliers(rows, usable(), tails, model.component, table, shards, notes))
     n_fitted = usable()
     if not len(rows):
         raise InputError(f"Process {shards.index} has no usable rows.", "Give each process some.")

@@ -6,9 +6,11 @@ import pandas as pd
 from probgm.data.shards import Shards
 from probgm.data.table import Table
 from probgm.errors import Message, Remedy, listed
+from probgm.ggm.components import GAUSSIAN, Component, tail_distance
 from probgm.ggm.data.dataset import Selection
 
 FOR_SKEW = Remedy("Take logs.", log=True), Remedy("Or use {transform}.", transform="rank")
+OUTLIER_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 _MOST_OUTLIERS = 10
 _REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
@@ -80,25 +82,35 @@ def duplicates(values: np.ndarray) -> np.ndarray:
 
 
 def outliers(
-    rows: Selection, n: int, ends: np.ndarray, table: Table, shards: Shards, notes: list[str]
+    rows: Selection,
+    n: int,
+    ends: np.ndarray,
+    component: Component,
+    table: Table,
+    shards: Shards,
+    notes: list[str],
 ) -> np.ndarray:
     """This process's share of the few rows that lie far beyond all others, in one column or over all.
 
     Distances are measured against the range of everything but the most extreme rows, which `ends` has from
-    `tails`. So a subgroup with more members than that is never trimmed, however remote.
+    `tails`. So a subgroup with more members than that is never trimmed, however remote. Heavy tails
+    widen the limits by as much as they stretch a remote quantile beyond the usual range.
     """
     beyond, few = np.arange(0), min(max(n // 50, 2), _MOST_OUTLIERS)
     if n < 20:  # too few to have a usual range
         return beyond
+    p, chances = len(rows.columns), (OUTLIER_CHANCE / n, few / n)
+    far, near = (tail_distance(component, p, at) / tail_distance(GAUSSIAN, p, at) for at in chances)
+    allowance = max(1.0, np.sqrt(far / near))
     farthest, distances = np.full(few + 1, -1), np.zeros(few + 1)
     for numbers, values in rows.chunks():
-        outside, own = _remoteness(values, *ends[:, few])
-        beyond = np.concatenate([beyond, numbers[outside]])[: 2 * few + 1]
+        largest, own = _remoteness(values, *ends[:, few])
+        beyond = np.concatenate([beyond, numbers[largest > 2 * allowance]])[: 2 * few + 1]
         distances, farthest = np.concatenate([distances, own]), np.concatenate([farthest, numbers])
         top = np.argpartition(-distances, few)[: few + 1]
         distances, farthest = distances[top], farthest[top]
     usual = np.sort(shards.gather(distances), axis=None)[-few - 1]
-    found = np.union1d(beyond, farthest[distances > _REMOTE * usual])
+    found = np.union1d(beyond, farthest[distances > _REMOTE * allowance * usual])
     if shards.sum(len(found)) > 2 * few:
         notes.append(Message("Many samples have extreme values.", *FOR_SKEW))
         return found[:0]
@@ -112,12 +124,12 @@ def outliers(
 
 
 def _remoteness(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each row has a value far outside the usual range, and its distance in such ranges."""
+    """Each row's largest offset from the middle of the usual range, and its distance, in such ranges."""
     with np.errstate(over="ignore"):
         offsets = values - (low + high) / 2
         offsets /= np.where(high > low, high - low, np.inf)
         offsets[np.isnan(offsets)] = 0
-        return (np.abs(offsets) > 2).any(axis=1), np.sqrt(np.einsum("np,np->n", offsets, offsets))
+        return np.abs(offsets).max(axis=1), np.sqrt(np.einsum("np,np->n", offsets, offsets))
 
 
 def independent_columns(

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import chdtri
 
 from probgm.errors import Message, Remedy, listed
-from probgm.ggm.components import Component
+from probgm.ggm.components import Component, tail_distance
 from probgm.ggm.data.dataset import MixtureData
-from probgm.ggm.data.screening import FOR_SKEW, tie_rates
+from probgm.ggm.data.screening import FOR_SKEW, OUTLIER_CHANCE, tie_rates
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, diagonal, outer
 from probgm.ggm.lambdas import Lambdas
@@ -22,7 +21,6 @@ _FEW_VALUES = 3.5
 _MOST_ROWS = 5000
 _SKEWED = 2.0
 _STEEP = 100  # a penalty's slope at zero, over its lambda
-_OUTLIER_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 
 def notes_on(
@@ -111,9 +109,7 @@ def _on_samples(
             "Check them for outliers.",
         )
     distances = Rows(data.values[data.fitted], None, component).distances(mixture)
-    p = data.values.shape[1]
-    remote = np.full(p, np.sqrt(chdtri(p, _OUTLIER_CHANCE / len(distances)) / p))
-    limit = 1.25 * (component.from_normal(p)(remote) ** 2).sum()
+    limit = 1.25 * tail_distance(component, data.values.shape[1], OUTLIER_CHANCE / len(distances))
     outliers = data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
     if len(outliers):
         yield Message(

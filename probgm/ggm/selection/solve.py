@@ -76,9 +76,8 @@ def find_solution(
     if model.criterion == "holdout":
         training = some_rows(np.arange(len(rows)), in_memory, int(_TRAINING_SHARE * len(rows)), rng)
         scorer = scorer.on(replace(in_memory.take(training), placement=placement))
-        scorer.held_out = replace(
-            in_memory.take(np.delete(np.arange(len(rows)), training)), placement=placement
-        )
+        held_out = np.delete(np.arange(len(rows)), training)
+        scorer.held_out = replace(in_memory.take(held_out), placement=placement)
     init = None
     if responsibilities is not None:
         init = given(responsibilities[:, data.fitted] if data.pieces is None else responsibilities, in_memory)
