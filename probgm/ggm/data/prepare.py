@@ -152,7 +152,8 @@ def _pilot_rows(
     check_classes(tallies.sum(axis=0), classes)
     owed = np.maximum(_PILOT_PER_LABEL - tallies[: shards.index, 1:].sum(axis=0), 0)
     labelled = [np.flatnonzero(codes == label)[:most] for label, most in enumerate(owed)]
-    return np.union1d(wanted, np.concatenate(labelled)), not tallies[:, 0].any()
+    extra = np.setdiff1d(np.concatenate(labelled), wanted, assume_unique=True)
+    return np.sort(np.r_[wanted, extra]), not tallies[:, 0].any()
 
 
 def _describe(rows: Selection, wanted: np.ndarray, shards: Shards) -> tuple[np.ndarray, ...]:

@@ -23,17 +23,20 @@ def tails(rows: Selection, shards: Shards) -> tuple[np.ndarray, bool]:
 
     Streamed values are checked here, as this is the first pass.
     """
-    count, complete = _MOST_OUTLIERS + 1, True
+    count, p, complete = _MOST_OUTLIERS + 1, len(rows.columns), True
 
     def least(*parts: np.ndarray) -> np.ndarray:
-        columns = np.concatenate([part.T for part in parts], axis=1)
-        columns.partition(count - 1)
-        return np.sort(columns[:, :count]).T
+        stacked = np.concatenate([part.T for part in parts], axis=1, out=np.empty((p, sum(map(len, parts)))))
+        stacked.partition(count - 1)
+        return np.sort(stacked[:, :count]).T
 
-    low = negated_high = np.full((count, len(rows.columns)), np.inf)
+    def lower(found: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """After the first chunk, few rows are worth sorting."""
+        return least(found, values if rows.held else values[(values < found[-1]).any(axis=1)])
+
+    low = negated_high = np.full((count, p), np.inf)
     for _, values in rows.chunks(check=not rows.held):
-        low = least(low, values[(values < low[-1]).any(axis=1)])
-        negated_high = least(negated_high, -values[(values > -negated_high[-1]).any(axis=1)])
+        low, negated_high = lower(low, values), lower(negated_high, -values)
         complete = complete and not np.isnan(values).any()
     found = np.array([least(*shards.gather(low)), -least(*shards.gather(negated_high))])
     return np.where(np.isinf(found), np.nan, found), complete

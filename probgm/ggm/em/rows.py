@@ -85,8 +85,7 @@ class Rows:
         if self._pieces:
             means, variances = self._pieces.means, self._pieces.variances
         else:
-            observed = self.values if self.complete else np.ma.masked_invalid(self.values)
-            means, variances = np.ma.filled(observed.mean(axis=0), 0), np.ma.filled(observed.var(axis=0), 0)
+            means, variances = self._column_moments
         precision = np.diag(1 / np.where(variances > 0, variances, 1))
         return Mixture.of(np.ones(1), pack(means[None], precision[None]))
 
@@ -143,6 +142,11 @@ class Rows:
         """With every label and value known, sufficient moments do not depend on the mixture."""
         known = self.all_known and self.complete and len(mixture) == self.n_classes
         return known and self.component.is_conjugate
+
+    @cached_property
+    def _column_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        observed = self.values if self.complete else np.ma.masked_invalid(self.values)
+        return np.ma.filled(observed.mean(axis=0), 0), np.ma.filled(observed.var(axis=0), 0)
 
     @cached_property
     def _class_moments(self) -> Moments:
