@@ -10,7 +10,7 @@ from numpyro import distributions as dist
 import probgm as pg
 
 GRADIENT = ("svi", "map", "nuts")
-VIEWS = pg.simulate_factors(60, (8, 6), shared=1, private=1, noise_variance=0.5).views
+VIEWS = pg.simulate_factors(80, (12, 10), shared=1, private=0, noise_variance=1.0).views
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,13 @@ class Sites(NamedTuple):
     dims: Mapping[str, tuple[str, ...]]  # the model's, which a loaded fit needs without the model's code
 
     @classmethod
-    def of(cls, model: Any, data: xr.Dataset) -> "Sites":
-        from probgm.inference.predictive import shapes
+    def of(cls, model: Any, data: xr.Dataset, found: Any) -> "Sites":
+        """`found` is the declaration's `outline` on these data."""
+        from probgm.inference.programs import outline
 
-        latent, drawn = shapes(partial(model.declare, data))
-        local = []
+        drawn, local = found.shapes, []
         if n_samples := data.sizes.get("sample"):
-            more = shapes(partial(model.declare, data.isel(sample=[*range(n_samples), 0])))[1]
+            more = outline(partial(model.declare, data.isel(sample=[*range(n_samples), 0]))).shapes
             local = [name for name, shape in drawn.items() if more.get(name) != shape]
         for name, dims in model.dims.items():
             sizes = tuple(
@@ -45,7 +45,7 @@ class Sites(NamedTuple):
                     f"The site {name!r} has shape {drawn[name]}, which its dims {dims} do not match.",
                     f"Give one for each axis. The data have {dict(data.sizes)}.",
                 )
-        return cls(tuple(latent), tuple(local), dict(model.dims))
+        return cls(tuple(found.latent), tuple(local), dict(model.dims))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,8 +96,9 @@ class CustomFit(Fit[Any]):
             With the method "closed_form".
         """
         from probgm.inference.predictive import with_deterministic
+        from probgm.inference.programs import outline
 
-        sites = Sites.of(model, data)
+        sites = Sites.of(model, data, outline(partial(model.declare, data)))
         if lacking := [name for name in sites.latent if name not in draws]:
             raise InputError(f"There are no draws of {listed(lacking)}.", "Give some for each latent site.")
         latent = {name: np.asarray(draws[name], float)[None] for name in sites.latent}
@@ -185,10 +186,12 @@ class CustomFit(Fit[Any]):
             )
         new = self.model.prepare(data, training=self.data, **side)
         samples = new.indexes["sample"]
+        if absent := [str(name) for name, x in new.items() if "sample" in x.dims and x.isnull().all()]:
+            raise InputError(f"There are no values in {listed(absent)}.", "A score needs every table.")
         density = log_predictive_density(self._program(new), self._global_draws(), len(samples))
-        if np.isnan(density).any():
-            problem = f"The density of samples {listed(samples[np.isnan(density)])} is not a number."
-            raise InputError(problem, "Give every table, and mask missing values in the declaration.")
+        if not np.isfinite(density).all():
+            problem = f"The density of samples {listed(samples[~np.isfinite(density)])} is not finite."
+            raise InputError(problem, "Check their values, and mask any missing ones in the declaration.")
         return pd.Series(density, samples, name="log_density")
 
     def score(self, data: Any, **side: Any) -> float:

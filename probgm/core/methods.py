@@ -19,8 +19,7 @@ from probgm.inference.diagnostics import MOST_R_HAT, mixing
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
-from probgm.inference.predictive import shapes
-from probgm.inference.programs import WholeData, sites_of
+from probgm.inference.programs import WholeData, outline
 from probgm.inference.svi import Approximation
 
 _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
@@ -41,8 +40,8 @@ def by_gradient(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
     start = {
         name: np.array(x) for name, x in (init.parameters if isinstance(init, Fit) else init or {}).items()
     }
-    sites, drawn = Sites.of(model, data), shapes(program)[1]
-    params = sites_of(WholeData(program), start, lambda site: site["type"] == "param" or None)
+    traced = outline(program)
+    sites, drawn, params = Sites.of(model, data, traced), traced.shapes, traced.params
     if start and not start.keys() & {*drawn, *params}:
         raise InputError(f"init names none of the model's variables, which are {listed(drawn)}.")
 

@@ -237,7 +237,8 @@ class GFA(Settings):
         if job.stream and self._refines(job):
             raise InputError(
                 "Only the closed-form fit under a conjugate prior, such as ARD, can read rows in pieces.",
-                Remedy("Load the data in one process with {stream}, or take a subset of them.", stream=False),
+                Remedy("Load the data in one process with {stream}.", stream=False),
+                "Or take a subset of the rows.",
             )
 
     def solve(self, data: Study, job: Job, /) -> FactorFit:

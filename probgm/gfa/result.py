@@ -15,10 +15,10 @@ from probgm import registry
 from probgm.core.fit import Fit
 from probgm.core.prediction import Prediction
 from probgm.data.design import ANY_GROUP
-from probgm.errors import InputError, check_choice, counted
+from probgm.errors import InputError, Remedy, check_choice, counted
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
-from probgm.gfa.data.study import Study
+from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior import checks, labelled, uncertainty
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
@@ -308,8 +308,7 @@ class FactorFit(Fit[Settings]):
             Gaussian it is a lower bound.
         """
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        each = [log_density(member, self.study.codings, samples) for member in self._members]
-        return pd.Series(np.logaddexp.reduce(each) - np.log(len(each)), samples.names, name="log_density")
+        return pd.Series(self._log_density(samples), samples.names, name="log_density")
 
     def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
         """The mean of `score_samples`, over the new samples that have any data.
@@ -324,8 +323,8 @@ class FactorFit(Fit[Settings]):
         float
             In nats a sample. Higher is better.
         """
-        densities = self.score_samples(views, groups=groups, covariates=covariates, offsets=offsets)
-        return float(densities.sum() / max((densities != 0).sum(), 1))
+        samples = self.study.new_samples(views, groups, covariates, offsets)
+        return float(self._log_density(samples).sum() / max(samples.present.sum(), 1))
 
     def training_views(self) -> dict[str, pd.DataFrame]:
         """The data that were fitted.
@@ -367,7 +366,8 @@ class FactorFit(Fit[Settings]):
 
         if self.mean_field is None:
             raise InputError(
-                "A saved fit has no covariances to build a guide from.", "Fit again, with init=."
+                "A saved fit has no covariances to build a guide from.",
+                Remedy("Fit again, with it as {init}.", init=...),
             )
         training_samples(self.study, "the NumPyro guide")
         return Guide(self.model, self.study, self.mean_field)
@@ -420,8 +420,7 @@ class FactorFit(Fit[Settings]):
         yield checks.restarts(self.selection.restart_elbos, self.selection.recurrence)
         yield from checks.equal_noise(self.model)
         if self.draws is not None:
-            corrected = uncertainty.CORRECTED in self.draws.approximation
-            yield from draw_findings(self.draws, identified(self.draws, self.estimate), corrected)
+            yield from draw_findings(self.draws, identified(self.draws, self.estimate))
         elif isinstance(self.method, ClosedForm):
             with suppress(InputError):  # a loaded fit may lack the code of a part
                 yield from checks.mean_field_accuracy(self.model, self.study, self.estimate)
@@ -480,6 +479,10 @@ class FactorFit(Fit[Settings]):
             return [self.estimate]
         some = self.draws.thinned(math.ceil(_MEMBERS / self.draws.shape[0]))
         return [as_estimate(draw, self.study.codings) for draw in some]
+
+    def _log_density(self, samples: Samples) -> np.ndarray:
+        each = [log_density(member, self.study.codings, samples) for member in self._members]
+        return np.logaddexp.reduce(each) - np.log(len(each))
 
     def _predictors(self, new: bool) -> list[Hedged]:
         if not new or self.draws is not None or self.estimate.factors is not None:

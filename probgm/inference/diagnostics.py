@@ -153,12 +153,10 @@ def _suspects(values: np.ndarray) -> np.ndarray:
     return values[..., np.union1d(*(np.argsort(x)[-_SUSPECTS:] for x in (disagreement, persistence)))]
 
 
-def draw_findings(
-    draws: Draws, identified: Mapping[str, np.ndarray], corrected: bool = False
-) -> list[Finding]:
+def draw_findings(draws: Draws, identified: Mapping[str, np.ndarray]) -> list[Finding]:
     """R-hat, ESS and divergences for chains; Pareto k for a variational posterior."""
     if not draws.stats:
-        return [] if draws.pareto_k is None else [pareto_finding(draws.pareto_k, corrected)]
+        return [] if draws.pareto_k is None else [pareto_finding(draws.pareto_k, draws.corrected)]
     r_hat, size = mixing(identified)
     findings = [_r_hat_finding(r_hat), _ess_finding(size)]
     return [*findings, _divergences(draws.stats["diverging"])] if "diverging" in draws.stats else findings

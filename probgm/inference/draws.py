@@ -18,6 +18,7 @@ class Draws:
     approximation: str  # in words, the distribution that they come from
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # a sampler's, each (chains, draws)
     pareto_k: float | None = None  # of a variational posterior
+    corrected: bool = False  # they were widened afterwards, so single intervals do not rest on what k judges
 
     @property
     def shape(self) -> tuple[int, int]:

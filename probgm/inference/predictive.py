@@ -12,18 +12,7 @@ from numpyro import handlers
 
 from probgm.errors import InputError
 from probgm.inference.draws import check_memory
-from probgm.inference.programs import Program, Values, WholeData, is_latent, sites_of
-
-
-def shapes(model: Program) -> tuple[list[str], dict[str, tuple[int, ...]]]:
-    """The latent sites, and the shape of each latent and deterministic one."""
-
-    def describe(site: Mapping[str, Any]) -> tuple[bool, tuple[int, ...]] | None:
-        drawn = is_latent(site) or site["type"] == "deterministic"
-        return (is_latent(site), np.shape(site["value"])) if drawn else None
-
-    found = sites_of(WholeData(model), {}, describe)
-    return [name for name, (latent, _) in found.items() if latent], {name: x[1] for name, x in found.items()}
+from probgm.inference.programs import Program, Values, WholeData
 
 
 def at_params(model: Program, params: Values) -> Program:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro import handlers, infer
 from numpyro.distributions import biject_to
-from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
 from probgm.errors import InputError, Remedy
@@ -86,35 +85,57 @@ class ParamsAt(Messenger):
             msg["args"] = (1.0 * self.values[msg["name"]], *msg["args"][1:])
 
 
-def sites_of(model: Program, start: Values, describe: Callable[[Mapping[str, Any]], Any]) -> dict[str, Any]:
-    """What `describe` says of each site, where it says anything. No arithmetic is done."""
-    found = {}
+class Outline(NamedTuple):
+    """A program's sites, on all its data."""
 
-    def visit(key: Any) -> None:
-        for name, site in _trace_at(model, key, start).items():
-            if (description := describe(site)) is not None:
-                found[name] = description
+    shapes: dict[str, tuple[int, ...]]  # of the latent and the deterministic
+    latent: list[str]
+    params: list[str]
+    observed: dict[str, tuple[int, ...]]  # their shapes
+    is_one_density: bool  # it has no parameters, partly masked variables or variables of a minibatch's rows
 
+
+def outline(model: Program) -> Outline:
+    """From an abstract trace, so no arithmetic is done."""
+    trace: dict[str, Any] = {}
     with jax.enable_x64(True):
-        jax.eval_shape(visit, jax.random.key(0))
-    return found
+        jax.eval_shape(lambda key: trace.update(_trace_at(model, key, {})), jax.random.key(0))
+    latent, params = ([name for name, site in trace.items() if test(site)] for test in (is_latent, _is_param))
+    shapes = {
+        name: np.shape(x["value"])
+        for name, x in trace.items()
+        if is_latent(x) or x["type"] == "deterministic"
+    }
+    fixed = not params and not any(_is_masked(trace[name]["fn"]) for name in latent)
+    if any(site["type"] == "plate" and len(site["value"]) < site["args"][0] for site in trace.values()):
+        whole = outline(WholeData(model))
+        return whole._replace(
+            is_one_density=fixed and all(whole.shapes[name] == shapes[name] for name in latent)
+        )
+    observed = {name: np.shape(site["value"]) for name, site in trace.items() if site.get("is_observed")}
+    return Outline(shapes, latent, params, observed, fixed)
 
 
-def on_one_vector(model: Program, size: int, place: Callable[[Any], tuple[Values, Any]]) -> Program:
-    """The model with one latent site, and its own as deterministic ones.
+def _is_param(site: Mapping[str, Any]) -> bool:
+    return site["type"] == "param"
 
-    `place` gives their unconstrained values at a point, and the log determinant of that map.
-    """
 
-    def restated() -> None:
+def _is_masked(distribution: Any) -> bool:
+    """Whether some of its entries, and not all, have no density."""
+    if isinstance(distribution, dist.MaskedDistribution) and np.ndim(distribution._mask):
+        return True
+    return hasattr(distribution, "base_dist") and _is_masked(distribution.base_dist)
+
+
+def on_one_vector(size: int, density: Callable[[Any], tuple[Any, Values]]) -> Program:
+    """A program with one latent site, `_point`. `density` gives its log density, and values to record."""
+
+    def program() -> None:
         point = numpyro.sample("_point", dist.Normal().expand([size]).to_event(1).mask(False))
-        position, log_jacobian = place(jnp.asarray(point))
         with handlers.block(expose_types=["plate", "subsample", "prng_key"]):  # minibatches need the seed
-            energy = potential_energy(model, (), {}, dict(position))
-        with handlers.block():
-            values = constrain_fn(WholeData(model), (), {}, dict(position), return_deterministic=True)
-        numpyro.factor("_density", log_jacobian - energy)
+            log_density, values = density(jnp.asarray(point))
+        numpyro.factor("_density", log_density)
         for name, value in values.items():
             numpyro.deterministic(name, value)
 
-    return restated
+    return program

@@ -37,9 +37,14 @@ class Approximation:
     trace: np.ndarray  # an estimate of the ELBO at each step
     converged: bool
 
-    def mode(self, sites: Collection[str]) -> dict[str, np.ndarray]:
-        """The location of a guide that is a point mass."""
-        return {name: x[0] for name, x in self.sample(1, 0, sites)[0].items()}
+    def guide_draws(self, count: int, seed: int, sites: Collection[str]) -> Draws:
+        """One chain of some of the guide's own sites. For a point mass, one draw is the mode."""
+
+        def one(key: Any, params: Any) -> dict[str, Any]:
+            trace = handlers.trace(handlers.substitute(handlers.seed(self.guide, key), params)).get_trace()
+            return {name: trace[name]["value"] for name in sites}
+
+        return Draws({name: x[None] for name, x in self._repeat(one, count, seed).items()}, "")
 
     def posterior(self, sites: Collection[str], words: str, seed: int, size: int = 1) -> tuple[Draws, float]:
         """One chain of draws, and the ELBO at them. Draws of `size` numbers are fewer if that is large."""
@@ -62,8 +67,11 @@ class Approximation:
             log_p, trace = log_density(handlers.replay(WholeData(self.model), guided), (), {}, params)
             return {name: trace[name]["value"] for name in sites}, log_p - log_q
 
+        return self._repeat(one, draws, seed)
+
+    def _repeat(self, one: Callable[[Any, Any], Any], count: int, seed: int) -> Any:
         def every(key: Any, params: Any) -> Any:
-            return jax.lax.map(lambda key: one(key, params), jax.random.split(key, draws))
+            return jax.lax.map(lambda key: one(key, params), jax.random.split(key, count))
 
         with jax.enable_x64(True):
             params = jax.tree.map(np.array, dict(self.params))

@@ -14,13 +14,20 @@ from probgm.likelihoods.family import Cells, Family, LooseBound, Pseudo, Signal,
 _GAIN = 3  # the factors adapt to the loadings, and so lengthen Newton's step; measured on simulations
 
 
+def _at_tightest(square: Any) -> tuple[Any, Any]:
+    """The bound's curvature tanh(xi / 2) / (2 xi), and log(2 cosh(xi / 2)), at xi^2 = square."""
+    xp = namespace(square)
+    xi = xp.sqrt(xp.maximum(square, 1e-10))
+    tail = xp.exp(-xi)
+    return (1 - tail) / (1 + tail) / (2 * xi), xi / 2 + xp.log(1 + tail)
+
+
 class _JaakkolaJordan(LooseBound):
     def information(self, signal: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return expit(signal) * expit(-signal)
 
     def curvature(self, signal: np.ndarray, noise: Any = None) -> np.ndarray:
-        xi = np.sqrt(np.maximum(signal**2, 1e-10))
-        return np.tanh(xi / 2) / (2 * xi)
+        return _at_tightest(signal**2)[0]
 
     def intercept(self, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
         return logit(mean) * np.sqrt(1 + math.pi / 8 * sd**2)
@@ -73,19 +80,12 @@ class BernoulliFamily(Family):
     def next_pseudo(
         self, cells: Cells, mean: Any, square: Any, noise: Any = None, last: Any = None
     ) -> Pseudo:
-        """With s = eta + offset and xi^2 = E[s^2]: E log p(y | s) >= (y - 1/2) E[s] - log(2 cosh(xi / 2)).
-
-        The bound's curvature is tanh(xi / 2) / (2 xi).
-        """
+        """E log p(y | s) >= (y - 1/2) E[s] - log(2 cosh(xi / 2)), for the signal s and xi^2 = E[s^2]."""
         xp, (values, offset, observed) = namespace(mean), cells
         logits = mean + offset
-        xi = xp.sqrt(xp.maximum(square + offset * (mean + logits), 1e-10))
-        tail = xp.exp(-xi)
-        centred = (values - 0.5) * observed
-        weights = (1 - tail) / (1 + tail) / (2 * xi) * observed
-        bound = xp.einsum("nd,nd->n", centred, logits) - (xi / 2 + xp.log(1 + tail)).sum(
-            axis=1, where=observed
-        )
+        curvature, log_normaliser = _at_tightest(square + offset * (mean + logits))
+        centred, weights = (values - 0.5) * observed, curvature * observed
+        bound = xp.einsum("nd,nd->n", centred, logits) - log_normaliser.sum(axis=1, where=observed)
         return Pseudo(centred - weights * offset, weights, 0.0, bound)
 
     def score(self, cells: Cells, mean: Any) -> tuple[Any, Any]:

@@ -13,8 +13,8 @@ DRAW = ("chain", "draw")
 def draws_record(draws: Draws, values: Record) -> Record:
     """`values` are the draws' own, as the model lays them out."""
     stats = {name: Variable(x, DRAW) for name, x in draws.stats.items()}
-    return {"values": values, "stats": stats, **fields_of(draws, "approximation", "pareto_k")}
+    return {"values": values, "stats": stats, **fields_of(draws, "approximation", "pareto_k", "corrected")}
 
 
 def draws_in(record: Record, values: Mapping[str, np.ndarray]) -> Draws:
-    return Draws(values, record["approximation"], record["stats"], record["pareto_k"])
+    return Draws(values, record["approximation"], record["stats"], record["pareto_k"], record["corrected"])

@@ -60,6 +60,7 @@ def _factors(old: Record) -> Record:
     if data is not None:
         rows = dict(zip(views, data["views"], strict=True))
         data = {"design": data["design"], **_by_field(rows, "cells")}
+        data["incomplete"] = data.pop("holed")
         data |= {part: {name: view[part] for name, view in rows.items()} for part in ("log_depths", "aside")}
     return {
         "kind": "gfa",
@@ -115,7 +116,10 @@ def _settings(model: Record, method: Record) -> Record:
 
 
 def _draws(old: Record | None) -> Record | None:
-    return old and old | {"values": dict(old["values"]), "stats": dict(old["stats"])}
+    if old is None:
+        return None
+    corrected = "widened to first order" in old["approximation"]
+    return old | {"values": dict(old["values"]), "stats": dict(old["stats"]), "corrected": corrected}
 
 
 def _take(record: Record, *keys: str) -> Record:

@@ -51,7 +51,7 @@ def describe(setting: Any) -> Any:
     values = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written)}
     attributes = {name: x for name, x in values.items() if isinstance(x, _PLAIN)}
     return {
-        "own": _in_words(setting) if base is object or is_dataclass(setting) else _own_repr(setting),
+        "own": in_words(setting) if base is object or is_dataclass(setting) else _own_repr(setting),
         "base": None if base is object else base.__name__,
         "methods": [name for name in written if name not in attributes and _is_code(type(setting), name)],
         "arguments": arguments,
@@ -112,7 +112,7 @@ def _checked(given: Any, record: Record, argument: str) -> Any:
     if not (isinstance(given, _class_named(record["base"])) if record["base"] else callable(given)):
         raise InputError(f"{name} must be your own {record['own']}, not {given!r}.")
     if any(getattr(given, key, None) != x for key, x in record["attributes"].items() if x == x):
-        problem = f"The fit was made with {name}={record['own']}, and was given {_in_words(given)}."
+        problem = f"The fit was made with {name}={record['own']}, and was given {in_words(given)}."
         warn(Message(problem, "Its results are those of the first."))
     return given
 
@@ -163,12 +163,12 @@ def _is_code(cls: type, name: str) -> bool:
     return callable(member) or hasattr(member, "__get__")
 
 
-def _in_words(value: Any) -> str:
+def in_words(value: Any) -> str:
     """Like `repr`, but with anything that could hold data as its name alone."""
     if isinstance(value, _PLAIN):
         return repr(value)
     if is_dataclass(value) and not isinstance(value, type):
-        shown = [f"{f.name}={_in_words(getattr(value, f.name))}" for f in fields(value) if f.repr]
+        shown = [f"{f.name}={in_words(getattr(value, f.name))}" for f in fields(value) if f.repr]
         return f"{type(value).__name__}({', '.join(shown)})"
     value = getattr(value, "func", value)  # a `partial` holds its arguments
     return str(getattr(value, "__name__", type(value).__name__))

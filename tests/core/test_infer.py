@@ -1,5 +1,7 @@
 """A user's own model against its exact posterior, and the diagnostics against known answers."""
 
+from functools import partial
+
 import arviz as az
 import jax.numpy as jnp
 import numpy as np
@@ -172,3 +174,11 @@ def funnel():
 def test_what_cannot_be_fitted_is_explained(model, method, init, message):
     with pytest.raises(pg.InputError, match=message):
         pg.infer(model, method, init=init, progress=False)
+
+
+def test_a_report_does_not_show_the_data_that_a_function_is_bound_to(tmp_path):
+    def model(values):
+        numpyro.sample("x", dist.Normal(numpyro.sample("mean", dist.Normal(0, 1e3))), obs=values)
+
+    fit = pg.infer(partial(model, np.array([123.4567, 765.4321])), "map", progress=False)
+    assert "123.4567" not in fit.report(tmp_path / "report.html").read_text("utf-8")

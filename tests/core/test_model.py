@@ -57,7 +57,7 @@ def test_new_samples_are_matched_by_name(fits):
     np.testing.assert_allclose(predicted.sd["y"], 1, atol=0.3)
     assert list(predicted.mean["y"].columns) == list(TRUTH.columns)
     assert fits["nuts"].simulate()["y"].columns.equals(TABLES["y"].columns)
-    with pytest.raises(pg.InputError, match="not a number"):
+    with pytest.raises(pg.InputError, match="no values in 'y'"):
         fits["nuts"].score({"x": new})
 
 
@@ -81,7 +81,9 @@ def test_the_report_has_the_models_own_table_and_plot(fits, tmp_path):
 def test_cross_validation_prefers_the_true_rank():
     one, two = (pg.cross_validate(ReducedRank(k), TABLES, 2, method="map", progress=False) for k in (1, 2))
     assert (two["score"] > one["score"]).all()
-    assert two["score"].mean() == pytest.approx(5 * stats.norm().logpdf(1), abs=0.4)
+    # The truth's own score, less about half a nat for each of 30 parameters in 75 rows, twice over at most.
+    best = stats.norm().logpdf(TABLES["y"] - TABLES["x"] @ TRUTH).sum(axis=1).mean()
+    assert best - 2 * 15 / 75 - 0.1 < two["score"].mean() < best
 
 
 @dataclass(frozen=True)

@@ -80,10 +80,7 @@ def _local_sites(fit: CustomFit) -> tuple[str, ...]:
     computed = {name: x.shape[2:] for name, x in fit._draws.values.items() if name not in fit.sites.latent}
     if "sample" in fit.data.dims or not any(computed.values()) or not fit._can_run:
         return fit.sites.local
-    from probgm.inference.programs import sites_of
+    from probgm.inference.programs import outline
 
-    observed = sites_of(
-        fit.numpyro_model(), {}, lambda site: np.shape(site["value"]) if site.get("is_observed") else None
-    )
-    lengths = {shape[0] for shape in observed.values() if shape}
+    lengths = {shape[0] for shape in outline(fit.numpyro_model()).observed.values() if shape}
     return tuple(name for name, shape in computed.items() if lengths & {*shape})

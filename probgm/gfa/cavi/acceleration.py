@@ -10,13 +10,13 @@ from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
 _CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much to extrapolate
 _ROTATION_STEPS = 10
-_LEAP_EVERY = 3
+_JOINT_EVERY = 3
 _INNER_SWEEPS = 3
 _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
 
 
-def credit(problem: Problem, n_factors: int) -> float:
+def rotation_allowance(problem: Problem, n_factors: int) -> float:
     """The nats by which mean field undervalues the last of `n_factors` factors.
 
     The exact posterior spreads over the rotations that mix a factor with the others, and q covers only
@@ -26,7 +26,7 @@ def credit(problem: Problem, n_factors: int) -> float:
     return min(1.2 * (n_factors - 1), 7.0 if all(block.pooled for block in problem.blocks) else np.inf)
 
 
-class Climb:
+class AcceleratedSweep:
     """One step of the ascent. It remembers how long momentum has been paying."""
 
     def __init__(self, problem: Problem, tolerance: float, settled: bool = False) -> None:
@@ -54,7 +54,7 @@ class Climb:
         effort = Effort(_ROTATION_STEPS, self.tolerance / 10)
         after = None
         if state.n_factors and self.gain < _CALM * problem.n_cells:
-            start = _leap(problem, state) if self.run % _LEAP_EVERY == 0 else state
+            start = _optimise_scales(problem, state) if self.run % _JOINT_EVERY == 0 else state
             after = sweep(problem, start, effort, momentum=self.run / (self.run + 1))
             self.run += 1
         if after is None or not after.elbo >= state.elbo:
@@ -73,16 +73,19 @@ def _is_costly(problem: Problem) -> bool:
     return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
 
 
-def _leap(problem: Problem, state: State) -> State:
+def _optimise_scales(problem: Problem, state: State) -> State:
     """Maximise the ELBO jointly over alpha and q(w), and drop the factors that cost more than they gain."""
     terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
-    precisions, gains = problem.prior.leap(state.precisions, spreads)
+    precisions, gains = problem.prior.joint_optimum(state.precisions, spreads)
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
     # A factor that has all but vanished has no rotations to be credited for.
-    kept = gains.sum(axis=0) + np.minimum(credit(problem, state.n_factors), divergences / 4) > divergences
+    kept = (
+        gains.sum(axis=0) + np.minimum(rotation_allowance(problem, state.n_factors), divergences / 4)
+        > divergences
+    )
     return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.compression import root_of
-from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, Finder
-from probgm.gfa.cavi.factors import ChunkPseudo, Reader, start_pseudo
+from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, DirectionSearch
+from probgm.gfa.cavi.factors import ChunkPseudo, ViewMoments, start_pseudo
 from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.statistics import statistics_of
@@ -66,7 +66,7 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     # Without factors, the noise precisions are those of the whole variance, and the spectrum knows better.
     estimate_noise = state.n_factors == 0 and (problem.stream is None or edges[-1] <= _WHOLE_SIDE)
     exact, used = len(residual) < problem.n_samples, state.n_factors
-    finder = Finder(room, estimate_noise, exact, rng, problem.n_terms, used, leverage=used)
+    finder = DirectionSearch(room, estimate_noise, exact, rng, problem.n_terms, used, leverage=used)
     found = [finder.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
     if len(views) > 1:
         for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
@@ -103,7 +103,7 @@ def _row_counts(problem: Problem) -> np.ndarray:
             if view is not None and chunk.uniform:
                 counts[m] = block.size
             elif view is not None:
-                whole = block.size - len(view.holed)
+                whole = block.size - len(view.incomplete)
                 counts[m] = whole * view.present[chunk.rows] + view.observed[chunk.rows].sum(axis=1)
         parts.append(counts)
     return np.hstack(parts)
@@ -163,10 +163,10 @@ def _condensed_residual(
 
     With many features they have only its leading directions, by subspace iteration (a Nystrom sketch).
     """
-    readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
+    moments = [ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
     width = sum(problem.widths)
     basis = None if width <= _WHOLE_SIDE else rng.standard_normal((width, _SKETCH_SIDE))
-    found = stream.unexplained(readers, basis)
+    found = stream.unexplained(moments, basis)
     weights, units = [], []
     by_view = np.split(found.variances, np.cumsum(problem.widths)[:-1])
     for block, tau, variances in zip(problem.blocks, state.noise, by_view, strict=True):
@@ -178,7 +178,7 @@ def _condensed_residual(
         return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
     for _ in range(POWER_STEPS):
         basis = np.linalg.qr(weight * found.product)[0]
-        found = stream.unexplained(readers, weight * basis)
+        found = stream.unexplained(moments, weight * basis)
     product = weight * found.product
     strengths, axes = np.linalg.eigh(basis.T @ product)
     kept = strengths > 1e-6 * strengths[-1]

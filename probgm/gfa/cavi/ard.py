@@ -7,9 +7,9 @@ import numpy as np
 
 from probgm.priors.gamma import Gamma
 
-# Multiples of the plain update that a leap tries: fine near 1, and far enough to switch on or off.
+# Multiples of the plain update that the joint search tries: fine near 1, and far enough to switch on or off.
 _STEPS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 18, 21])
-_LEAPS = np.exp(np.concatenate([[0.0], _STEPS, -_STEPS]))
+_MULTIPLES = np.exp(np.concatenate([[0.0], _STEPS, -_STEPS]))
 
 
 class Spread(NamedTuple):
@@ -54,7 +54,7 @@ class ARDUpdates:
         root = np.sqrt(linear**2 + 4 * rate * constant) + np.abs(linear)
         return np.where(linear > 0, 2 * constant / root, root / (2 * rate))
 
-    def leap(self, precision: np.ndarray, views: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray]:
+    def joint_optimum(self, precision: np.ndarray, views: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray]:
         """The E[alpha] that maximises the ELBO jointly with q(w), and each column's gain in nats over zeros.
 
         The plain update needs thousands of sweeps to switch a column off. This one maximises the bound
@@ -64,7 +64,7 @@ class ARDUpdates:
         mean_squares = np.array([view.mean_squares.sum(axis=0) for view in views])
         variances = np.array([view.variances.sum(axis=0) for view in views])
         information, signal = _information_and_signal(Spread(mean_squares, variances), self.sizes, precision)
-        trials = _LEAPS[:, None, None] * self.posterior(mean_squares + variances).mean
+        trials = _MULTIPLES[:, None, None] * self.posterior(mean_squares + variances).mean
         scores = _fit(trials, information, signal, self.sizes) + self._log_prior(trials)
         best = np.take_along_axis(trials, scores.argmax(axis=0)[None], axis=0)[0]
 

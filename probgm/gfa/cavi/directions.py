@@ -22,7 +22,7 @@ class Candidates(NamedTuple):
     gains: np.ndarray  # the nats that each is expected to add
 
 
-class Finder(NamedTuple):
+class DirectionSearch(NamedTuple):
     room: int
     estimate_noise: bool
     exact: bool

@@ -21,8 +21,8 @@ _LINK_STEPS = 200
 ChunkPseudo = Sequence[Pseudo | None]  # one for each view
 
 
-class Reading(NamedTuple):
-    """A `Reader`'s arrays alone, which can go to a device."""
+class MomentArrays(NamedTuple):
+    """A `ViewMoments`'s arrays alone, which can go to a device."""
 
     mean: np.ndarray
     weighted_mean: np.ndarray
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     defers: None = None
 
 
-class Reader:
+class ViewMoments:
     """Moments of one view's q(W) and q(tau) that the update of q(z) uses."""
 
     def __init__(self, block: Block, loadings: Loadings, noise: np.ndarray, defers: bool = False) -> None:
@@ -48,17 +48,17 @@ class Reader:
             self.own_noise = block.at_own(noise)
             self.whole_precision = self.shared_precision + stacks.unpack(loadings.own_second @ self.own_noise)
 
-    def padded(self, extra: int) -> Reading:
+    def padded(self, extra: int) -> MomentArrays:
         """With more factors, whose loadings are zero: they keep their prior, and add nothing to the bound."""
         mean, weighted_mean = (np.pad(x, ((0, 0), (0, extra))) for x in (self.mean, self.weighted_mean))
         shared, whole = (np.pad(x, (0, extra)) for x in (self.shared_precision, self.whole_precision))
         own_second = np.zeros((stacks.packed_length(len(shared)), len(self.own_noise)))
         if len(self.own_noise):
             own_second[: len(self.own_second)] = self.own_second
-        return Reading(mean, weighted_mean, self.noise, self.own_noise, own_second, shared, whole)
+        return MomentArrays(mean, weighted_mean, self.noise, self.own_noise, own_second, shared, whole)
 
 
-Readers = Sequence[Reader | Reading]
+AllMoments = Sequence[ViewMoments | MomentArrays]
 
 
 class Factors(NamedTuple):
@@ -85,20 +85,20 @@ def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
 
 
 def infer_factors(
-    chunk: Chunk, readers: Readers, values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
+    chunk: Chunk, moments: AllMoments, values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
 ) -> Factors:
     """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over its cells."""
     design = chunk.design[chunk.rows]
-    xp, terms, size = namespace(design), design.shape[1], readers[0].weighted_mean.shape[1]
+    xp, terms, size = namespace(design), design.shape[1], moments[0].weighted_mean.shape[1]
     mean = xp.zeros((len(design), size))
-    for reader, response in zip(readers, values, strict=True):
+    for view_moments, response in zip(moments, values, strict=True):
         if response is not None:
-            mean += response @ reader.weighted_mean
+            mean += response @ view_moments.weighted_mean
     if chunk.uniform:
         precision = xp.eye(size)
-        for reader, response in zip(readers, values, strict=True):
+        for view_moments, response in zip(moments, values, strict=True):
             if response is not None:
-                precision += reader.whole_precision
+                precision += view_moments.whole_precision
         root = xp.linalg.cholesky(precision[terms:, terms:])
         covariance = xp.linalg.inv(precision[terms:, terms:])
         log_det = -2 * xp.log(root.diagonal()).sum()
@@ -107,7 +107,7 @@ def infer_factors(
         if terms:
             mean += design @ (xp.eye(terms, size) - precision[:terms] @ solve)
         return Factors(mean, covariance, log_det)
-    packed, own_precisions = _row_precisions(chunk, readers, pseudo)
+    packed, own_precisions = _row_precisions(chunk, moments, pseudo)
     precisions = stacks.unpack(packed)
     covariances, log_dets = stacks.invert(precisions[terms:, terms:])
     linear = mean.T[terms:] - xp.einsum("kcn,nc->kn", precisions[terms:, :terms], design)
@@ -115,14 +115,14 @@ def infer_factors(
     return Factors(xp.concatenate([design, factors.T], axis=1), covariances, log_dets, own_precisions)
 
 
-def _row_precisions(chunk: Chunk, readers: Readers, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
+def _row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
     xp, inside = namespace(chunk.design), [m for m, view in enumerate(chunk.views) if view is not None]
-    shared = [xp.eye(len(readers[0].shared_precision)), *(readers[m].shared_precision for m in inside)]
-    packed, kept = stacks.pack(xp.stack(shared, axis=-1)) @ presence(chunk), [None] * len(readers)
+    shared = [xp.eye(len(moments[0].shared_precision)), *(moments[m].shared_precision for m in inside)]
+    packed, kept = stacks.pack(xp.stack(shared, axis=-1)) @ presence(chunk), [None] * len(moments)
     for m in inside:
-        before = packed.copy() if readers[m].defers else None
-        for tile, weights in cell_weights(chunk, m, readers[m], pseudo[m], times_noise=True):
-            packed += readers[m].own_second[:, tile] @ weights.T
+        before = packed.copy() if moments[m].defers else None
+        for tile, weights in cell_weights(chunk, m, moments[m], pseudo[m], times_noise=True):
+            packed += moments[m].own_second[:, tile] @ weights.T
         kept[m] = None if before is None else packed - before
     return packed, kept
 
@@ -135,16 +135,20 @@ def presence(chunk: Chunk) -> np.ndarray:
 
 
 def cell_weights(
-    chunk: Chunk, m: int, reader: Reader | Reading, cells: Pseudo | None, times_noise: bool = False
+    chunk: Chunk,
+    m: int,
+    view_moments: ViewMoments | MomentArrays,
+    cells: Pseudo | None,
+    times_noise: bool = False,
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The own features' weights (rows, features), a tile at a time."""
-    view, count = chunk.views[m], len(reader.own_noise)
+    view, count = chunk.views[m], len(view_moments.own_noise)
     assert view is not None
     for tile in stacks.tiles(count, _FEATURE_TILE if isinstance(view.values, np.ndarray) else count + 1):
         if cells is not None and cells.weights is not None:
             yield tile, cells.weights[:, tile]
         elif times_noise:
-            yield tile, view.observed[chunk.rows, tile] * reader.own_noise[tile]
+            yield tile, view.observed[chunk.rows, tile] * view_moments.own_noise[tile]
         else:
             yield tile, view.observed[chunk.rows, tile].astype(view.values.dtype)
 
@@ -160,34 +164,34 @@ def packed_second(factors: Factors) -> np.ndarray:
 
 
 def refresh_pseudo(
-    chunk: Chunk, readers: Readers, factors: Factors, second: np.ndarray | None, last: ChunkPseudo
+    chunk: Chunk, moments: AllMoments, factors: Factors, second: np.ndarray | None, last: ChunkPseudo
 ) -> ChunkPseudo:
     """Update the pseudo-observations. `second` is `packed_second`, which views without noise need."""
     pseudo = list(last)
-    for m, (view, reader, cells) in enumerate(zip(chunk.views, readers, last, strict=True)):
+    for m, (view, view_moments, cells) in enumerate(zip(chunk.views, moments, last, strict=True)):
         if view is None or cells is None:
             continue
-        mean = factors.mean @ reader.mean.T
+        mean = factors.mean @ view_moments.mean.T
         square = None
         if not view.family.has_noise:
             assert second is not None
-            square = (second.T * stacks.multiplicity(second)) @ reader.own_second
-        pseudo[m] = view.family.next_pseudo(view.cells(chunk.rows), mean, square, reader.noise, cells)
+            square = (second.T * stacks.multiplicity(second)) @ view_moments.own_second
+        pseudo[m] = view.family.next_pseudo(view.cells(chunk.rows), mean, square, view_moments.noise, cells)
     return pseudo
 
 
-def settle(chunk: Chunk, readers: Readers, tolerance: float) -> tuple[Factors, ChunkPseudo]:
+def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> tuple[Factors, ChunkPseudo]:
     """q(z) from nothing. It alternates with any pseudo-observations, until it stands still."""
     xp, pseudo = namespace(chunk.design), start_pseudo(chunk)
     if all(cells is None for cells in pseudo):
-        return infer_factors(chunk, readers, responses(chunk, pseudo), pseudo), pseudo
+        return infer_factors(chunk, moments, responses(chunk, pseudo), pseudo), pseudo
 
     def step(last: _Settling) -> _Settling:
-        factors = infer_factors(chunk, readers, responses(chunk, last.pseudo), last.pseudo)
+        factors = infer_factors(chunk, moments, responses(chunk, last.pseudo), last.pseudo)
         second = None if chunk.uniform else packed_second(factors)
         change = xp.abs(factors.mean - last.factors.mean).max(initial=0)
         return _Settling(
-            factors, refresh_pseudo(chunk, readers, factors, second, last.pseudo), change, last.steps + 1
+            factors, refresh_pseudo(chunk, moments, factors, second, last.pseudo), change, last.steps + 1
         )
 
     far = Factors(xp.array(math.inf), xp.zeros(()), 0.0)

@@ -72,7 +72,7 @@ def _can_fill(block: Block) -> bool:
 
 
 def _fill(view: View, block: Block) -> tuple[View, Block]:
-    none, counts = view.holed[:0], block.by_group(np.full(block.size, float(block.n_present)))
+    none, counts = view.incomplete[:0], block.by_group(np.full(block.size, float(block.n_present)))
     family = _LatentValues(block.counts.sum() / (block.n_present * block.size))
     seen = view.mask() | ~view.present[:, None]
     whole = _Filled(family, view.values, view.present, none, view.observed[:, :0], seen=seen)

@@ -81,11 +81,11 @@ class Stream(Protocol):
     @property
     def plain(self) -> bool: ...
 
-    def statistics(self, readers: Any) -> Any: ...
+    def statistics(self, moments: Any) -> Any: ...
 
     def gram(self) -> np.ndarray: ...
 
-    def unexplained(self, readers: Any, basis: np.ndarray | None) -> Any: ...
+    def unexplained(self, moments: Any, basis: np.ndarray | None) -> Any: ...
 
     def sample(self, count: int) -> tuple[list[View], np.ndarray]: ...
 
@@ -146,17 +146,17 @@ def pose(study: Study, prior: Prior, noise: GammaNoise, intercept: bool, max_fac
     return Problem(chunks, blocks, updates, study.n_samples, design.shape[1], max_factors)
 
 
-def own_features(family: Family, size: int, holed: np.ndarray) -> np.ndarray:
-    return np.arange(size) if not family.has_noise else holed
+def own_features(family: Family, size: int, incomplete: np.ndarray) -> np.ndarray:
+    return np.arange(size) if not family.has_noise else incomplete
 
 
 def block_of(tally: Tally, variances: np.ndarray, noise: GammaNoise) -> Block:
-    family, counts, n_present, holed = tally
+    family, counts, n_present, incomplete = tally
     squares = counts * variances * family.conjugate
     hyperprior = Gamma(*noise.hyperprior(variances)) if family.has_noise else None
     if hyperprior is not None and noise.per == "view":
         counts, squares = counts.sum(keepdims=True), squares.sum(keepdims=True)
-    own, variance = own_features(family, len(variances), holed), float(variances.mean())
+    own, variance = own_features(family, len(variances), incomplete), float(variances.mean())
     return Block(family, len(variances), own, n_present, variance, hyperprior, counts, squares)
 
 

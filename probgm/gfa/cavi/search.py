@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgm.gfa.cavi.acceleration import Climb, credit
+from probgm.gfa.cavi.acceleration import AcceleratedSweep, rotation_allowance
 from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
 from probgm.gfa.cavi.latent_missing import relax
 from probgm.gfa.cavi.problem import Problem
@@ -102,7 +102,7 @@ class Search:
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
             trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
             born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
-            if trial.ascent.objective + sum(credit(problem, k) for k in born) > before.objective:
+            if trial.ascent.objective + sum(rotation_allowance(problem, k) for k in born) > before.objective:
                 best, self._reached = trial, [trial]
             if not born or best is not trial:
                 break
@@ -129,7 +129,7 @@ class Search:
             return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
 
         try:
-            step = Climb(problem, tolerance, bool(settled))
+            step = AcceleratedSweep(problem, tolerance, bool(settled))
             return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep))
         except Interrupted as stop:
             self._reached.append(solution(stop.ascent))

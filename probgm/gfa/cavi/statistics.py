@@ -12,10 +12,10 @@ import numpy as np
 from probgm.data.arrays import add_at, namespace
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.factors import (
+    AllMoments,
     ChunkPseudo,
     Factors,
-    Reader,
-    Readers,
+    ViewMoments,
     cell_weights,
     infer_factors,
     packed_second,
@@ -57,17 +57,17 @@ class Sums(NamedTuple):
     bound: Any
 
     @classmethod
-    def zero(cls, readers: Readers, terms: int) -> "Sums":
-        xp, size = namespace(readers[0].mean), len(readers[0].shared_precision)
+    def zero(cls, moments: AllMoments, terms: int) -> "Sums":
+        xp, size = namespace(moments[0].mean), len(moments[0].shared_precision)
         square, views = xp.zeros((size, size)), []
-        for reader in readers:
-            cross, by_feature = xp.zeros(reader.mean.shape[::-1]), xp.zeros(len(reader.mean))
-            own_second = xp.zeros((0, 0) if reader.defers else reader.own_second.shape)
+        for view_moments in moments:
+            cross, by_feature = xp.zeros(view_moments.mean.shape[::-1]), xp.zeros(len(view_moments.mean))
+            own_second = xp.zeros((0, 0) if view_moments.defers else view_moments.own_second.shape)
             views.append(ViewSums(cross, square, square, own_second, 0.0, by_feature, by_feature))
         return cls(views, square, square[terms:, terms:], 0.0)
 
     def first(self, size: int, terms: int) -> "Sums":
-        """Without the factors that `Reader.padded` added."""
+        """Without the factors that `ViewMoments.padded` added."""
         views = [
             view._replace(
                 cross=view.cross[:size],
@@ -85,7 +85,7 @@ class Sums(NamedTuple):
 def add_chunk(
     sums: Sums,
     chunk: Chunk,
-    readers: Readers,
+    moments: AllMoments,
     factors: Factors,
     pseudo: ChunkPseudo,
     values: Sequence[np.ndarray | None],
@@ -115,10 +115,10 @@ def add_chunk(
             uniform = uniform + total
         else:
             other = other + totals[..., position]
-            if readers[m].defers:
+            if moments[m].defers:
                 misfit += stacks.multiplicity(each) @ (each * factors.own_precisions[m]).sum(axis=1)
             else:
-                for tile, weighed in cell_weights(chunk, m, readers[m], cells):
+                for tile, weighed in cell_weights(chunk, m, moments[m], cells):
                     own = add_at(own, np.s_[:, tile], each @ weighed)
         views[m] = ViewSums(cross, uniform, other, own, misfit, squares, weights)
     return Sums(views, sums.second + total, sums.covariance + spread, bound)
@@ -126,28 +126,28 @@ def add_chunk(
 
 def finish(
     sums: Sums,
-    readers: Sequence[Reader],
+    moments: Sequence[ViewMoments],
     means: Sequence[np.ndarray],
     pseudo: Sequence[ChunkPseudo],
     seconds: Sequence[tuple[Chunk, np.ndarray]] = (),
 ) -> Statistics:
     """Views that defer need `seconds`: each chunk that is not uniform, with its `packed_second`."""
     views, misfits = [], []
-    for m, (reader, view) in enumerate(zip(readers, sums.views, strict=True)):
-        block, second = reader.block, view.uniform_second + view.other_second
+    for m, (view_moments, view) in enumerate(zip(moments, sums.views, strict=True)):
+        block, second = view_moments.block, view.uniform_second + view.other_second
         squares = block.squares if block.family.conjugate else block.by_group(view.squares)
-        misfit = reader.noise @ squares + np.vdot(reader.shared_precision, second)
-        misfit -= 2 * np.einsum("ld,dl->", view.cross, reader.weighted_mean)
+        misfit = view_moments.noise @ squares + np.vdot(view_moments.shared_precision, second)
+        misfit -= 2 * np.einsum("ld,dl->", view.cross, view_moments.weighted_mean)
         own_second: Any = view.own_second
-        if reader.defers:
+        if view_moments.defers:
             own_second = _deferred(stacks.pack(view.uniform_second), seconds, m)
             misfit += view.own_misfit + np.vdot(
-                reader.whole_precision - reader.shared_precision, view.uniform_second
+                view_moments.whole_precision - view_moments.shared_precision, view.uniform_second
             )
         elif len(block.own):
             own_second = np.require(own_second, requirements="W")
             own_second += stacks.pack(view.uniform_second)[:, None]
-            products = np.einsum("pd,pd,d->p", own_second, reader.own_second, reader.own_noise)
+            products = np.einsum("pd,pd,d->p", own_second, view_moments.own_second, view_moments.own_noise)
             misfit += stacks.multiplicity(products) @ products
         weights = view.weights if block.noise is None else block.counts
         views.append(ViewStatistics(view.cross.T, second, own_second, squares, weights))
@@ -164,24 +164,24 @@ def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m
 
 def pass_over_rows(
     chunks: Sequence[Chunk],
-    readers: Sequence[Reader],
+    moments: Sequence[ViewMoments],
     last: Sequence[ChunkPseudo],
     draw: Callable[[Factors], Factors] | None = None,
 ) -> Statistics:
     """Update q(z) and the pseudo-observations, and sum what other updates need. A sampler gives `draw`."""
-    sums, means, refreshed, seconds = Sums.zero(readers, chunks[0].design.shape[1]), [], [], []
+    sums, means, refreshed, seconds = Sums.zero(moments, chunks[0].design.shape[1]), [], [], []
     for chunk, pseudo in zip(chunks, last, strict=True):
         values = responses(chunk, pseudo)
-        factors = infer_factors(chunk, readers, values, pseudo)
+        factors = infer_factors(chunk, moments, values, pseudo)
         factors = factors if draw is None else draw(factors)
         each = None if chunk.uniform else packed_second(factors)
-        pseudo = refresh_pseudo(chunk, readers, factors, each, pseudo)
-        sums = add_chunk(sums, chunk, readers, factors, pseudo, values, each)
+        pseudo = refresh_pseudo(chunk, moments, factors, each, pseudo)
+        sums = add_chunk(sums, chunk, moments, factors, pseudo, values, each)
         means.append(factors.mean)
         refreshed.append(pseudo)
-        if each is not None and any(reader.defers for reader in readers):
+        if each is not None and any(view_moments.defers for view_moments in moments):
             seconds.append((chunk, each))
-    return finish(sums, readers, means, refreshed, seconds)
+    return finish(sums, moments, means, refreshed, seconds)
 
 
 def statistics_of(
@@ -189,7 +189,7 @@ def statistics_of(
 ) -> Statistics:
     """One pass over the problem's rows, wherever they are."""
     parts = zip(problem.blocks, loadings, noise, problem.deferring, strict=True)
-    readers = [Reader(*part) for part in parts]
+    moments = [ViewMoments(*part) for part in parts]
     if problem.stream is not None:
-        return problem.stream.statistics(readers)
-    return pass_over_rows(problem.chunks, readers, last)
+        return problem.stream.statistics(moments)
+    return pass_over_rows(problem.chunks, moments, last)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgm.data.arrays import namespace
-from probgm.gfa.cavi.factors import Reader, Reading, responses, settle
+from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses, settle
 from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
 from probgm.gfa.cavi.statistics import Statistics, Sums, add_chunk, finish
 from probgm.gfa.data.coding import View
@@ -56,19 +56,19 @@ class StreamedPasses:
         """Whether the rows matter only through Y'Y."""
         return self.layout.uniform and all(family.conjugate for family in self.layout.families)
 
-    def statistics(self, readers: Sequence[Reader]) -> Statistics:
-        sums = self.passes.total(_sums, self.layout, self._readings(readers))
+    def statistics(self, moments: Sequence[ViewMoments]) -> Statistics:
+        sums = self.passes.total(_sums, self.layout, self._arrays(moments))
         return finish(
-            sums.first(len(readers[0].shared_precision), self.n_terms), readers, [], [[None] * len(readers)]
+            sums.first(len(moments[0].shared_precision), self.n_terms), moments, [], [[None] * len(moments)]
         )
 
     def gram(self) -> np.ndarray:
         """Of the design and the views, side by side."""
         return self.passes.total(_gram, None)
 
-    def unexplained(self, readers: Sequence[Reader], basis: np.ndarray | None) -> Unexplained:
+    def unexplained(self, moments: Sequence[ViewMoments], basis: np.ndarray | None) -> Unexplained:
         """Without a basis, the product is R'R."""
-        return self.passes.total(_unexplained, self.layout, self._readings(readers), basis)
+        return self.passes.total(_unexplained, self.layout, self._arrays(moments), basis)
 
     def sample(self, count: int) -> tuple[list[View], np.ndarray]:
         """The views and the design of `count` evenly spaced rows, the same in every process."""
@@ -96,12 +96,15 @@ class StreamedPasses:
 
     def _pieces(self) -> Iterator[Piece]:
         for span, views in self.study.pieces(self.placement.piece_cells):
-            arrays = [(v.values, v.present, v.holed, v.observed, v.offset) for v in views.values()]
+            arrays = [(v.values, v.present, v.incomplete, v.observed, v.offset) for v in views.values()]
             yield Piece(self.study.samples.design[span, : self.n_terms], arrays)
 
-    def _readings(self, readers: Sequence[Reader]) -> list[Reading]:
-        size = len(readers[0].shared_precision)
-        return [reader.padded(-size % _SIZE_STEP if self.placement.devices else 0) for reader in readers]
+    def _arrays(self, moments: Sequence[ViewMoments]) -> list[MomentArrays]:
+        size = len(moments[0].shared_precision)
+        return [
+            view_moments.padded(-size % _SIZE_STEP if self.placement.devices else 0)
+            for view_moments in moments
+        ]
 
 
 def _chunks(layout: Layout, piece: Piece, size: int) -> list[Chunk]:
@@ -112,11 +115,11 @@ def _chunks(layout: Layout, piece: Piece, size: int) -> list[Chunk]:
     return [Chunk(views, piece.design, slice(None), len(piece.design), layout.uniform)]
 
 
-def _sums(layout: Layout, piece: Piece, readings: Sequence[Reading]) -> Sums:
-    sums = Sums.zero(readings, piece.design.shape[1])
+def _sums(layout: Layout, piece: Piece, moments: Sequence[MomentArrays]) -> Sums:
+    sums = Sums.zero(moments, piece.design.shape[1])
     for chunk in _chunks(layout, piece, len(sums.second)):
-        factors, pseudo = settle(chunk, readings, _LINK_TOLERANCE)
-        sums = add_chunk(sums, chunk, readings, factors, pseudo, responses(chunk, pseudo))
+        factors, pseudo = settle(chunk, moments, _LINK_TOLERANCE)
+        sums = add_chunk(sums, chunk, moments, factors, pseudo, responses(chunk, pseudo))
     return sums
 
 
@@ -125,14 +128,14 @@ def _gram(_: None, piece: Piece) -> np.ndarray:
     return rows.T @ rows
 
 
-def _unexplained(layout: Layout, piece: Piece, readings: Sequence[Reading], basis: Any) -> Unexplained:
+def _unexplained(layout: Layout, piece: Piece, moments: Sequence[MomentArrays], basis: Any) -> Unexplained:
     xp, residuals, counts = namespace(piece.design), [], []
-    variances = [xp.zeros(len(reading.mean)) for reading in readings]
-    for chunk in _chunks(layout, piece, len(readings[0].shared_precision)):
-        factors, pseudo = settle(chunk, readings, _LINK_TOLERANCE)
+    variances = [xp.zeros(len(each.mean)) for each in moments]
+    for chunk in _chunks(layout, piece, len(moments[0].shared_precision)):
+        factors, pseudo = settle(chunk, moments, _LINK_TOLERANCE)
         parts, masks = [], []
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
-            fitted = factors.mean @ readings[m].mean.T
+            fitted = factors.mean @ moments[m].mean.T
             masks.append(xp.zeros(fitted.shape, bool) if view is None else view.mask(chunk.rows))
             if view is not None and not view.family.has_noise:
                 part, variance = view.family.score(view.cells(chunk.rows), fitted)

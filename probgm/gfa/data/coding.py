@@ -21,7 +21,7 @@ class Tally(NamedTuple):
     family: Family
     counts: np.ndarray  # each feature's observed cells
     n_present: int
-    holed: np.ndarray
+    incomplete: np.ndarray
 
     @classmethod
     def of(cls, family: Family, counts: np.ndarray, n_present: int) -> "Tally":
@@ -35,8 +35,8 @@ class View:
     family: Family
     values: np.ndarray  # (samples, features), 0 where missing; Gaussian values are less their baseline
     present: np.ndarray  # (samples,) whether the sample has any value here
-    holed: np.ndarray  # the features that miss a value in some present sample
-    observed: np.ndarray  # (samples, holed)
+    incomplete: np.ndarray  # the features that miss a value in some present sample
+    observed: np.ndarray  # (samples, incomplete)
     offset: np.ndarray | None = None  # (samples, features) baseline and log depth, for a link function
 
     @classmethod
@@ -46,7 +46,7 @@ class View:
         values: np.ndarray,
         observed: np.ndarray | None,
         offset: np.ndarray | None = None,
-        holed: np.ndarray | None = None,
+        incomplete: np.ndarray | None = None,
     ) -> "View":
         """From whether each cell is observed, or None if all are."""
         if observed is None:
@@ -54,33 +54,37 @@ class View:
             present, none_missing = np.ones(rows, bool), np.empty((rows, 0), bool)
             return cls(family, values, present, np.empty(0, int), none_missing, offset)
         present = np.asarray(observed.any(axis=1))
-        if holed is None:
-            holed = np.flatnonzero(observed.sum(axis=0) < present.sum())
-        of_holed = observed if len(holed) == observed.shape[1] else np.ascontiguousarray(observed[:, holed])
-        return cls(family, np.ascontiguousarray(values), present, holed, of_holed, offset)
+        if incomplete is None:
+            incomplete = np.flatnonzero(observed.sum(axis=0) < present.sum())
+        of_incomplete = (
+            observed
+            if len(incomplete) == observed.shape[1]
+            else np.ascontiguousarray(observed[:, incomplete])
+        )
+        return cls(family, np.ascontiguousarray(values), present, incomplete, of_incomplete, offset)
 
     def mask(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(rows, features) whether each cell is observed."""
-        if len(self.holed) == self.values.shape[1]:
+        if len(self.incomplete) == self.values.shape[1]:
             return self.observed[rows]
         mask = namespace(self.present).repeat(self.present[rows, None], self.values.shape[1], axis=1)
-        return set_at(mask, np.s_[:, self.holed], self.observed[rows])
+        return set_at(mask, np.s_[:, self.incomplete], self.observed[rows])
 
     def cells(self, rows: slice | np.ndarray) -> Cells:
         return Cells(self.values[rows], None if self.offset is None else self.offset[rows], self.mask(rows))
 
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
-        counts[self.holed] = self.observed.sum(axis=0)
+        counts[self.incomplete] = self.observed.sum(axis=0)
         return counts
 
     def tally(self) -> Tally:
-        return Tally(self.family, self.counts(), int(self.present.sum()), self.holed)
+        return Tally(self.family, self.counts(), int(self.present.sum()), self.incomplete)
 
     def take(self, rows: slice | np.ndarray) -> "View":
         offset = None if self.offset is None else self.offset[rows]
         return View(
-            self.family, self.values[rows], self.present[rows], self.holed, self.observed[rows], offset
+            self.family, self.values[rows], self.present[rows], self.incomplete, self.observed[rows], offset
         )
 
     def select(self, features: np.ndarray) -> "View":
@@ -124,18 +128,18 @@ class Coding:
         return np.delete(np.arange(len(self.columns)), self.fitted)
 
     def encode(
-        self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray, holed: np.ndarray | None = None
+        self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray, incomplete: np.ndarray | None = None
     ) -> View:
-        """Samples with every one of `columns` and NaN for missing. A chunk of a view is given its `holed`."""
+        """Samples with every one of `columns` and NaN for missing. A chunk of a view gets `incomplete`."""
         values = np.array(
             raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
         )
         check_support(raw, self.family, self.name, self.columns)
         if not self.family.conjugate:
-            return masked_view(self.family, values, self.offset(design, log_depth), holed)
+            return masked_view(self.family, values, self.offset(design, log_depth), incomplete)
         subtract_product(values, design, self.baseline[:, self.fitted])
         values /= self.scale[self.fitted]
-        return masked_view(self.family, values, None, holed)
+        return masked_view(self.family, values, None, incomplete)
 
     def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
         """The known part of the (samples, fitted) linear predictor."""
@@ -170,12 +174,12 @@ class Coding:
 
 
 def masked_view(
-    family: Family, values: np.ndarray, offset: np.ndarray | None = None, holed: np.ndarray | None = None
+    family: Family, values: np.ndarray, offset: np.ndarray | None = None, incomplete: np.ndarray | None = None
 ) -> View:
     """A view of C-ordered values with NaN for missing, which are set to 0 in place."""
     missing = np.isnan(values)
     np.copyto(values, 0.0, where=missing)
-    return View.of(family, values, np.logical_not(missing, out=missing), offset, holed)
+    return View.of(family, values, np.logical_not(missing, out=missing), offset, incomplete)
 
 
 def check_support(raw: np.ndarray, family: Family, name: str, columns: pd.Index) -> None:

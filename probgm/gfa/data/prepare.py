@@ -124,7 +124,7 @@ def _align(data: Any, hold: bool, shards: Shards) -> Aligned:
     if hold:
         aligned = align(data)
         require_room(
-            aligned, Remedy("Pass {stream} to read them in pieces, or select features.", stream=True)
+            aligned, "Select features.", Remedy("Or pass {stream} to read them in pieces.", stream=True)
         )
         return aligned
     aligned = align({name: open_table(view, place_of(name)) for name, view in by_name(data).items()})
@@ -168,7 +168,9 @@ def _learn_baseline(
 
     def centred(span: slice, raw: np.ndarray) -> View:
         values = np.subtract(raw, mean * family.conjugate, order="C")
-        return View.of(family, values, None) if complete else masked_view(family, values, None, tally.holed)
+        return (
+            View.of(family, values, None) if complete else masked_view(family, values, None, tally.incomplete)
+        )
 
     chunks.apply(centred)
     if family.conjugate:
@@ -216,7 +218,7 @@ def _remove_design(
     Returns the (terms, columns) effects, with 0 for those that a column cannot identify, and each column's
     sum of squares before the regression, or 0 if there is only the intercept.
     """
-    terms, holed = design.shape[1], tally.holed
+    terms, incomplete = design.shape[1], tally.incomplete
     if terms == 1:
         return np.zeros((1, len(tally.counts))), 0.0
 
@@ -231,15 +233,15 @@ def _remove_design(
 
     def residuals(span: slice, view: View) -> View:
         subtract_product(view.values, design[span], effects)
-        if len(view.holed) or not view.present.all():
+        if len(view.incomplete) or not view.present.all():
             np.multiply(view.values, view.mask(), out=view.values)
         return view
 
     if chunks.held is None:
         work = f"Taking {terms} groups and covariates out of columns with missing values"
-        require_memory(24 * terms**2 * len(holed), work, "Merge small groups.")
-    step = max(1, TILE_CELLS // max(len(design), terms**2) if chunks.held else len(holed))
-    tiles = [slice(first, first + step) for first in range(0, len(holed), step)]
+        require_memory(24 * terms**2 * len(incomplete), work, "Merge small groups.")
+    step = max(1, TILE_CELLS // max(len(design), terms**2) if chunks.held else len(incomplete))
+    tiles = [slice(first, first + step) for first in range(0, len(incomplete), step)]
     sums = chunks.sums(normal_equations, *(partial(own_grams, tile) for tile in tiles))
     gram, right, total = next(sums)
     effects, ridge = (
@@ -247,7 +249,9 @@ def _remove_design(
         1e-10 * n_samples * np.eye(terms),
     )
     for tile, grams in zip(tiles, sums, strict=True):
-        effects[:, holed[tile]] = np.linalg.solve(grams + ridge, right.T[holed[tile], :, None])[..., 0].T
+        effects[:, incomplete[tile]] = np.linalg.solve(grams + ridge, right.T[incomplete[tile], :, None])[
+            ..., 0
+        ].T
     chunks.apply(residuals)
     return effects, total
 

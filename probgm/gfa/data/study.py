@@ -30,6 +30,11 @@ class Samples:
     log_depths: dict[str, np.ndarray]  # for every view of the fit; zero where there are no offsets
     aside: dict[str, np.ndarray]  # as given, each view's columns that the model does not see
 
+    @property
+    def present(self) -> np.ndarray:
+        """(samples,) whether each has any value."""
+        return np.any([view.present for view in self.views.values()], axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class StreamedRows:
@@ -78,8 +83,10 @@ class Study:
         for span in streamed.spans(cells):
             views = {}
             for name, coding in self.codings.items():
-                raw, holed = streamed.sources[name].read(span), streamed.tallies[name].holed
-                views[name] = coding.encode(raw, samples.design[span], samples.log_depths[name][span], holed)
+                raw, incomplete = streamed.sources[name].read(span), streamed.tallies[name].incomplete
+                views[name] = coding.encode(
+                    raw, samples.design[span], samples.log_depths[name][span], incomplete
+                )
             yield span, views
 
     def given(self, values: Mapping[str, Mapping[str, np.ndarray]]) -> "Study":
@@ -134,12 +141,12 @@ class Study:
         return Samples(aligned.samples, views, design, log_depths, aside)
 
 
-def require_room(aligned: Aligned, remedy: Remedy | str) -> None:
+def require_room(aligned: Aligned, *remedies: Remedy | str) -> None:
     """Refuse views that there is not the memory to hold on the modelled scale."""
     n_samples = len(aligned.samples)
     n_features = sum(len(table.features) for table in aligned.tables.values())
     work = f"Working on {n_samples:,} samples of {n_features:,} features at once"
-    require_memory(_BYTES_A_CELL * n_samples * n_features, work, remedy)
+    require_memory(_BYTES_A_CELL * n_samples * n_features, work, *remedies)
 
 
 def check_known(where: str, names: Any, known: Any) -> None:

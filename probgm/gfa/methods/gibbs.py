@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.factors import Factors, Reader, start_pseudo
+from probgm.gfa.cavi.factors import Factors, ViewMoments, start_pseudo
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
 from probgm.gfa.cavi.solve import MeanField
@@ -71,16 +71,17 @@ def _chain(
     features = [(m, d) for m, block in enumerate(blocks) for d in range(block.size)]
     stuck = np.cumsum((leverage > _STUCK) / (1 - leverage) ** 4) * (not blocks[0].pooled)
     for freeing in cycle([True] + [False] * (_FREEING_EVERY - 1)):
-        readers = [
-            Reader(b, point_loadings(b, w), tau) for b, w, tau in zip(blocks, columns, noise, strict=True)
+        moments = [
+            ViewMoments(b, point_loadings(b, w), tau)
+            for b, w, tau in zip(blocks, columns, noise, strict=True)
         ]
         if freeing and stuck[-1]:
             m, d = features[np.searchsorted(stuck, stuck[-1] * rng.random(), side="right")]
             noise[m] = noise[m].copy()
-            noise[m][d] = _draw_without_factors(problem, readers, m, d, rng)
-            readers[m] = Reader(blocks[m], readers[m].loadings, noise[m])
+            noise[m][d] = _draw_without_factors(problem, moments, m, d, rng)
+            moments[m] = ViewMoments(blocks[m], moments[m].loadings, noise[m])
         statistics = pass_over_rows(
-            problem.chunks, readers, pseudo, lambda factors: _draw_factors(factors, rng)
+            problem.chunks, moments, pseudo, lambda factors: _draw_factors(factors, rng)
         )
         priors = np.hstack([problem.term_precisions, precisions])
         for m, (block, view) in enumerate(zip(blocks, statistics.views, strict=True)):
@@ -107,18 +108,18 @@ def _chain(
 
 
 def _draw_without_factors(
-    problem: Problem, readers: Sequence[Reader], m: int, d: int, rng: np.random.Generator
+    problem: Problem, moments: Sequence[ViewMoments], m: int, d: int, rng: np.random.Generator
 ) -> float:
     """One feature's tau with the factors summed out, chosen among several proposals (Tjelmeland 2004).
 
     A feature with little noise fixes a factor, whose draws then confirm that its noise is little.
     """
-    block, loadings, tau = readers[m].block, readers[m].loadings.mean[d], readers[m].noise[d]
+    block, loadings, tau = moments[m].block, moments[m].loadings.mean[d], moments[m].noise[d]
     assert block.noise is not None
     logs = math.log(tau) + 0.7 * (rng.standard_normal() + rng.standard_normal(_PROPOSALS))
     logs[0], w = math.log(tau), loadings[problem.n_terms :]
     scores = block.noise.shape * logs - block.noise.rate[d] * np.exp(logs)
-    for chunk, factors, _ in infer_chunks(problem.chunks, readers):
+    for chunk, factors, _ in infer_chunks(problem.chunks, moments):
         if (view := chunk.views[m]) is None:
             continue
         # What the row's other cells predict for this one, by leaving it out.
@@ -127,8 +128,8 @@ def _draw_without_factors(
             count, squares, spread = len(errors), np.array([errors @ errors]), np.array([spread])
         else:
             seen = (
-                view.observed[chunk.rows, np.searchsorted(view.holed, d)]
-                if d in view.holed
+                view.observed[chunk.rows, np.searchsorted(view.incomplete, d)]
+                if d in view.incomplete
                 else view.present[chunk.rows]
             )
             count, squares, spread = 1, errors[seen] ** 2, spread[seen]

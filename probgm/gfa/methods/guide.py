@@ -12,7 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.factors import Reader
+from probgm.gfa.cavi.factors import ViewMoments
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.local import infer_chunks
@@ -140,8 +140,10 @@ class Guide:
             for name, block in zip(self.study.codings, problem.blocks, strict=True)
             if block.family.has_noise and not block.family.conjugate
         }
-        readers = [Reader(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
-        for chunk, factors, pseudo in infer_chunks(problem.chunks, readers):
+        moments = [
+            ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)
+        ]
+        for chunk, factors, pseudo in infer_chunks(problem.chunks, moments):
             self.factor_mean[chunk.rows] = factors.mean[:, problem.n_terms :]
             self.factor_root[chunk.rows] = np.linalg.cholesky(factors.covariance.T)
             for name, cells, tau in zip(self.study.codings, pseudo, state.noise, strict=True):

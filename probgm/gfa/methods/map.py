@@ -11,10 +11,9 @@ from probgm.gfa.declaration import view_infos
 from probgm.gfa.methods.guide import Guide
 from probgm.gfa.methods.other_priors import curvatures
 from probgm.gfa.methods.start import Outcome, Start
-from probgm.gfa.posterior.draws import as_estimate, summarise
+from probgm.gfa.posterior.draws import summarise
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
-from probgm.inference.draws import Draws
 from probgm.inference.methods import MAP
 from probgm.inference.svi import run_svi
 
@@ -26,13 +25,9 @@ def by_map(start: Start, method: MAP) -> Outcome:
     model, study, mean_field = start.model, start.study, start.mean_field
     guide = Guide(model, study, mean_field, "point")
     found = run_svi(start.program(guide.summed_out), guide, method, start.seed, start.progress)
-    mode = as_estimate(point := found.mode(start.sites()), study.codings)
-    own = [f"{name}.{site}" for name, coding in study.codings.items() for site in coding.family.variables]
-    if spread := own + ["z"] * ("z" in start.kept):
-        # These stay variational, so one draw would not do.
-        drawn = found.sample(_DRAWS, start.seed, spread)[0]
-        point = {name: np.broadcast_to(x, (_DRAWS, *x.shape)) for name, x in point.items()}
-        mode = summarise(Draws({name: x[None] for name, x in (point | drawn).items()}, ""), study.codings)
+    # The factors under a prior of their own, and a likelihood's variables, stay variational.
+    spread = "z" in start.kept or any(coding.family.variables for coding in study.codings.values())
+    mode = summarise(found.guide_draws(_DRAWS if spread else 1, start.seed, start.kept), study.codings)
     near = (
         mean_field.estimate if model.prior.scale_mixture else _curved_by_prior(model, study, mean_field, mode)
     )

@@ -149,7 +149,7 @@ class _Step:
 
 def _each_on_its_own(view: View) -> View:
     """Marks every feature as one with its own Cov(w), since each has its own prior precisions."""
-    return replace(view, holed=np.arange(view.values.shape[1]), observed=view.mask())
+    return replace(view, incomplete=np.arange(view.values.shape[1]), observed=view.mask())
 
 
 def _precisions(scales: Normals, views: Any) -> list[np.ndarray]:

@@ -33,6 +33,6 @@ def by_svi(start: Start, method: SVI) -> Outcome:
     draws = aligned(draws, mean_field)
     if method.guide is None and not summed_out:
         values = widened(draws.values, summarise(draws, codings), start.study, np.random.default_rng(seed))
-        draws = replace(draws, values=values, approximation=f"{words}, and {CORRECTED}")
+        draws = replace(draws, values=values, approximation=f"{words}, and {CORRECTED}", corrected=True)
     unused = mean_field.unused
     return Outcome(summarise(draws, codings), found.trace + unused, found.converged, draws, elbo + unused)

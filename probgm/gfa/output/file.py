@@ -38,7 +38,7 @@ _ESTIMATE = {
 _DATA = {
     "values": (("sample", _FITTED), _FITTED),
     "present": (("view", "sample"), "view"),
-    "holed": (("incomplete_feature",), "incomplete_feature"),
+    "incomplete": (("incomplete_feature",), "incomplete_feature"),
     "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
     "offset": (("sample", "linked_feature"), "linked_feature"),
 }
@@ -128,9 +128,8 @@ def _check_private(study: Study) -> None:
         raise InputError(
             f"Samples {listed(study.samples.names[alone])} are alone in a group or level, whose means are "
             "then their data.",
-            Remedy(
-                "Merge those groups to save the fit without data, or use {include_data}.", include_data=True
-            ),
+            "Merge those groups to save the fit without data.",
+            Remedy("Or use {include_data}.", include_data=True),
         )
 
 

@@ -74,7 +74,7 @@ def _normal_cells(
 def _tail_correction(
     tails: Tails, views: Mapping[str, View], known: Mapping[str, ViewEstimate], local: Local
 ) -> np.ndarray:
-    """log E[p(y | z) / N(tamed y | z)] under the tamed values' posterior, by importance sampling.
+    """log E[p(y | z) / N(winsorised y | z)] under the winsorised values' posterior, by importance sampling.
 
     The proposal is widened to the noise's Fisher information. Its draws are fixed, so fits compare smoothly.
     """
@@ -84,21 +84,19 @@ def _tail_correction(
     steps = widening * np.linalg.cholesky(covariance.T) @ noise.T  # (K, draws), or that for each row
     ratios = np.zeros((len(mean), len(noise)))
     ratios += size * math.log(widening) - (widening**2 - 1) * (noise**2).sum(axis=1) / 2
-    corrected = np.zeros(len(mean), bool)
-    for (name, view), tamed in zip(views.items(), local.chunk.views, strict=True):
-        if tamed is None or not view.family.conjugate:
+    for (name, view), winsorised in zip(views.items(), local.chunk.views, strict=True):
+        if winsorised is None or not view.family.conjugate:
             continue
         root, mask = np.sqrt(known[name].noise), view.mask(rows)
         loadings = known[name].mean * root[:, None]
-        real, tame = (each.values[rows] * root - mean @ loadings.T for each in (view, tamed))
+        real, clipped = (each.values[rows] * root - mean @ loadings.T for each in (view, winsorised))
         for draw in range(len(noise)):
             shift = steps[..., draw] @ loadings[:, mean.shape[1] - size :].T
-            normal = -((tame - shift) ** 2 + math.log(2 * math.pi)) / 2
+            normal = -((clipped - shift) ** 2 + math.log(2 * math.pi)) / 2
             ratios[:, draw] += (np.interp(real - shift, tails.residuals, table) - normal).sum(
                 axis=1, where=mask
             )
-        corrected |= view.present[rows]
-    return np.where(corrected, logsumexp(ratios, axis=1) - math.log(len(noise)), 0.0)
+    return logsumexp(ratios, axis=1) - math.log(len(noise))
 
 
 def _balanced_normals(size: int) -> np.ndarray:

@@ -8,13 +8,13 @@ import numpy as np
 
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
-from probgm.gfa.cavi.factors import ChunkPseudo, Factors, Reader, settle
+from probgm.gfa.cavi.factors import ChunkPseudo, Factors, ViewMoments, settle
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Block, Chunk, own_features, split_rows
 from probgm.gfa.data.coding import View
 
 _LINK_TOLERANCE = 1e-5
-_TAMING_STEPS = 100
+_WINSORISING_STEPS = 100
 
 
 class Local(NamedTuple):
@@ -65,25 +65,29 @@ def infer(
     views = {
         name: replace(v, family=v.family.given(estimate.views[name].variables)) for name, v in views.items()
     }
-    readers = [
-        _reader(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
+    moments = [
+        _view_moments(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
         for name, view in views.items()
     ]
 
     def given(views: Mapping[str, View]) -> Iterator[Local]:
         chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
-        return infer_chunks(chunks, readers)
+        return infer_chunks(chunks, moments)
 
-    tamed, last = dict(views), np.array(np.inf)
-    for _ in range(0 if estimate.tails is None else _TAMING_STEPS):
+    winsorised, last = dict(views), np.array(np.inf)
+    for _ in range(0 if estimate.tails is None else _WINSORISING_STEPS):
         factors = np.empty((len(design), estimate.n_terms + estimate.n_factors))
-        for local in given(tamed):
+        for local in given(winsorised):
             factors[local.chunk.rows] = local.factors.mean
         if np.abs(factors - last).max() < 1e-3:
             break
-        tamed, last = {name: _tamed(view, estimate, name, factors) for name, view in views.items()}, factors
+        winsorised, last = (
+            {name: _winsorised(view, estimate, name, factors) for name, view in views.items()},
+            factors,
+        )
     return (
-        _with_fisher_covariance(local, readers, [name in fisher for name in views]) for local in given(tamed)
+        _with_fisher_covariance(local, moments, [name in fisher for name in views])
+        for local in given(winsorised)
     )
 
 
@@ -97,25 +101,29 @@ def known_factors(estimate: Estimate, views: Mapping[str, View], design: np.ndar
         yield Local(chunk, Factors(np.hstack([design[rows], mean[rows]]), covariance, 0.0), ())
 
 
-def _with_fisher_covariance(local: Local, readers: Sequence[Reader], chosen: Sequence[bool]) -> Local:
+def _with_fisher_covariance(local: Local, moments: Sequence[ViewMoments], chosen: Sequence[bool]) -> Local:
     rows, (mean, covariance, *_), excess = local.chunk.rows, local.factors, []
-    for reader, view, cells, wanted in zip(readers, local.chunk.views, local.pseudo, chosen, strict=True):
+    for view_moments, view, cells, wanted in zip(
+        moments, local.chunk.views, local.pseudo, chosen, strict=True
+    ):
         if view is None or not wanted or view.family.bound is None or not len(covariance):
             continue
         assert view.offset is not None
         assert cells is not None
-        eta, assumed = mean @ reader.mean.T + view.offset[rows], cells.weights
+        eta, assumed = mean @ view_moments.mean.T + view.offset[rows], cells.weights
         if assumed is None:
-            eta, assumed = eta + 1 / (2 * reader.noise), reader.noise
-        overstated = np.maximum(assumed - view.family.bound.information(eta, reader.noise), 0)
-        excess.append(stacks.outer(reader.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T)
+            eta, assumed = eta + 1 / (2 * view_moments.noise), view_moments.noise
+        overstated = np.maximum(assumed - view.family.bound.information(eta, view_moments.noise), 0)
+        excess.append(
+            stacks.outer(view_moments.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T
+        )
     if not excess:
         return local
     precisions = stacks.invert(np.atleast_3d(covariance))[0] - stacks.unpack(np.sum(excess, axis=0))
     return local._replace(factors=Factors(mean, *stacks.invert(precisions)))
 
 
-def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
+def _winsorised(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
     """Values whose Gaussian influence is that of the real ones under heavy tails (Huber 1981)."""
     if not view.family.conjugate or estimate.tails is None:
         return view
@@ -124,15 +132,15 @@ def _tamed(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> Vi
     return replace(view, values=(fitted + sd * influence) * view.mask())
 
 
-def infer_chunks(chunks: Sequence[Chunk], readers: Sequence[Reader]) -> Iterator[Local]:
-    return (Local(chunk, *settle(chunk, readers, _LINK_TOLERANCE)) for chunk in chunks)
+def infer_chunks(chunks: Sequence[Chunk], moments: Sequence[ViewMoments]) -> Iterator[Local]:
+    return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)) for chunk in chunks)
 
 
-def _reader(view: View, estimate: ViewEstimate) -> Reader:
+def _view_moments(view: View, estimate: ViewEstimate) -> ViewMoments:
     size, width = estimate.mean.shape
-    own = own_features(view.family, size, view.holed)
+    own = own_features(view.family, size, view.incomplete)
     block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
     second = stacks.outer(estimate.mean[own].T)
     second[stacks.diagonal(np.arange(len(second)))] += estimate.variance[own].T
     noise = estimate.noise if view.family.has_noise else np.ones(size)
-    return Reader(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)
+    return ViewMoments(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)

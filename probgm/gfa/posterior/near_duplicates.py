@@ -37,8 +37,10 @@ def near_duplicates(model: Settings, study: Study, estimate: Estimate) -> list[P
     by_view = leverages(estimate)[0]
     features = [(name, d) for name in gaussian for d in range(len(by_view[name]))]
     leverage = np.concatenate([by_view[name] for name in gaussian])
-    holed = any(len(view.holed) or not view.present.all() for view in samples.views.values())
-    suspects = np.sort(np.argsort(-leverage)[: max((leverage > _FIXES_A_FACTOR).sum(), _SUSPECTS * holed)])
+    incomplete = any(len(view.incomplete) or not view.present.all() for view in samples.views.values())
+    suspects = np.sort(
+        np.argsort(-leverage)[: max((leverage > _FIXES_A_FACTOR).sum(), _SUSPECTS * incomplete)]
+    )
     if len(suspects) < 2:
         return []
     rows = slice(None, None, max(1, len(samples.names) // _ROWS))

@@ -34,7 +34,8 @@ _FEWER_COLUMNS = (
 )
 _STREAMED_COPIES = Message(
     "Some samples are duplicates, and every copy counts when rows are read in pieces.",
-    Remedy("Drop the copies, or fit with {stream}.", stream=False),
+    "Drop the copies.",
+    Remedy("Or fit with {stream}.", stream=False),
 )
 
 
@@ -207,7 +208,8 @@ def _require_room(n: int, p: int) -> None:
     require_memory(
         networks + 8.0 * _COPIES * n * p,
         f"A mixture of {n:,} samples by {p:,} variables",
-        Remedy("Pass {stream} to read the rows in pieces, or select columns.", stream=True),
+        "Select columns.",
+        Remedy("Or pass {stream} to read the rows in pieces.", stream=True),
     )
 
 

@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy.optimize import linear_sum_assignment
@@ -27,7 +25,7 @@ from probgm.inference.draws import Draws, check_memory
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
-from probgm.inference.programs import Program
+from probgm.inference.programs import on_one_vector
 from probgm.inference.svi import run_svi
 
 _TARGET = "of the selected subgroups without the penalty"
@@ -65,7 +63,11 @@ def _by_map(rows: Rows, solution: Solution, method: MAP, job: Job) -> Refined:
     start = solution.state.mixture
     model = partial(declare, rows, len(start), solution.objective)
     found = run_svi(model, partial(point_guide, start, len(rows)), method, job.seed, job.progress)
-    return Mixture.from_sites(found.mode(start.sites)), Run(method, found.trace, found.converged), None
+    return (
+        Mixture.from_sites(next(iter(found.guide_draws(1, 0, start.sites)))),
+        Run(method, found.trace, found.converged),
+        None,
+    )
 
 
 def _by_svi(model: Any, rows: Rows, conjugate: Conjugate, method: SVI, job: Job) -> tuple[Run, Draws]:
@@ -84,10 +86,17 @@ def _by_svi(model: Any, rows: Rows, conjugate: Conjugate, method: SVI, job: Job)
 def _by_nuts(model: Any, rows: Rows, conjugate: Conjugate, method: NUTS, job: Job) -> tuple[Run, Draws]:
     coordinates, rng = Coordinates(conjugate), np.random.default_rng(job.seed)
     check_memory(method.chains * method.draws, 3 * conjugate.sparse.values.size)
-    starts = [{"point": rng.standard_normal(coordinates.size)} for _ in range(method.chains)]
-    model = partial(_in_coordinates, model, coordinates)
-    sampled = run_nuts(model, method, job.seed, starts, job.progress, ["point"])
-    sites = [coordinates.place(point)[0] for point in sampled.pooled("point")]
+    starts = [{"_point": rng.standard_normal(coordinates.size)} for _ in range(method.chains)]
+
+    def density(point: Any) -> tuple[Any, dict[str, Any]]:
+        values, log_jacobian = coordinates.place(point)
+        with handlers.block():
+            return log_density(model, (), {}, values)[0] + log_jacobian, {}
+
+    sampled = run_nuts(
+        on_one_vector(coordinates.size, density), method, job.seed, starts, job.progress, ["_point"]
+    )
+    sites = [coordinates.place(point)[0] for point in sampled.pooled("_point")]
     values = {
         name: np.reshape([each[name] for each in sites], (*sampled.shape, *first.shape))
         for name, first in sites[0].items()
@@ -95,14 +104,6 @@ def _by_nuts(model: Any, rows: Rows, conjugate: Conjugate, method: NUTS, job: Jo
     values = aligned(values, conjugate.centre, rows.n_classes)
     draws = Draws(values, f"{method.chains} chains of NUTS on the posterior {_TARGET}.", sampled.stats)
     return Run(method, sampled.stats["lp"].ravel(), mixing(values)[0] < MOST_R_HAT), draws
-
-
-def _in_coordinates(model: Program, coordinates: Coordinates) -> None:
-    flat: Any = dist.Normal().expand([coordinates.size]).to_event(1).mask(False)
-    sites, log_jacobian = coordinates.place(numpyro.sample("point", flat))
-    with handlers.block():
-        density = log_density(model, (), {}, sites)[0]
-    numpyro.factor("density", density + log_jacobian)
 
 
 def _sparse_summary(draws: Draws, sparse: Mixture, n: int) -> Mixture:
