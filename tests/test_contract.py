@@ -29,13 +29,31 @@ class StudentNoise(pg.GammaNoise):
 
 
 @dataclass(frozen=True)
+class Normal(pg.Likelihood):
+    def distribution(self, signal):
+        return dist.Normal(signal, 0.5**0.5)
+
+
+@dataclass(frozen=True)
+class FastNormal(Normal):
+    def expected_derivatives(self, values, mean, variance):
+        return -((values - mean) ** 2) - variance - np.log(np.pi) / 2, 2 * (values - mean), 2 + 0 * mean
+
+
+@dataclass(frozen=True)
+class StudentFactors(pg.FactorPrior):
+    def factors(self, samples):
+        return dist.StudentT(20, 0, 0.9**0.5)
+
+
+@dataclass(frozen=True)
 class Logarithmic(pg.Penalty):
     def __call__(self, t, strength):
         return strength**2 * t.__array_namespace__().log1p(t / strength)
 
 
 FACTOR_ROWS = {
-    "`ARD`": {"ARD": pg.GFA()},
+    "`ARD`, or a subclass with another `hyperprior`": {"ARD": pg.GFA()},
     "`Horseshoe`, `LowRankARD`, any `ScaleMixture`": {
         "Horseshoe": pg.GFA(prior=pg.Horseshoe()),
         "LowRankARD": pg.GFA(prior=pg.LowRankARD(rank=1)),
@@ -43,6 +61,9 @@ FACTOR_ROWS = {
     "`SpikeAndSlab`, any `Prior`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
     "Binary or count views": {"counts": pg.GFA(likelihoods=COUNTS)},
     "Noise that is not Gaussian": {"tails": pg.GFA(noise=StudentNoise())},
+    "Any `Likelihood`": {"likelihood": pg.GFA(likelihoods={"view2": Normal()})},
+    "One with `expected_derivatives`": {"derivatives": pg.GFA(likelihoods={"view2": FastNormal()})},
+    "Any `FactorPrior`": {"factors": pg.GFA(factor_prior=StudentFactors())},
 }
 PENALTIES = [pg.MCP(), pg.SCAD(), pg.Lasso(), Logarithmic()]
 
@@ -70,12 +91,12 @@ def combinations(claimed):
 def fit_factors(model, method):
     """The data, their fit, and what has intervals."""
     design = {"active": [[1, 1], [1, 0]], "noise_variance": 0.5, "seed": 5}
-    if model.likelihoods:
+    if model.likelihoods == COUNTS:
         design = {"shared": 1, "private": 0, "missing": 0.1}
     truth = model.simulate(60, (8, 6), waves=0, **design)
     fit = model.fit(truth.views, method=method, progress=False)
     assert np.isfinite(fit.elbo)
-    if model.likelihoods:
+    if model.likelihoods == COUNTS:
         assert abs(fit.factors["factor1"].corr(truth.factors["true1"])) > 0.95
         return truth.views, fit, ("loadings", "factors", "signal")
     assert sorted(fit.active.sum()) == [1, 2]
@@ -103,7 +124,9 @@ def test_what_the_manual_claims_works(model, method, tmp_path):
         model, BRIEF[method]
     )
     fit.save(tmp_path / "fit.nc")
-    loaded = pg.load(tmp_path / "fit.nc")
+    # Only a likelihood's code is needed for scores.
+    own = {"likelihoods": model.likelihoods} if isinstance(model, pg.GFA) else {}
+    loaded = pg.load(tmp_path / "fit.nc", **own)
     for what in quantities:
         assert fit.intervals(what).eval("lower < mean < upper").all()
     pd.testing.assert_frame_equal(loaded.intervals(quantities[0]), fit.intervals(quantities[0]))
