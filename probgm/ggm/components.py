@@ -61,7 +61,7 @@ class Component(Part):
 
     is_conjugate: ClassVar[bool] = False
     rests_on: ClassVar[Mapping[str, tuple[str, ...]]] = dict.fromkeys(
-        ("scale_weights", "from_normal", "efficiency", "is_conjugate"), ("log_density",)
+        ("scale_weights", "from_normal", "efficiency", "is_conjugate", "_log_kernel"), ("log_density",)
     )
 
     @abstractmethod
@@ -147,6 +147,10 @@ class Component(Part):
         total = squares.sum()
         return Efficiency((squares / distances).sum() / p, total / (p * (p + 2)), (total - p * p) / (2 * p))
 
+    def _log_kernel(self, distance: Any, p: Any) -> Any:
+        """`log_density` without the Gaussian's constant, which the E-step adds once and not for each row."""
+        return self.log_density(distance, p) + 0.5 * p * LOG_2PI
+
 
 @dataclass(frozen=True)
 class GaussianComponent(Component):
@@ -156,6 +160,9 @@ class GaussianComponent(Component):
 
     def log_density(self, distance: Any, p: Any) -> Any:
         return -0.5 * (distance + p * LOG_2PI)
+
+    def _log_kernel(self, distance: Any, p: Any) -> Any:
+        return -0.5 * distance
 
     def scale_weights(self, distance: Any, p: Any) -> Any:
         return 1.0

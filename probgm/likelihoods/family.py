@@ -115,9 +115,9 @@ class Family(ABC):
         """With noise: Var(h) of the noisy signal, which is a latent variable of the declaration."""
         raise NotImplementedError
 
-    def residual_scales(self, residual: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
-        """With noise: what brings a whitened residual to unit variance, and the share of signal it shows."""
-        return 1.0, 1.0
+    def restore_residual(self, residual: np.ndarray, counts: np.ndarray) -> Any:
+        """With noise: rescale a whitened residual in place to unit variance, and return its gain."""
+        return 1.0
 
     def score(self, cells: Cells, mean: Any) -> tuple[Any, Any]:
         """Without noise: each cell's gradient at eta = mean, and each feature's sum of its variance."""

@@ -91,10 +91,11 @@ class PoissonFamily(Family):
     def noisy_variance(self, pseudo: Pseudo, noise: np.ndarray) -> np.ndarray:
         return 1 / (noise + np.exp(pseudo.state[0]))
 
-    def residual_scales(self, residual: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
+    def restore_residual(self, residual: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """At low counts E[h] stays near its prior mean, so only a share of any signal shows."""
         shown = np.maximum(np.einsum("nd,nd->d", residual, residual) / counts, 1e-3)
-        return 1 / np.sqrt(shown, dtype=np.float32), np.sqrt(np.minimum(shown, 1))
+        residual /= np.sqrt(shown, dtype=np.float32)
+        return np.sqrt(np.minimum(shown, 1))
 
     def link_variance(self, mean: np.ndarray, level: np.ndarray) -> np.ndarray:
         return np.log1p(1 / mean)  # Nakagawa and Schielzeth (2013)

@@ -145,9 +145,7 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
             scale = _score_sd(variances, block.counts)
             columns /= scale.astype(np.float32)
         elif not block.family.conjugate:
-            restoring, shown = block.family.residual_scales(columns, problem.views[m].counts())
-            columns *= restoring
-            scale = scale * shown
+            scale = scale * block.family.restore_residual(columns, problem.views[m].counts())
         units.append(1 / scale)
     return residual, units
 

@@ -46,8 +46,9 @@ class _LatentValues(Family):
         squares = np.einsum("nd,nd->d", mean, mean) + counts / noise
         return Pseudo(mean, None, squares, (counts * np.log(2 * math.pi * math.e / noise)).sum() / 2)
 
-    def residual_scales(self, residual: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
-        return np.float32(self.share_observed**-0.5), 1.0  # a latent value has no residual
+    def restore_residual(self, residual: np.ndarray, counts: np.ndarray) -> float:
+        residual *= np.float32(self.share_observed**-0.5)  # a latent value has no residual
+        return 1.0
 
 
 def relax(problem: Problem) -> Problem | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgm.data.arrays import add_at, namespace, set_at
-from probgm.ggm.components import Component, on_observed
+from probgm.ggm.components import LOG_2PI, Component, on_observed
 from probgm.ggm.em.state import Mixture
 
 _CHUNK_CELLS = 32_000  # small enough for a chunk's temporaries to stay in the cache
@@ -37,11 +37,11 @@ class Parameters(NamedTuple):
 
     means: np.ndarray  # (K, p, 1)
     precisions: np.ndarray
-    constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k| / 2
+    constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k / (2 pi)| / 2
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Parameters":
-        constants = np.log(mixture.weights) + 0.5 * mixture.log_dets
+        constants = np.log(mixture.weights) + 0.5 * (mixture.log_dets - mixture.means.shape[1] * LOG_2PI)
         return cls(mixture.means[:, :, None], mixture.precisions, constants[:, None])
 
 
@@ -108,19 +108,19 @@ def posterior(component: Component, chunk: Chunk, parameters: Parameters) -> Pos
         rows, variables, real = missing
         block = parameters.precisions[:, variables[:, :, None], variables[:, None, :]]
         if real is None:
-            covariance = xp.linalg.inv(block)
+            covariance, count = xp.linalg.inv(block), variables.shape[1]
         else:
             both = real[:, :, None] & real[:, None, :]
             block = xp.where(both, block, xp.eye(variables.shape[1]))
-            covariance = xp.linalg.inv(block) * both
+            covariance, count = xp.linalg.inv(block) * both, real.sum(axis=1)
         gradient, at = gradients[:, variables, rows], (slice(None), rows[:, 0])
         fill = -xp.einsum("krab,krb->kra", covariance, gradient)
         residuals = _fill(residuals, missing, fill)
         distances = set_at(distances, at, abs(distances[at] + (gradient * fill).sum(axis=2)))
-        constants = add_at(constants, at, -0.5 * xp.linalg.slogdet(block)[1])
+        constants = add_at(constants, at, 0.5 * (count * LOG_2PI - xp.linalg.slogdet(block)[1]))
         covariances.append(covariance)
 
-    log_joint = constants + _evaluate(component.log_density, distances, chunk)
+    log_joint = constants + _evaluate(component._log_kernel, distances, chunk)
     if chunk.labels is not None:
         others = (chunk.labels >= 0) & (chunk.labels != xp.arange(len(log_joint))[:, None])
         log_joint = xp.where(others, -np.inf, log_joint)
