@@ -33,8 +33,8 @@ class Sites(NamedTuple):
         from probgm.inference.programs import outline
 
         drawn, local = found.shapes, []
-        if n_samples := data.sizes.get("sample"):
-            more = outline(partial(model.declare, data.isel(sample=[*range(n_samples), 0]))).shapes
+        if "sample" in data.dims:
+            more = outline(partial(model.declare, _with_a_row_more(data))).shapes
             local = [name for name, shape in drawn.items() if more.get(name) != shape]
         for name, dims in model.dims.items():
             sizes = tuple(
@@ -126,13 +126,15 @@ class CustomFit(Fit[Any]):
         """dict of ndarray: the last draw of each latent site, and `params`, to start other tools at."""
         return {name: np.array(x[-1, -1]) for name, x in self._latent(self._draws).items()} | {**self.params}
 
-    def intervals(self, site: str | None = None, prob: float = 0.9) -> pd.DataFrame:
+    def intervals(
+        self, what: str | None = None, prob: float = 0.9, *, site: str | None = None
+    ) -> pd.DataFrame:
         """Central posterior intervals for every entry of one site.
 
         Parameters
         ----------
-        site : str, optional
-            One of `quantities`; by default the first.
+        what, site : str, optional
+            The site, under either name: one of `quantities`, and by default the first.
         prob : float, default 0.9
             The probability inside each interval.
 
@@ -142,9 +144,9 @@ class CustomFit(Fit[Any]):
             One row for each entry, with `mean`, `sd`, `lower` and `upper` in the site's units. Rows are
             labelled by the site's `dims`, or else as `slopes[0]`.
         """
-        if site in self.sites.local and site not in self._draws.values:
-            raise data_needed(f"the site {site!r}")
-        return super().intervals(site, prob)
+        if (what := what or site) in self.sites.local and what not in self._draws.values:
+            raise data_needed(f"the site {what!r}")
+        return super().intervals(what, prob)
 
     def numpyro_model(self) -> Callable[[], Any]:
         if not self.has_data:
@@ -188,7 +190,11 @@ class CustomFit(Fit[Any]):
         samples = new.indexes["sample"]
         if absent := [str(name) for name, x in new.items() if "sample" in x.dims and x.isnull().all()]:
             raise InputError(f"There are no values in {listed(absent)}.", "A score needs every table.")
-        density = log_predictive_density(self._program(new), self._global_draws(), len(samples))
+        factors, summed = self._data_factors(new)
+        if summed:
+            problem = f"The factor {listed(summed)} sums over the samples, so each one's density is unknown."
+            raise InputError(problem, "Give numpyro.factor a value for each sample.")
+        density = log_predictive_density(self._program(new), self._global_draws(), factors, len(samples))
         if not np.isfinite(density).all():
             problem = f"The density of samples {listed(samples[~np.isfinite(density)])} is not finite."
             raise InputError(problem, "Check their values, and mask any missing ones in the declaration.")
@@ -226,10 +232,12 @@ class CustomFit(Fit[Any]):
             return export
         from probgm.inference import predictive
 
-        program = self.numpyro_model()
+        program, (factors, summed) = self.numpyro_model(), self._data_factors(self.data)
         return export._replace(
             observed=predictive.observed(program, self.parameters),
-            log_likelihood=lambda some: predictive.pointwise(program, self._latent(some)),
+            log_likelihood=None
+            if summed
+            else lambda some: predictive.pointwise(program, self._latent(some), factors),
             replicates=lambda some: predictive.replicates(program, self._latent(some), rng),
         )
 
@@ -255,6 +263,19 @@ class CustomFit(Fit[Any]):
     def _global_draws(self) -> dict[str, np.ndarray]:
         return {name: self._draws.pooled(name) for name in self.sites.latent if name not in self.sites.local}
 
+    def _data_factors(self, data: xr.Dataset) -> tuple[list[str], list[str]]:
+        """The `numpyro.factor` sites that are likelihood: those by sample, and those summed over samples."""
+        from probgm.inference.predictive import log_factors
+
+        point = {name: x[-1] for name, x in self._global_draws().items()}
+        if "sample" not in data.dims or not (some := log_factors(self._program(data), point)):
+            return [], []
+        more = log_factors(self._program(_with_a_row_more(data)), point)
+        by_sample = [name for name, x in some.items() if x.shape != more[name].shape]
+        return by_sample, [
+            name for name, x in some.items() if name not in by_sample and (x != more[name]).any()
+        ]
+
     def _program(self, data: xr.Dataset) -> Callable[[], Any]:
         from probgm.inference.predictive import at_params
 
@@ -274,3 +295,7 @@ class CustomFit(Fit[Any]):
 def _labels(data: xr.Dataset, dim: Any, size: int) -> pd.Index:
     known = data.indexes.get(dim)
     return pd.RangeIndex(size, name=dim) if known is None or len(known) != size else known.rename(dim)
+
+
+def _with_a_row_more(data: xr.Dataset) -> xr.Dataset:
+    return data.isel(sample=[*range(data.sizes["sample"]), 0])

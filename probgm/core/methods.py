@@ -15,7 +15,7 @@ from probgm.core.fit import Fit, Run
 from probgm.core.job import Job
 from probgm.errors import InputError, listed
 from probgm.inference.compiling import compiled
-from probgm.inference.diagnostics import MOST_R_HAT, mixing
+from probgm.inference.diagnostics import has_mixed
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
@@ -35,7 +35,8 @@ def by_gradient(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
         )
     if isinstance(method, SVI) and (method.batch_size or method.summed_out):
         raise InputError(
-            "In a model of your own, set minibatches by its plate's subsample_size, not in pg.SVI."
+            "A model of your own takes neither batch_size nor summed_out in pg.SVI.",
+            "Set minibatches by its plate's subsample_size.",
         )
     start = {
         name: np.array(x) for name, x in (init.parameters if isinstance(init, Fit) else init or {}).items()
@@ -48,7 +49,7 @@ def by_gradient(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
     if isinstance(method, NUTS):
         draws = run_nuts(WholeData(program), method, job.seed, [start] * method.chains, job.progress)
         fit = CustomFit(model, data, sites, run=Run(method, draws.stats["lp"].ravel(), True), draws=draws)
-        mixed = mixing({name: draws.values[name] for name in fit.reported})[0] < MOST_R_HAT
+        mixed = has_mixed({name: draws.values[name] for name in fit.reported})
         return replace(fit, run=replace(fit.run, converged=mixed))
     if isinstance(method, MAP):
         mode = fit_guide(AutoLaplaceApproximation, WholeData(program), start, method, job.seed, job.progress)
@@ -75,7 +76,7 @@ def _laplace(mode: Approximation, seed: int) -> Approximation:
         root = np.asarray(compiled(lambda params: point.get_transform(params).scale_tril)(dict(mode.params)))
         if not (root.diagonal() > 0).all():
             raise InputError(
-                "The density has no peak where the climb ended, as happens with hierarchical scales, so "
+                "The density has no peak where the ascent ended, as happens with hierarchical scales, so "
                 "there is no Laplace approximation.",
                 "Use 'nuts' or 'svi'.",
             )

@@ -1,5 +1,6 @@
 """`Model`, and the one driver that fits any of them."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -95,6 +96,12 @@ class Model(ABC):
         CustomFit
             Draws from the posterior, and all that follows from them.
         """
+        try:
+            inspect.signature(self.prepare).bind(data, **side)
+        except TypeError as error:
+            raise InputError(
+                f"{type(self).__name__}.fit {error}.", "Its side information is for `prepare`."
+            ) from None
         chosen = self.methods[0] if method is None else method
         chosen = _FROM_AFAR.get(chosen, chosen) if isinstance(chosen, str) else chosen
         return self._drive(data, side, chosen, seed, init, progress)
@@ -186,7 +193,7 @@ class Model(ABC):
         return by_gradient(self, data, job.init if start is None else start, job)
 
     def guide(self, data: Any) -> Any:
-        """The guide that "svi" uses unless `pg.SVI` names another.
+        """The guide that this class's `refine` uses for "svi", unless `pg.SVI` names another.
 
         Parameters
         ----------
@@ -201,7 +208,7 @@ class Model(ABC):
         return None
 
     def tables(self, fit: Any) -> dict[str, pd.DataFrame]:
-        """Results of your own, for `fit.tables()` and the report.
+        """Results of your own, for a `CustomFit`'s `tables()` and report.
 
         Parameters
         ----------
@@ -216,7 +223,7 @@ class Model(ABC):
         return {}
 
     def plots(self, fit: Any) -> dict[str, Callable[[Any], Any]]:
-        """Plots of your own, for `fit.plot.<name>()` and the report.
+        """Plots of your own, for a `CustomFit`'s `plot.<name>()` and report.
 
         Parameters
         ----------

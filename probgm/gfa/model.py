@@ -224,16 +224,22 @@ class GFA(Settings):
         return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
 
     def check(self, job: Job) -> None:
-        method = job.method
+        method, taken = job.method, {"w", "b", "tau", "h", "y", *["alpha"] * self.prior.conjugate}
+        for family in self._families.values():
+            if clash := sorted(taken & {*family.variables}):
+                problem = f"{family.name} declares {listed(clash)}, which is the name of a site of the model."
+                raise InputError(problem, "Rename it.")
         if isinstance(method, SVI) and method.summed_out:
             self._check_summable()
         if isinstance(method, SVI) and method.guide and method.batch_size and not method.summed_out:
             raise InputError(
                 "A guide of your own has no factors for the rows outside a minibatch.",
-                "Use pg.SVI(summed_out=True).",
+                Remedy("Give pg.SVI {summed_out}.", summed_out=True),
             )
         if isinstance(method, SVI) and method.batch_size and not self.factor_prior.standard_normal:
-            raise InputError("Minibatches need independent factors.", "Leave batch_size out.")
+            raise InputError(
+                "Minibatches need independent factors.", Remedy("Leave {batch_size} out.", batch_size=...)
+            )
         if job.stream and self._refines(job):
             raise InputError(
                 "Only the closed-form fit under a conjugate prior, such as ARD, can read rows in pieces.",

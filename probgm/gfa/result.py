@@ -25,7 +25,7 @@ from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
 from probgm.gfa.posterior.export import export, replicate
 from probgm.gfa.posterior.hedge import Hedged, hedge
-from probgm.gfa.posterior.information import informed
+from probgm.gfa.posterior.information import with_fisher_information
 from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, training_moments
@@ -286,7 +286,9 @@ class FactorFit(Fit[Settings]):
         """
         samples, codings = training_samples(self.study, "the signal"), self.study.codings
         if self.draws is None:
-            members = [Hedged(self.estimate, informed(self.estimate, codings, latent_only=True))]
+            members = [
+                Hedged(self.estimate, with_fisher_information(self.estimate, codings, latent_only=True))
+            ]
         else:
             members = self._predictors(new=False)
         return predict_views(members, codings, samples, samples.views, codings, False, "signal")
@@ -416,7 +418,7 @@ class FactorFit(Fit[Settings]):
         return pd.concat(tables, names=["view", "feature", "factor"])
 
     def _checks(self) -> Iterator[Finding]:
-        yield checks.room(self.model, self.n_factors, self.max_factors)
+        yield checks.factor_limit(self.model, self.n_factors, self.max_factors)
         yield checks.restarts(self.selection.restart_elbos, self.selection.recurrence)
         yield from checks.equal_noise(self.model)
         if self.draws is not None:
@@ -427,13 +429,22 @@ class FactorFit(Fit[Settings]):
         yield checks.independent_rows(self.study, self._scores[0])
 
     def _review(self) -> tuple[list[str], list[str]]:
-        room = checks.room(self.model, self.n_factors, self.max_factors)
+        room = checks.factor_limit(self.model, self.n_factors, self.max_factors)
         return [room.message] * (room.status != "ok"), []
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
         check_memory(count, (4 if self.variables else 3) * self.estimate.size)
-        estimate, pooled = informed(self.estimate, self.study.codings), self.model.noise.per == "view"
+        estimate, pooled = (
+            with_fisher_information(self.estimate, self.study.codings),
+            self.model.noise.per == "view",
+        )
         values = uncertainty.draw(estimate, self.study.n_samples, pooled, count, rng)
+        # A loaded fit has only the medians of a likelihood's variables. They are not exported.
+        for name, view in self.estimate.views.items():
+            values |= {
+                f"{name}.{site}": np.broadcast_to(x, (1, count, *x.shape))
+                for site, x in view.variables.items()
+            }
         values |= {name: variable.draw(count, rng)[None] for name, variable in self.variables.items()}
         about_mode = "A normal about the mode, with the mean-field fit's curvature"
         source = about_mode if isinstance(self.method, MAP) else "The mean-field posterior"

@@ -153,6 +153,10 @@ def _suspects(values: np.ndarray) -> np.ndarray:
     return values[..., np.union1d(*(np.argsort(x)[-_SUSPECTS:] for x in (disagreement, persistence)))]
 
 
+def has_mixed(variables: Mapping[str, np.ndarray]) -> bool:
+    return mixing(variables)[0] < MOST_R_HAT
+
+
 def draw_findings(draws: Draws, identified: Mapping[str, np.ndarray]) -> list[Finding]:
     """R-hat, ESS and divergences for chains; Pareto k for a variational posterior."""
     if not draws.stats:

@@ -28,7 +28,7 @@ def to_arviz(draws: Draws, export: Export) -> Any:
     import xarray as xr
 
     groups = {"posterior": export.posterior, "sample_stats": draws.stats}
-    if export.log_likelihood and export.observed:
+    if export.log_likelihood:
         groups["log_likelihood"] = export.log_likelihood(draws)
     if export.replicates and export.observed:
         # Replicates are as large as the data, so a large fit gets them for its first draws only.

@@ -1,7 +1,7 @@
 """What follows from draws of any NumPyro program's latent sites: replicates and predictive densities."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -26,6 +26,15 @@ def observed(model: Program, latent: Values) -> dict[str, np.ndarray]:
         return {name: np.asarray(site["value"]) for name, site in _observed(model, latent, 0).items()}
 
 
+def log_factors(model: Program, latent: Values) -> dict[str, np.ndarray]:
+    """The values of the `numpyro.factor` sites."""
+    with jax.enable_x64(True):
+        trace = _trace(model, latent, 0).items()
+        return {
+            name: np.asarray(x["fn"].log_factor) for name, x in trace if isinstance(x.get("fn"), dist.Unit)
+        }
+
+
 def with_deterministic(model: Program, draws: Values) -> dict[str, np.ndarray]:
     """(chains, draws, ...) of the latent sites, and of the deterministic sites that follow from them."""
 
@@ -36,9 +45,9 @@ def with_deterministic(model: Program, draws: Values) -> dict[str, np.ndarray]:
     return {**draws, **_at_each(computed, draws, 0)}
 
 
-def pointwise(model: Program, draws: Values) -> dict[str, np.ndarray]:
-    """(chains, draws, ...): each observed site's log likelihood."""
-    return _at_each(lambda draw, key: _log_likelihood(model, draw, key), draws, 0)
+def pointwise(model: Program, draws: Values, factors: Collection[str] = ()) -> dict[str, np.ndarray]:
+    """(chains, draws, ...): each observed site's log likelihood, and that of these `factor` sites."""
+    return _at_each(lambda draw, key: _log_likelihood(model, factors, draw, key), draws, 0)
 
 
 def replicates(model: Program, draws: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -63,11 +72,13 @@ def predictive_moments(model: Program, draws: Values, seed: int) -> tuple[Values
     return mean, {name: np.sqrt(x / count) for name, x in squares.items()}
 
 
-def log_predictive_density(model: Program, draws: Values, n_samples: int) -> np.ndarray:
+def log_predictive_density(
+    model: Program, draws: Values, factors: Collection[str], n_samples: int
+) -> np.ndarray:
     """(samples,): log mean_s p(y_n | draw s) from (draws, ...). Observed sites have the samples first."""
 
     def step(total: Any, each: Any) -> tuple[Any, None]:
-        parts = _log_likelihood(model, *each)
+        parts = _log_likelihood(model, factors, *each)
         if not parts or any(x.shape[:1] != (n_samples,) for x in parts.values()):
             raise InputError(
                 "A score needs the density of each sample.",
@@ -99,13 +110,13 @@ def _trace(model: Program, latent: Values, key: Any) -> Mapping[str, Any]:
     return handlers.trace(handlers.seed(handlers.substitute(model, dict(latent)), key)).get_trace()
 
 
-def _observed(model: Program, latent: Values, key: Any) -> dict[str, Any]:
-    trace = _trace(model, latent, key).items()
-    return {name: x for name, x in trace if x.get("is_observed") and not isinstance(x["fn"], dist.Unit)}
+def _observed(model: Program, latent: Values, key: Any, factors: Collection[str] = ()) -> dict[str, Any]:
+    sites = ((name, x) for name, x in _trace(model, latent, key).items() if x.get("is_observed"))
+    return {name: x for name, x in sites if name in factors or not isinstance(x["fn"], dist.Unit)}
 
 
-def _log_likelihood(model: Program, latent: Values, key: Any) -> dict[str, Any]:
-    return {name: x["fn"].log_prob(x["value"]) for name, x in _observed(model, latent, key).items()}
+def _log_likelihood(model: Program, factors: Collection[str], latent: Values, key: Any) -> dict[str, Any]:
+    return {name: x["fn"].log_prob(x["value"]) for name, x in _observed(model, latent, key, factors).items()}
 
 
 def _replicate(model: Program, latent: Values, key: Any) -> dict[str, Any]:

@@ -91,7 +91,6 @@ class Outline(NamedTuple):
     shapes: dict[str, tuple[int, ...]]  # of the latent and the deterministic
     latent: list[str]
     params: list[str]
-    observed: dict[str, tuple[int, ...]]  # their shapes
     is_one_density: bool  # it has no parameters, partly masked variables or variables of a minibatch's rows
 
 
@@ -112,8 +111,7 @@ def outline(model: Program) -> Outline:
         return whole._replace(
             is_one_density=fixed and all(whole.shapes[name] == shapes[name] for name in latent)
         )
-    observed = {name: np.shape(site["value"]) for name, site in trace.items() if site.get("is_observed")}
-    return Outline(shapes, latent, params, observed, fixed)
+    return Outline(shapes, latent, params, fixed)
 
 
 def _is_param(site: Mapping[str, Any]) -> bool:

@@ -19,3 +19,11 @@ class Site(NamedTuple):
 
         with jax.enable_x64(True):
             return np.asarray(self.transform(rng.normal(self.loc, self.sd, (count, *self.loc.shape))))
+
+    def matching(self, draws: np.ndarray) -> "Site":
+        """The one with the mean and sd of (draws, ...) on the unconstrained scale."""
+        import jax
+
+        with jax.enable_x64(True):
+            free = np.asarray(self.transform.inv(np.array(draws)))
+            return self._replace(loc=free.mean(axis=0), sd=free.std(axis=0), median=np.median(draws, axis=0))

@@ -58,7 +58,7 @@ class Bernoulli(Likelihood):
         return dist.Bernoulli(logits=signal)
 
     def family(self) -> Family:
-        return BernoulliFamily()
+        return BernoulliFamily(self.takes_offsets)
 
 
 class BernoulliFamily(Family):

@@ -62,7 +62,6 @@ class Family(ABC):
     """The solvers know a likelihood only through this. Arrays are (rows, features) unless it is said."""
 
     name: str
-    takes_offsets = False
     conjugate = (
         False  # the values are the noisy signal itself, and so are centred, scaled and used as they are
     )
@@ -75,8 +74,18 @@ class Family(ABC):
     values: Mapping[str, np.ndarray] = MappingProxyType({})  # at which those are held
     value_range: tuple[float | None, float | None] = (None, None)
 
+    def __init__(self, takes_offsets: bool = False) -> None:
+        self.takes_offsets = takes_offsets
+
+    @property
+    def has_latent_signal(self) -> bool:
+        """Whether the declaration has the noisy signal h as a variable."""
+        return self.has_noise and not self.conjugate
+
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)  # so that compiled passes are reused
+        """So that compiled passes are reused. Values are compared by identity, as they are arrays."""
+        alike = isinstance(other, Family) and type(self) is type(other) and self.values is other.values
+        return alike and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(type(self))

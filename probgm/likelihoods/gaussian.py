@@ -14,8 +14,7 @@ class Gaussian(Likelihood):
     def distribution(self, signal: Any) -> Any:
         from numpyro import distributions as dist
 
-        # The values are the noisy signal itself, so the declaration observes them under the noise's density.
-        return dist.Delta(signal)
+        return dist.Normal(signal)  # the declaration gives it the noise's sd, by `GammaNoise.distribution`
 
     def family(self) -> Family:
         return GaussianFamily()

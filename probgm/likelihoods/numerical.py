@@ -26,7 +26,7 @@ class NumericalFamily(Family):
     """
 
     def __init__(self, likelihood: Any, has_derivatives: bool) -> None:
-        self.likelihood, self.name, self.values = likelihood, type(likelihood).__name__, {}
+        self.likelihood, self.name = likelihood, type(likelihood).__name__
         self.takes_offsets, self.has_derivatives = likelihood.takes_offsets, has_derivatives
 
     # These run the likelihood's code, which a loaded fit may lack and does not need for its results.
@@ -44,6 +44,8 @@ class NumericalFamily(Family):
         return self.has_derivatives and not self.variables
 
     def given(self, values: Mapping[str, np.ndarray]) -> Family:
+        if not values:
+            return self
         other = copy(self)
         other.values = dict(values)
         return other

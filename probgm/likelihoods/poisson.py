@@ -39,11 +39,10 @@ class Poisson(Likelihood):
         return dist.Poisson(namespace(signal).exp(signal))
 
     def family(self) -> Family:
-        return PoissonFamily()
+        return PoissonFamily(self.takes_offsets)
 
 
 class PoissonFamily(Family):
-    takes_offsets = True
     name = "poisson"
     has_noise = True
     bound = _LatentLogRate()

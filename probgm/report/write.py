@@ -1,7 +1,6 @@
 """From any fit to its report."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable
 from importlib.metadata import version
 from inspect import signature
 from os import PathLike
@@ -15,7 +14,7 @@ from probgm.errors import InputError, listed
 from probgm.report.content import Report, Table
 from probgm.report.page import render
 from probgm.storage.files import replacing
-from probgm.storage.settings import StandIn, in_words
+from probgm.storage.settings import in_words, settings_in_words
 
 
 def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, **options: Any) -> Path:
@@ -52,19 +51,6 @@ def describe(fit: Any, color: Any = None, reword: Callable[[str], str] = str, **
     )
     notes = [*fit.notes, *(finding.message for finding in diagnosis.findings if finding.status == "problem")]
     report.notes = list(dict.fromkeys(map(reword, notes)))
-    settings = {name: value for name, value in vars(fit.model).items() if not name.startswith("_")}
-    report.settings = {name: _shown(value) for name, value in (settings | {"method": fit.method}).items()}
+    report.settings = settings_in_words(fit.model) | {"method": in_words(fit.method)}
     report.settings["version"] = version("probgm")
     return report
-
-
-def _shown(setting: Any) -> str:
-    """A setting in words. A user's function or array could hold the training data, so it is only named."""
-    if isinstance(setting, Mapping):
-        return "{" + ", ".join(f"{key!r}: {_shown(value)}" for key, value in setting.items()) + "}"
-    if is_dataclass(setting) and not isinstance(setting, type | StandIn):
-        shown = (
-            f"{each.name}={_shown(getattr(setting, each.name))}" for each in fields(setting) if each.repr
-        )
-        return f"{type(setting).__name__}({', '.join(shown)})"
-    return repr(setting) if isinstance(setting, tuple | StandIn) else in_words(setting)

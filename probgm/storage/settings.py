@@ -75,6 +75,8 @@ def rebuild(record: Any, given: Any = None, argument: str = "model=...", own: Re
     if "own" in record:
         return _stand_in(record, argument) if given is None else _checked(given, record, argument)
     cls = _class_named(record["class"])
+    if given is not None and type(given) is not cls:
+        warn(f"The fit was made with {cls.__name__}, so the {in_words(given)} that was given is not used.")
     if not is_dataclass(cls) or record["arguments"].keys() - {*_field_names(cls)}:
         raise InputError(
             f"The file has settings of {cls.__name__} that this probgm lacks.", "Upgrade probgm."
@@ -163,15 +165,22 @@ def _is_code(cls: type, name: str) -> bool:
     return callable(member) or hasattr(member, "__get__")
 
 
-def in_words(value: Any) -> str:
-    """Like `repr`, but with anything that could hold data as its name alone."""
-    if isinstance(value, _PLAIN):
+def in_words(value: Any, ours: bool = False) -> str:
+    """Like `repr`, but with anything of a user's that could hold data as its name alone."""
+    if isinstance(value, _PLAIN | StandIn) or (ours and isinstance(value, tuple)):
         return repr(value)
+    if ours and isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {in_words(part)}" for key, part in value.items()) + "}"
     if is_dataclass(value) and not isinstance(value, type):
-        shown = [f"{f.name}={in_words(getattr(value, f.name))}" for f in fields(value) if f.repr]
+        shown = [f"{name}={words}" for name, words in settings_in_words(value).items()]
         return f"{type(value).__name__}({', '.join(shown)})"
     value = getattr(value, "func", value)  # a `partial` holds its arguments
     return str(getattr(value, "__name__", type(value).__name__))
+
+
+def settings_in_words(value: Any) -> dict[str, str]:
+    names = [f.name for f in fields(value) if f.repr] if is_dataclass(value) else vars(value)
+    return {name: in_words(getattr(value, name), _is_ours(type(value))) for name in names if name[0] != "_"}
 
 
 def _own_repr(value: Any) -> str:

@@ -1,7 +1,7 @@
 """A third model, written with the public API alone, gets everything that a fit has."""
 
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -156,3 +156,45 @@ def test_a_score_never_reuses_the_training_samples_own_variables():
 def test_labels_that_do_not_fit_their_site_are_refused():
     with pytest.raises(pg.InputError, match="'mean' has shape"):
         Mislabelled().fit(ROWS)
+
+
+class ByFactor(pg.Model):
+    """`Mean`, with its likelihood as a factor, beside one that is a prior."""
+
+    def __init__(self, summed):
+        self.summed = summed
+
+    def declare(self, data):
+        mean = numpyro.sample("mean", dist.Normal(0, 1e3).expand([2]).to_event())
+        numpyro.factor("prior", -(mean**2) / 2)
+        numpyro.deterministic("residual", data["data"].values - mean)
+        each = dist.Normal(mean).log_prob(data["data"].values)
+        numpyro.factor("likelihood", each.sum() if self.summed else each)
+
+
+def test_a_likelihood_that_is_a_factor_is_scored_and_a_prior_is_not():
+    fit = ByFactor(summed=False).fit(ROWS, method="map", progress=False)
+    exact = stats.norm(ROWS.sum() / 9, np.sqrt(1 + 1 / 9)).logpdf(ROWS[:2]).sum(axis=1)
+    np.testing.assert_allclose(fit.score_samples(ROWS[:2]), exact, atol=0.1)
+    assert list(fit.to_arviz(10).log_likelihood.data_vars) == ["likelihood"]
+    with pytest.raises(pg.InputError, match="'likelihood' sums over the samples"):
+        replace(fit, model=ByFactor(summed=True)).score(ROWS)
+
+
+class Unnamed(SolvedMean):
+    def prepare(self, data, training=None):
+        return super().prepare(data, training).rename(sample="time")
+
+    def declare(self, data):
+        super().declare(data.rename(time="sample"))
+
+
+def test_data_whose_rows_are_not_called_samples_are_not_saved(tmp_path):
+    Unnamed().fit(ROWS).save(tmp_path / "fit.nc")
+    loaded = pg.load(tmp_path / "fit.nc")
+    assert (list(loaded.data), list(loaded.samples)) == ([], ["mean"])
+
+
+def test_an_argument_that_nothing_takes_is_refused():
+    with pytest.raises(pg.InputError, match="restarts"):
+        Mean().fit(ROWS, restarts=2)

@@ -118,8 +118,15 @@ def test_a_declaration_alone_keeps_the_whole_result(method, tmp_path):
     pd.testing.assert_frame_equal(bare.intervals(), fit.intervals())
     assert bare.summary() == fit.summary()
     pd.testing.assert_frame_equal(whole.transform({"y": values[100:]}), fit.transform({"y": values[100:]}))
+    assert whole.parameters["y.scale"] == pytest.approx(fit.parameters["y.scale"], abs=0.02)
+    assert "loadings_y" in whole.to_arviz(10).posterior
     with pytest.raises(pg.InputError, match="Student"):
         bare.transform({"y": values[100:]})
+
+
+class Clashing(pg.Likelihood):
+    def distribution(self, signal):
+        return dist.Normal(signal, numpyro.sample("alpha", dist.HalfNormal()))
 
 
 class Joint(pg.Likelihood):
@@ -132,9 +139,15 @@ class Joint(pg.Likelihood):
     [
         (Counts(), [[0, 1], [2, -1], [1, 3]], "has -1 in column 'x2'"),
         (Student(), [[1e3, 1], [2e3, 2], [3e3, 0]], "No signal of order one fits columns 'x1'"),
+        (Clashing(), [[0, 1], [2, 1], [1, 3]], "declares 'alpha'"),
         (Joint(), [[0, 1], [2, 1], [1, 3]], "single cells"),
     ],
 )
 def test_what_it_cannot_fit_is_refused(likelihood, values, message):
     with pytest.raises(pg.InputError, match=message):
         pg.GFA(likelihoods={"y": likelihood}).fit({"y": np.array(values)})
+
+
+def test_a_family_with_variables_can_be_a_key_for_compiled_passes():
+    first, second = (Student().family().given({"scale": np.full(2, x)}) for x in (1.0, 2.0))
+    assert len({first, first, second}) == 2

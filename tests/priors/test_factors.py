@@ -10,6 +10,7 @@ import pytest
 from numpyro import distributions as dist
 
 import probgm as pg
+from probgm.gfa.cavi.estimate import Estimate
 
 TRUTH = pg.simulate_factors(80, [12], shared=1, private=0, waves=1, noise_variance=3.0, seed=0)
 SIGNAL = TRUTH.factors @ TRUTH.loadings["view1"].T
@@ -71,3 +72,24 @@ def test_a_prior_that_a_fit_cannot_align_is_refused(factors, message):
     views["view1"] *= np.linspace(0.2, 3, 100)[:, None]
     with pytest.raises(pg.InputError, match=message):
         pg.GFA(factor_prior=type("Own", (pg.FactorPrior,), {"factors": factors})()).fit(views)
+
+
+@dataclass(frozen=True)
+class Correlated(pg.FactorPrior):
+    def factors(self, samples):
+        root = numpyro.sample("root", dist.LKJCholesky(samples.n_factors))
+        return dist.MultivariateNormal(0.0, scale_tril=root)
+
+
+def test_a_correlation_keeps_its_sign_however_the_factors_would_be_sorted(monkeypatch):
+    rng = np.random.default_rng(0)
+    factors = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 150)
+    views = {
+        name: np.outer(z, rng.normal(size=30)) + rng.normal(size=(150, 30))
+        for name, z in zip("ab", factors.T, strict=True)
+    }
+    monkeypatch.setattr(Estimate, "arrangement", lambda _: np.array([[0.0, 1.0], [-1.0, 0.0]]))
+    fit = pg.GFA(factor_prior=Correlated()).fit(views, method="map", progress=False)
+    found = float(fit.to_arviz(100).posterior["factors.root"].mean(("chain", "draw"))[1, 0])
+    assert abs(found) > 0.2
+    assert found == pytest.approx(fit.factors.corr().iloc[0, 1], abs=0.15)

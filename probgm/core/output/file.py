@@ -25,7 +25,7 @@ def to_record(fit: CustomFit, include_data: bool) -> Record:
     variables = {
         name: x
         for name, x in data.variables.items()
-        if name not in data.indexes and (include_data or "sample" not in x.dims)
+        if name not in data.indexes and (include_data or ("sample" in data.dims and "sample" not in x.dims))
     }
     return {
         "settings": {"model": _described(fit.model), "method": describe(fit.method)},
@@ -76,11 +76,10 @@ def _described(model: Model) -> Record:
 
 
 def _local_sites(fit: CustomFit) -> tuple[str, ...]:
-    """Where no dimension is called `sample`, an axis as long as an observed site's first is taken for it."""
-    computed = {name: x.shape[2:] for name, x in fit._draws.values.items() if name not in fit.sites.latent}
-    if "sample" in fit.data.dims or not any(computed.values()) or not fit._can_run:
+    """Where no dimension is called `sample`, any axis could be the samples."""
+    if "sample" in fit.data.dims:
         return fit.sites.local
-    from probgm.inference.programs import outline
-
-    lengths = {shape[0] for shape in outline(fit.numpyro_model()).observed.values() if shape}
-    return tuple(name for name, shape in computed.items() if lengths & {*shape})
+    return (
+        *fit.sites.local,
+        *(name for name, x in fit._draws.values.items() if x.ndim > 2 and name not in fit.sites.latent),
+    )

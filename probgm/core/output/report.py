@@ -4,6 +4,7 @@ from probgm.core.custom import CustomFit
 from probgm.core.output.summary import entries
 from probgm.errors import counted
 from probgm.report.content import Block, Plotter, Report, Table
+from probgm.storage.settings import in_words
 
 _INTERVALS = "means, with their standard deviations and 90% intervals."
 
@@ -27,7 +28,7 @@ def describe(fit: CustomFit) -> Report:
     if "sample" in fit.data.sizes:
         findings.append(f"The model was fitted to {counted(fit.data.sizes['sample'], 'sample')}.")
     sections = {"Results": results, "Posterior": posterior, "Diagnostics": course}
-    return Report(type(fit.model).__name__, findings, sections)
+    return Report(in_words(getattr(fit.model, "program", fit.model)).partition("(")[0], findings, sections)
 
 
 def _caption(name: str) -> str:

@@ -13,7 +13,7 @@ from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.statistics import statistics_of
 from probgm.gfa.cavi.stream import row_squares
-from probgm.gfa.cavi.sweep import Dormant, State
+from probgm.gfa.cavi.sweep import State, UnusedFactor
 
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
 _SKETCH_SIDE = 64
@@ -35,7 +35,7 @@ def start_from(
         [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
     ]
     squares = np.array([(mean[:, problem.n_terms :] ** 2).sum(axis=0) for mean in means]) + errors
-    return State(loadings, problem.prior.posterior(squares).mean, noise, Dormant(), statistics, -np.inf)
+    return State(loadings, problem.prior.posterior(squares).mean, noise, UnusedFactor(), statistics, -np.inf)
 
 
 def no_factors(problem: Problem) -> State:

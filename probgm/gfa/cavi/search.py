@@ -25,7 +25,7 @@ class Solution(NamedTuple):
     def unused(self) -> float:
         """What the factors that are switched off add to the ELBO."""
         state = self.ascent.state
-        return (self.problem.max_factors - state.n_factors) * state.dormant.bound
+        return (self.problem.max_factors - state.n_factors) * state.unused_factor.bound
 
     def lean(self) -> "Solution":
         return self._replace(ascent=replace(self.ascent, state=self.ascent.state.lean()))
@@ -33,7 +33,7 @@ class Solution(NamedTuple):
     def counted_at(self, max_factors: int) -> "Solution":
         """The same q, with another number of factors that are switched off."""
         ascent = self.ascent
-        shift = (max_factors - self.problem.max_factors) * ascent.state.dormant.bound
+        shift = (max_factors - self.problem.max_factors) * ascent.state.unused_factor.bound
         state = replace(ascent.state, elbo=ascent.state.elbo + shift)
         trace = tuple(value + shift for value in ascent.trace)
         return Solution(

@@ -41,6 +41,7 @@ class MeanField:
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
     sites: Mapping[str, Site] = field(default_factory=dict)  # q of the parts' own variables
     entrywise: bool = False  # whether a prior tells the rotations of the factors apart
+    pinned: bool = False  # a prior's variables would have to change with the factors' order or signs
     interrupted: bool = False
     products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
 

@@ -16,7 +16,7 @@ _LOG_2_PI_E = math.log(2 * math.pi * math.e)
 _LEAST_NOISE = 1e-9  # of the variance; below it the residuals are lost in rounding
 
 
-class Dormant(NamedTuple):
+class UnusedFactor(NamedTuple):
     """q for each factor that is not in use: zero means, and these variances.
 
     Such a factor is never computed with, but it counts in the bound and in the noise as it would if it were.
@@ -39,7 +39,7 @@ class State:
     loadings: Sequence[Loadings]
     precisions: np.ndarray  # (views, K) E[alpha]
     noise: Sequence[np.ndarray]  # E[tau] of each noise group
-    dormant: Dormant
+    unused_factor: UnusedFactor
     statistics: Statistics
     elbo: float
     updated: Updated | None = None
@@ -91,7 +91,7 @@ class ScaleUpdates(Protocol):
 
 
 class ConjugateScales:
-    """q(alpha) is a Gamma, and always at its optimum."""
+    """q(alpha_mk) = Gamma(shape + D_m / 2, rate + sum_d E[w_mdk^2] / 2), which is always its optimum."""
 
     def precisions(self, problem: Problem, state: State) -> Any:
         return np.hstack([problem.term_precisions, state.precisions])
@@ -128,8 +128,8 @@ def sweep(
     blocks, statistics, terms = problem.blocks, state.statistics, problem.n_terms
     loadings, residuals = zip(*update_all_loadings(problem, state, prior), strict=True)
     unused = problem.max_factors - state.n_factors
-    dormant = _update_dormant(problem, statistics.views, state.noise, state.dormant)
-    hidden = unused * dormant.factor_variance * np.asarray(dormant.loading_variances)
+    unused_factor = _update_unused_factor(problem, statistics.views, state.noise, state.unused_factor)
+    hidden = unused * unused_factor.factor_variance * np.asarray(unused_factor.loading_variances)
     noise = [update_noise(*part) for part in zip(blocks, residuals, hidden, strict=True)]
 
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
@@ -153,11 +153,11 @@ def sweep(
 
     precisions, scales, prior_bound = prior.update(problem, state, rotated, squares[:, terms:])
     statistics = statistics_of(problem, rotated, noise, statistics.pseudo)
-    dormant = _update_dormant(problem, statistics.views, noise, dormant, with_bound=True)
-    elbo = statistics.bound + unused * dormant.bound + _entropy_and_effects(problem, rotated, squares)
+    unused_factor = _update_unused_factor(problem, statistics.views, noise, unused_factor, with_bound=True)
+    elbo = statistics.bound + unused * unused_factor.bound + _entropy_and_effects(problem, rotated, squares)
     elbo += prior_bound
     elbo += sum(_noise_bound(*part) for part in zip(blocks, noise, statistics.misfits, strict=True))
-    return State(rotated, precisions, noise, dormant, statistics, float(elbo), updated, scales)
+    return State(rotated, precisions, noise, unused_factor, statistics, float(elbo), updated, scales)
 
 
 def update_noise(block: Block, residuals: np.ndarray, hidden: np.ndarray) -> np.ndarray:
@@ -186,14 +186,18 @@ def _entropy_and_effects(problem: Problem, loadings: Sequence[Loadings], squares
     return bound
 
 
-def _update_dormant(
+def _update_unused_factor(
     problem: Problem,
     statistics: Sequence[ViewStatistics],
     noise: Sequence[np.ndarray],
-    last: Dormant,
+    last: UnusedFactor,
     with_bound: bool = False,
-) -> Dormant:
-    """The usual updates for one factor whose means are zero, which leaves only scalars."""
+) -> UnusedFactor:
+    """The usual updates for one factor whose means are zero, which leave only scalars.
+
+    Var(w_m) = 1 / (E[alpha_m] + Var(z) sum tau / D_m) and Var(z) = 1 / (1 + sum_m Var(w_m) sum tau / N),
+    where the sums are over a view's cells and E[alpha_m] is at its fixed point.
+    """
     sizes, n_samples = problem.prior.sizes, problem.n_samples
     weights = np.array([[view.weights @ tau] for view, tau in zip(statistics, noise, strict=True)])
     information = last.factor_variance * weights / sizes
@@ -203,4 +207,4 @@ def _update_dormant(
     bound = n_samples * math.log(factor_variance) / 2
     if with_bound:
         bound += problem.prior.bound(sizes * variances) + np.vdot(sizes, _LOG_2_PI_E + np.log(variances)) / 2
-    return Dormant(factor_variance, variances, bound)
+    return UnusedFactor(factor_variance, variances, bound)

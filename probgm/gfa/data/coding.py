@@ -95,7 +95,7 @@ class View:
         return View.of(self.family, self.values[:, features], self.mask()[:, features], offset)
 
 
-class Twin(NamedTuple):
+class Duplicate(NamedTuple):
     """A column that repeats a fitted one, up to its units."""
 
     column: int
@@ -115,7 +115,7 @@ class Coding:
     baseline: np.ndarray  # (terms, columns)
     scale: np.ndarray
     fitted: np.ndarray  # positions of the columns that the model sees
-    twins: tuple[Twin, ...] = ()
+    twins: tuple[Duplicate, ...] = ()
 
     @property
     def reported(self) -> np.ndarray:
@@ -152,9 +152,9 @@ class Coding:
             return own * self.scale
         restored = np.zeros((*own.shape[:-1], len(self.columns)))
         restored[..., self.fitted] = own
-        for twin in self.twins:
-            restored[..., twin.column] = modelled[twin.view][..., twin.source] * (
-                twin.gain if signed else abs(twin.gain)
+        for duplicate in self.twins:
+            restored[..., duplicate.column] = modelled[duplicate.view][..., duplicate.source] * (
+                duplicate.gain if signed else abs(duplicate.gain)
             )
         return restored * self.scale
 

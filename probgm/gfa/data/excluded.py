@@ -7,7 +7,7 @@ import numpy as np
 
 from probgm.data.views import place_of
 from probgm.errors import InputError, Message, listed
-from probgm.gfa.data.coding import Coding, Twin
+from probgm.gfa.data.coding import Coding, Duplicate
 from probgm.gfa.data.duplicates import find_duplicates
 
 Compared = tuple[np.ndarray, np.ndarray, np.ndarray]  # centred columns, their norms and counts of values
@@ -30,10 +30,10 @@ def set_aside(
     for name, column in copies:
         aside[name][column] = True
     rank = {name: np.cumsum(~flags) - 1 for name, flags in aside.items()}
-    twins: dict[str, list[Twin]] = {name: [] for name in codings}
+    twins: dict[str, list[Duplicate]] = {name: [] for name in codings}
     for (name, column), (view, source, sign) in copies.items():
         ratio = np.sqrt(variances[name][column] / variances[view][source])
-        twins[name].append(Twin(int(column), view, int(rank[view][source]), sign * ratio))
+        twins[name].append(Duplicate(int(column), view, int(rank[view][source]), sign * ratio))
     for name, flags in aside.items():
         if flags.all():
             raise InputError(
@@ -69,7 +69,7 @@ def copy_notes(codings: dict[str, Coding]) -> list[str]:
     notes = []
     for name, coding in codings.items():
         if coding.twins:
-            copies = coding.columns[[twin.column for twin in coding.twins]]
+            copies = coding.columns[[duplicate.column for duplicate in coding.twins]]
             sources = [codings[t.view].columns[codings[t.view].fitted[t.source]] for t in coding.twins]
             notes.append(
                 f"Columns {listed(copies)} of {place_of(name)} are duplicates of {listed(sources)}, up to "
@@ -78,15 +78,17 @@ def copy_notes(codings: dict[str, Coding]) -> list[str]:
     return notes
 
 
-def fill_from_twins(raws: dict[str, np.ndarray], codings: Mapping[str, Coding], design: np.ndarray) -> None:
+def fill_from_duplicates(
+    raws: dict[str, np.ndarray], codings: Mapping[str, Coding], design: np.ndarray
+) -> None:
     """Where a fitted column is missing and its copy is not, the copy gives its value."""
     for name in list(raws):
-        for twin in (twin for twin in codings[name].twins if twin.view in raws):
-            own, source = codings[name], codings[twin.view]
-            at = source.fitted[twin.source]
-            centred = raws[name][:, twin.column] - design @ own.baseline[:, twin.column]
-            modelled = centred / own.scale[twin.column]
-            values = design @ source.baseline[:, at] + source.scale[at] * modelled / twin.gain
-            if (gaps := np.isnan(raws[twin.view][:, at]) & ~np.isnan(values)).any():
-                raws[twin.view] = np.array(raws[twin.view], float)  # it may be the user's own array
-                raws[twin.view][gaps, at] = values[gaps]
+        for duplicate in (duplicate for duplicate in codings[name].twins if duplicate.view in raws):
+            own, source = codings[name], codings[duplicate.view]
+            at = source.fitted[duplicate.source]
+            centred = raws[name][:, duplicate.column] - design @ own.baseline[:, duplicate.column]
+            modelled = centred / own.scale[duplicate.column]
+            values = design @ source.baseline[:, at] + source.scale[at] * modelled / duplicate.gain
+            if (gaps := np.isnan(raws[duplicate.view][:, at]) & ~np.isnan(values)).any():
+                raws[duplicate.view] = np.array(raws[duplicate.view], float)  # it may be the user's own array
+                raws[duplicate.view][gaps, at] = values[gaps]

@@ -14,7 +14,7 @@ from probgm.data.table import match_columns
 from probgm.data.views import Aligned, align, place_of
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.data.coding import Coding, Tally, View
-from probgm.gfa.data.excluded import fill_from_twins
+from probgm.gfa.data.excluded import fill_from_duplicates
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
 
 _BYTES_A_CELL = 12  # the scaled copy, and a residual in single precision
@@ -124,7 +124,7 @@ class Study:
             name: aligned.spread(name, _fitted_columns(aligned, self.codings[name]))
             for name in aligned.tables
         }
-        fill_from_twins(raws, self.codings, design)
+        fill_from_duplicates(raws, self.codings, design)
         for name, coding in self.codings.items():
             raw = raws.get(name)
             if name in depths:

@@ -61,6 +61,11 @@ def _run(start: MeanField, method: Gibbs, rng: np.random.Generator, on_step: Cal
 def _chain(
     start: MeanField, rng: np.random.Generator, on_step: Callable[[], object]
 ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], np.ndarray, float]]:
+    """Each step's effects and loadings, tau, alpha and misfit.
+
+    z_n ~ N(S W' tau y_n, S) with S^-1 = I + W' tau W; w_d ~ N(tau_d C Z' y_d, C) with C^-1 = diag(alpha) +
+    tau_d Z'Z; tau_d ~ Gamma(shape + N / 2, rate + |y_d - Z w_d|^2 / 2); and alpha_k likewise from |w_k|^2.
+    """
     problem, blocks, terms = start.problem, start.problem.blocks, start.problem.n_terms
     columns = [
         _draw_loadings(*part, rng, _START_SPREAD) for part in zip(blocks, start.state.loadings, strict=True)

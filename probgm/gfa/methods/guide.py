@@ -138,7 +138,7 @@ class Guide:
         self.noisy_signals = {
             name: np.stack([np.zeros((n, block.size)), np.ones((n, block.size))])
             for name, block in zip(self.study.codings, problem.blocks, strict=True)
-            if block.family.has_noise and not block.family.conjugate
+            if block.family.has_latent_signal
         }
         moments = [
             ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)

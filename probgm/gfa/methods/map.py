@@ -25,9 +25,14 @@ def by_map(start: Start, method: MAP) -> Outcome:
     model, study, mean_field = start.model, start.study, start.mean_field
     guide = Guide(model, study, mean_field, "point")
     found = run_svi(start.program(guide.summed_out), guide, method, start.seed, start.progress)
-    # The factors under a prior of their own, and a likelihood's variables, stay variational.
-    spread = "z" in start.kept or any(coding.family.variables for coding in study.codings.values())
-    mode = summarise(found.guide_draws(_DRAWS if spread else 1, start.seed, start.kept), study.codings)
+    # A factor prior's factors and variables, and a likelihood's variables, stay variational.
+    own = [f"{name}.{site}" for name, coding in study.codings.items() for site in coding.family.variables]
+    own += [site for site in mean_field.sites if site.startswith("factors.") and "z" in start.kept]
+    drawn = found.guide_draws(_DRAWS if own or "z" in start.kept else 1, start.seed, start.kept)
+    mode, sites = (
+        summarise(drawn, study.codings),
+        {name: mean_field.sites[name].matching(drawn.pooled(name)) for name in own},
+    )
     near = (
         mean_field.estimate if model.prior.scale_mixture else _curved_by_prior(model, study, mean_field, mode)
     )
@@ -44,7 +49,7 @@ def by_map(start: Start, method: MAP) -> Outcome:
     estimate = Estimate(views, mode.activity * sizes, factors=factors).stretched(
         mean_field.stretch, model.is_gaussian
     )
-    return Outcome(estimate, found.trace, found.converged)
+    return Outcome(estimate, found.trace, found.converged, sites=sites)
 
 
 def _curved_by_prior(model: Settings, study: Study, start: MeanField, mode: Estimate) -> Estimate:

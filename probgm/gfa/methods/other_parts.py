@@ -1,6 +1,6 @@
 """Starts for the variables that a likelihood or a factor prior declares for itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
 from probgm.gfa.declaration import factor_prior, scope
 from probgm.gfa.methods.variables import VariableUpdates
+from probgm.gfa.posterior.draws import reordered
 from probgm.gfa.posterior.local import infer
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
@@ -80,15 +81,21 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
     rng, n_factors = np.random.default_rng(seed), found.estimate.n_factors
     factors = rng.normal(*factor_moments([found.estimate], study.samples))
     declaration = partial(_factors, prior, study.samples.names)
-    with jax.enable_x64(True):
-        centred = handlers.substitute(declaration, substitute_fn=at_centre)
-        turned = (
-            factors,
-            -factors,
-            np.roll(factors, 1, axis=1),
-            factors * np.r_[-1, np.ones(n_factors)][:n_factors],
+    order, signs = np.roll(np.arange(n_factors), 1), np.where(np.arange(n_factors), 1, -1)
+
+    @jax.jit  # a reordered Cholesky factor leaves its support, of which NumPyro warns unless it is traced
+    def density(factors: Any, variables: Mapping[str, Any]) -> Any:
+        # The outer handler has the last word.
+        program = handlers.substitute(
+            handlers.substitute(declaration, substitute_fn=at_centre), dict(variables)
         )
-        if np.ptp([log_density(centred, (each,), {}, {})[0] for each in turned]) > 1e-6 * factors.size:
+        return log_density(program, (factors,), {}, {})[0]
+
+    def same(*densities: float) -> bool:
+        return bool(np.ptp(densities) < 1e-9 * max(factors.size, 1))
+
+    with jax.enable_x64(True):
+        if not same(*(density(each, {}) for each in (factors, -factors, factors[:, order], factors * signs))):
             raise InputError(
                 f"{type(prior).__name__} must treat all factors and both signs alike, as a fit knows its "
                 "factors only up to order and sign.",
@@ -97,7 +104,14 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
         updates = VariableUpdates(prior, declaration, factors, rng)
         q = updates.update(updates.start, factors, _STEPS)
         sites = updates.sites(q, n_factors, (declaration, factors[:, : max(n_factors - 1, 1)]))
-    return replace(found, sites={**found.sites, **sites}, entrywise=True)
+
+        # Draws are aligned only by the changes that leave the density as it is at a draw of the variables.
+        drawn = {name: site.draw(1, rng)[0] for name, site in sites.items()}
+        moved = {name: reordered(x, order, sites[name].factor_axes) for name, x in drawn.items()}
+        here, rotation = density(factors, drawn), np.linalg.qr(rng.standard_normal((n_factors, n_factors)))[0]
+        pinned = not same(here, density(factors * signs, drawn), density(factors[:, order], moved))
+        entrywise = found.entrywise or not same(here, density(factors @ rotation, drawn))
+    return replace(found, sites={**found.sites, **sites}, entrywise=entrywise, pinned=pinned)
 
 
 def _cells(model: Settings, views: dict[str, View], signals: dict[str, Any]) -> None:

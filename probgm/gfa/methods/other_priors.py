@@ -11,7 +11,7 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro.infer.util import log_density
 
-from probgm.errors import InputError
+from probgm.errors import InputError, listed
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.add_factors import start_from
 from probgm.gfa.cavi.estimate import Estimate, with_terms
@@ -59,6 +59,8 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
         updates = VariableUpdates(
             model.prior, *_alone(model.prior, study, n_factors), np.random.default_rng(seed)
         )
+        if both := sorted(updates.variables.keys() & found.sites.keys()):
+            raise InputError(f"The prior and a likelihood both declare {listed(both)}.", "Rename it in one.")
         scales = updates.update(updates.start, sizes, _FIRST_STEPS)
         if model.prior.scale_mixture:
             entrywise = any(np.ptp(alpha, axis=0).any() for alpha in _precisions(scales, study.codings))

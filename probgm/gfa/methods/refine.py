@@ -65,12 +65,12 @@ def refine(model: Settings, study: Study, mean_field: MeanField, job: Job) -> Re
 
         mean_field = under_factor_prior(model.factor_prior, study, mean_field, job.seed)
     found = _run(Start(model, study, mean_field, job.seed, job.progress), job.method)
-    arrangement = found.estimate.arrangement()
+    arrangement = np.eye(found.estimate.n_factors) if mean_field.pinned else found.estimate.arrangement()
     order = best_sources(np.abs(arrangement))
     return Refined(
         replace(found.estimate.arranged(arrangement), tails=tails),
         found.draws and turned(found.draws, arrangement, mean_field),
-        {name: Variable(site, order) for name, site in mean_field.sites.items()},
+        {name: Variable(site, order) for name, site in {**mean_field.sites, **(found.sites or {})}.items()},
         mean_field,
         mean_field.recurrence @ np.abs(arrangement),
         float(mean_field.trace[-1]) if found.elbo is None else found.elbo,

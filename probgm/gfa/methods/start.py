@@ -1,6 +1,6 @@
 """What a method starts from, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.draws import as_sites, identified, local_sites, summarise
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
-from probgm.inference.diagnostics import MOST_R_HAT, mixing
+from probgm.inference.diagnostics import has_mixed
 from probgm.inference.draws import Draws
+from probgm.inference.sites import Site
 
 
 class Outcome(NamedTuple):
@@ -23,6 +24,9 @@ class Outcome(NamedTuple):
     converged: bool
     draws: Draws | None = None
     elbo: float | None = None  # where the method has one of its own
+    sites: Mapping[str, Site] | None = (
+        None  # q of parts' variables, where it has moved and there are no draws
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,5 +67,5 @@ class Start:
 
     def sampled(self, draws: Draws, trace: np.ndarray) -> Outcome:
         """The outcome of a sampler, from its aligned draws."""
-        converged = mixing(identified(draws, self.mean_field.estimate))[0] < MOST_R_HAT
+        converged = has_mixed(identified(draws, self.mean_field.estimate))
         return Outcome(summarise(draws, self.study.codings), trace.ravel(), converged, draws)

@@ -13,7 +13,7 @@ from probgm.core.fit import Run
 from probgm.data.design import Design
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
-from probgm.gfa.data.coding import Coding, Twin, View
+from probgm.gfa.data.coding import Coding, Duplicate, View
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.result import FactorFit, Selection
@@ -89,7 +89,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     results, codings, views = record["results"], {}, {}
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
-        fields["twins"] = tuple(Twin(*twin) for twin in fields["twins"])
+        fields["twins"] = tuple(Duplicate(*duplicate) for duplicate in fields["twins"])
         variables = record["estimate"]["variables"].get(name, {})
         coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]

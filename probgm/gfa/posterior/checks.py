@@ -23,7 +23,7 @@ _RATIO_DRAWS = 200
 _RATIO_CELLS = 2e5  # each ratio is a pass over the data
 
 
-def room(model: Settings, n_factors: int, bound: int) -> Finding:
+def factor_limit(model: Settings, n_factors: int, bound: int) -> Finding:
     if n_factors == bound and (model.max_factors or bound == AUTOMATIC_LIMIT):
         problem = f"All {bound} factors allowed are in use, and there may be more."
         return Finding(

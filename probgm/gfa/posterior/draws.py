@@ -34,6 +34,8 @@ class Variable(NamedTuple):
 
 def aligned(draws: Draws, start: MeanField) -> Draws:
     """Match each draw's signs and order to the start, and its rotation unless a prior sees that."""
+    if start.pinned:
+        return draws
     estimate, size = start.estimate, start.estimate.n_factors
     groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(estimate.active)
     loadings = np.concatenate([draws.values[f"{view}.w"] for view in estimate.views], axis=2)
@@ -96,6 +98,7 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
             values[f"{name}.b"] = view.mean[:, : estimate.n_terms]
         if codings[name].family.has_noise:
             values[f"{name}.tau"] = view.noise[: 1 if model.noise.per == "view" else None]
+        values |= {f"{name}.{site}": x for site, x in view.variables.items()}
         if model.prior.conjugate:
             values[f"{name}.alpha"] = activity**-2
     return values
@@ -103,11 +106,7 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
 
 def local_sites(study: Study, factors: np.ndarray) -> dict[str, np.ndarray]:
     """Values for the sites that belong to a sample."""
-    latent = {
-        n: view
-        for n, view in study.samples.views.items()
-        if view.family.has_noise and not view.family.conjugate
-    }
+    latent = {n: view for n, view in study.samples.views.items() if view.family.has_latent_signal}
     starts = {name: view.family.first_pseudo(view.cells(slice(None))) for name, view in latent.items()}
     return {f"{name}.h": start.response for name, start in starts.items() if start} | {"z": factors}
 
@@ -119,6 +118,10 @@ def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
         loadings = draws.values[f"{view}.w"]
         values[f"{view}.variance"] = np.einsum("csdk,csdk->csd", loadings, loadings)
         values[f"{view}.covariance"] = np.einsum("csdk,csdk->csd", loadings[:, :, 1:], loadings[:, :, :-1])
-        sites = (f"{view}.{site}" for site in ("tau", *estimate.views[view].variables))
+        # A factor prior may leave a symmetry that no alignment removes, and the loadings then do not mix.
+        sites = (
+            f"{view}.{site}"
+            for site in ("tau", *estimate.views[view].variables, *"w" * ("z" in draws.values))
+        )
         values |= {site: draws.values[site] for site in sites if site in draws.values}
     return values

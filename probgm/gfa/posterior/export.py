@@ -70,6 +70,8 @@ def export(
         *as_sites(estimate, model, codings),
         *(f"{view}.{site}" for view in codings for site in ("b", "tau")),
     }
+    own = (f"{name}.{site}" for name, view in estimate.views.items() for site in view.variables)
+    ours -= {site for site in own if np.ptp(draws.pooled(site), axis=0).any()}
     posterior |= {name: x for name, x in draws.values.items() if name not in ours}
     for name, (site, _) in variables.items():
         rank = site.median.ndim

@@ -15,7 +15,9 @@ def loosely_bounded(codings: Mapping[str, Coding], latent_only: bool = False) ->
     return [n for n, c in codings.items() if c.family.bound and (c.family.has_noise or not latent_only)]
 
 
-def informed(estimate: Estimate, codings: Mapping[str, Coding], latent_only: bool = False) -> Estimate:
+def with_fisher_information(
+    estimate: Estimate, codings: Mapping[str, Coding], latent_only: bool = False
+) -> Estimate:
     """The estimate with wider variances in those views."""
     views, chosen = dict(estimate.views), loosely_bounded(codings, latent_only)
     for (name, view), activity in zip(estimate.views.items(), estimate.activity, strict=True):

@@ -38,8 +38,8 @@ def noise_intervals(
             continue
         shape = np.full(len(coding.columns), 3.0)
         shape[coding.fitted] = shapes[view]
-        for twin in coding.twins:
-            shape[twin.column] = shapes[twin.view][twin.source]
+        for duplicate in coding.twins:
+            shape[duplicate.column] = shapes[duplicate.view][duplicate.source]
         shape = shape[coding.reported]
         ends = centre * shape / gammaincinv(shape, tails(prob)[::-1, None])
         tables[view] = interval_table(variance.index, centre, centre / np.sqrt(shape), ends)
@@ -48,7 +48,7 @@ def noise_intervals(
 
 def restored(draws: Draws, coding: Coding, site: str) -> np.ndarray:
     """(chains, draws, columns, ...) in the original units."""
-    needed = {coding.name, *(twin.view for twin in coding.twins)}
+    needed = {coding.name, *(duplicate.view for duplicate in coding.twins)}
     values = {view: draws.values[f"{view}.{site}"].swapaxes(2, 3) for view in needed}
     return coding.restore(values).swapaxes(2, 3)
 
@@ -58,6 +58,6 @@ def noise_draws(draws: Draws, codings: Mapping[str, Coding], name: str) -> np.nd
     coding = codings[name]
     sds = {
         view: np.broadcast_to(draws.values[f"{view}.tau"] ** -0.5, (*draws.shape, len(codings[view].fitted)))
-        for view in {name, *(twin.view for twin in coding.twins)}
+        for view in {name, *(duplicate.view for duplicate in coding.twins)}
     }
     return coding.restore(sds)[..., coding.reported] ** 2

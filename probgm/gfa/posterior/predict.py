@@ -76,7 +76,7 @@ def predict_views(
     kind: Literal["signal", "value", "imputed"] = "value",
 ) -> Prediction:
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
-    needed = list({*wanted, *(twin.view for name in wanted for twin in codings[name].twins)})
+    needed = list({*wanted, *(duplicate.view for name in wanted for duplicate in codings[name].twins)})
     views = {name: samples.views[name] for name in given}
     # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
     fisher = loosely_bounded(codings, latent_only=True) if kind == "signal" else []

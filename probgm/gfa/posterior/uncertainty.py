@@ -12,7 +12,7 @@ import numpy as np
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.information import informed, shrinkage
+from probgm.gfa.posterior.information import shrinkage, with_fisher_information
 
 CORRECTED = "widened to first order for the uncertainty of the factors."
 
@@ -63,7 +63,7 @@ def loading_variances(
 ) -> dict[str, np.ndarray]:
     """Mean squared errors, as they include what a loose bound shrinks the loadings by."""
     mixing = mixing_variances(estimate, n_samples)[:, estimate.n_terms :]
-    wider, covariance = corrected(informed(estimate, codings)), leverages(estimate)[1]
+    wider, covariance = corrected(with_fisher_information(estimate, codings)), leverages(estimate)[1]
     return {
         view: wider.loading_variances(view)
         + estimate.loadings(view) ** 2 @ mixing
@@ -98,7 +98,7 @@ def widened(
 ) -> dict[str, np.ndarray]:
     """One chain of a mean-field guide's draws, whose moments are `estimate`, with the same correction."""
     # The declaration has each view's own likelihood, and not a bound on it.
-    values, wider = dict(sites), corrected(informed(estimate, study.codings, latent_only=True))
+    values, wider = dict(sites), corrected(with_fisher_information(estimate, study.codings, latent_only=True))
     mixed = _draw_mixing(estimate, study.n_samples, next(iter(sites.values())).shape[1], rng)
     for (name, view), wide in zip(estimate.views.items(), wider.views.values(), strict=True):
         names = [site for site in (f"{name}.b", f"{name}.w") if site in sites]

@@ -20,7 +20,7 @@ from probgm.ggm.methods.guide import guide, point_guide
 from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.selection.criteria import refit_on_support
 from probgm.ggm.selection.solve import Solution
-from probgm.inference.diagnostics import MOST_R_HAT, mixing
+from probgm.inference.diagnostics import has_mixed
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
@@ -103,7 +103,7 @@ def _by_nuts(model: Any, rows: Rows, conjugate: Conjugate, method: NUTS, job: Jo
     }
     values = aligned(values, conjugate.centre, rows.n_classes)
     draws = Draws(values, f"{method.chains} chains of NUTS on the posterior {_TARGET}.", sampled.stats)
-    return Run(method, sampled.stats["lp"].ravel(), mixing(values)[0] < MOST_R_HAT), draws
+    return Run(method, sampled.stats["lp"].ravel(), has_mixed(values)), draws
 
 
 def _sparse_summary(draws: Draws, sparse: Mixture, n: int) -> Mixture:

@@ -11,7 +11,7 @@ from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.solver import State, initial, settle, solve
 from probgm.ggm.em.state import Mixture, Moments
 from probgm.ggm.lambdas import TERMS, Lambdas
-from probgm.ggm.selection.criteria import Score, bic, extended_bic
+from probgm.ggm.selection.criteria import GAMMA, Score, bic, extended_bic
 
 SMALLEST_SUBGROUP = 5
 
@@ -64,7 +64,7 @@ class CandidateScorer:
     path: list[dict[str, Any]] = field(default_factory=list)
     on_candidate: Callable[[], object] = lambda: None
     best_by_size: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
-    gamma: float = 0.5  # the extended BIC's usual weight on the penalty for the pattern of edges
+    gamma: float = GAMMA
     subsample: "CandidateScorer | None" = None  # the scorer of the rows on which the search began
 
     @property

@@ -11,6 +11,7 @@ from probgm.ggm.em.state import Mixture, Moments, diagonal
 from probgm.ggm.em.support import Support
 from probgm.ggm.selection.structure import Complexity, Structure, as_fitted, revised, with_ties
 
+GAMMA = 0.5  # the extended BIC's usual share of the penalty for the pattern of edges
 _CORRELATED = 1.5  # the mean variance inflation
 _NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
 _REFIT_STEPS = 10
