@@ -17,6 +17,7 @@ from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.diagnostics import convergence
 from probgm.inference.methods import MAP, SVI, ClosedForm, Method, resolve_method
 from probgm.inference.passes import Placement
+from probgm.storage.settings import in_words
 
 # The methods' own defaults suit a start from a closed-form fit, which is closer than is known here.
 _FROM_AFAR: dict[Any, Method] = {kind.name: kind(steps=20_000, learning_rate=0.03) for kind in (SVI, MAP)}
@@ -259,7 +260,7 @@ class Model(ABC):
         chosen = resolve_method(
             self.methods[0] if method is None else method,
             self.methods,
-            repr(self),
+            in_words(self),
         )
         placement = Placement.of(device, precision, sharded)
         stream = reads_in_pieces(by_name(data).values(), stream, sharded)
