@@ -34,7 +34,7 @@ class Sites(NamedTuple):
 
         drawn, local = found.shapes, []
         if "sample" in data.dims:
-            more = outline(partial(model.declare, _with_a_row_more(data))).shapes
+            more = outline(partial(model.declare, _with_rows_twice(data))).shapes
             local = [name for name, shape in drawn.items() if more.get(name) != shape]
         for name, dims in model.dims.items():
             sizes = tuple(
@@ -170,12 +170,16 @@ class CustomFit(Fit[Any]):
         Returns
         -------
         Prediction
-            For each observed site, samples by features, in the site's units.
+            For each observed site, samples by features, in the site's units. The moments are those of one
+            replicate for each draw, and so have Monte Carlo error.
         """
         from probgm.inference.predictive import predictive_moments
 
-        new = self.model.prepare(data, training=self.data, **side)
+        new = self.model.prepare(data, training=self.data, **self.model._aligned(data, side))
         moments = predictive_moments(self._program(new), self._global_draws(), seed)
+        if lacking := [name for name, x in moments[0].items() if np.isnan(x).any()]:
+            problem = f"The prediction of {listed(lacking)} is not a number."
+            raise InputError(problem, "Give every table that it is predicted from, with no missing values.")
         return Prediction(*(self._frames(part, new) for part in moments))
 
     def score_samples(self, data: Any, **side: Any) -> pd.Series:
@@ -186,7 +190,7 @@ class CustomFit(Fit[Any]):
                 f"Each sample has its own {listed(local)}, which a new sample's density must sum over.",
                 "Sum it out in the declaration.",
             )
-        new = self.model.prepare(data, training=self.data, **side)
+        new = self.model.prepare(data, training=self.data, **self.model._aligned(data, side))
         samples = new.indexes["sample"]
         if absent := [str(name) for name, x in new.items() if "sample" in x.dims and x.isnull().all()]:
             raise InputError(f"There are no values in {listed(absent)}.", "A score needs every table.")
@@ -233,8 +237,12 @@ class CustomFit(Fit[Any]):
         from probgm.inference import predictive
 
         program, (factors, summed) = self.numpyro_model(), self._data_factors(self.data)
+        observed = predictive.observed(program, self.parameters)
+        # A site may observe only a part of the table of its name.
+        cut = [name for name, x in observed.items() if name in self.data and self.data[name].shape != x.shape]
         return export._replace(
-            observed=predictive.observed(program, self.parameters),
+            dims={name: each for name, each in export.dims.items() if name not in cut},
+            observed=observed,
             log_likelihood=None
             if summed
             else lambda some: predictive.pointwise(program, self._latent(some), factors),
@@ -270,7 +278,7 @@ class CustomFit(Fit[Any]):
         point = {name: x[-1] for name, x in self._global_draws().items()}
         if "sample" not in data.dims or not (some := log_factors(self._program(data), point)):
             return [], []
-        more = log_factors(self._program(_with_a_row_more(data)), point)
+        more = log_factors(self._program(_with_rows_twice(data)), point)
         by_sample = [name for name, x in some.items() if x.shape != more[name].shape]
         return by_sample, [
             name for name, x in some.items() if name not in by_sample and (x != more[name]).any()
@@ -286,7 +294,9 @@ class CustomFit(Fit[Any]):
         frames = {}
         for name, values in sites.items():
             frame = frames[name] = pd.DataFrame(values.reshape(len(np.atleast_1d(values)), -1))
-            dims = self.sites.dims.get(name) or (data[name].dims if name in data else ("sample",))
+            dims = self.sites.dims.get(name) or (
+                data[name].dims if name in data and data[name].shape == values.shape else ("sample",)
+            )
             for axis, dim in enumerate(dims[:2]):
                 frames[name] = frames[name].set_axis(_labels(data, dim, frame.shape[axis]), axis=axis)
         return frames
@@ -297,5 +307,5 @@ def _labels(data: xr.Dataset, dim: Any, size: int) -> pd.Index:
     return pd.RangeIndex(size, name=dim) if known is None or len(known) != size else known.rename(dim)
 
 
-def _with_a_row_more(data: xr.Dataset) -> xr.Dataset:
-    return data.isel(sample=[*range(data.sizes["sample"]), 0])
+def _with_rows_twice(data: xr.Dataset) -> xr.Dataset:
+    return data.isel(sample=2 * [*range(data.sizes["sample"])])

@@ -27,6 +27,17 @@ _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
 
 def by_gradient(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
     """`init` is a fit, values for some sites, or None."""
+    try:
+        return _run(model, data, init, job)
+    except InputError as error:
+        at_start = any("init" in remedy.settings for remedy in error.remedies)
+        if at_start and (incomplete := [name for name, x in data.items() if x.isnull().any()]):
+            problem = f"{error.problem} There are missing values in {listed(incomplete)}."
+            raise InputError(problem, "Replace them by zeros in the declaration, and `mask` them.") from None
+        raise
+
+
+def _run(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
     method, program = job.method, partial(model.declare, data)
     if not isinstance(data, xr.Dataset):
         raise InputError(

@@ -10,8 +10,9 @@ import pandas as pd
 
 from probgm.core.fit import Fit
 from probgm.core.job import Job
+from probgm.data.side import lined_up
 from probgm.data.sources import reads_in_pieces
-from probgm.data.views import by_name
+from probgm.data.views import align, by_name
 from probgm.errors import InputError, Message, warn
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.diagnostics import convergence
@@ -38,7 +39,8 @@ class Model(ABC):
         judged on these sites, so leave out those that are identified only up to a symmetry. If it names no
         latent or deterministic site, all are reported.
     side_information : tuple of str
-        The keyword arguments of `prepare` that have a value for each sample. Cross-validation splits them.
+        The keyword arguments of `prepare` that have a value for each sample. Each arrives as a series or a
+        frame in the order of the samples, and cross-validation splits it.
 
     Examples
     --------
@@ -105,7 +107,7 @@ class Model(ABC):
             ) from None
         chosen = self.methods[0] if method is None else method
         chosen = _FROM_AFAR.get(chosen, chosen) if isinstance(chosen, str) else chosen
-        return self._drive(data, side, chosen, seed, init, progress)
+        return self._drive(data, self._aligned(data, side), chosen, seed, init, progress)
 
     def prepare(self, data: Any, /, training: Any = None) -> Any:
         """Check the data, and put them in the form that `declare` takes.
@@ -237,6 +239,14 @@ class Model(ABC):
             By name, functions that draw on the Matplotlib axes that they are given.
         """
         return {}
+
+    def _aligned(self, data: Any, side: Mapping[str, Any]) -> dict[str, Any]:
+        """The side information in the order of the samples, as cross-validation gives it."""
+        given = {name: side[name] for name in self.side_information if side.get(name) is not None}
+        if not given:
+            return dict(side)
+        (aligned := align(data)).check_order(**given)
+        return {**side, **{name: lined_up(values, aligned.samples, name) for name, values in given.items()}}
 
     def _refines(self, job: Job) -> bool:
         """Whether there is more to do after `solve`."""

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from probgm.data.side import is_by_view, per_sample
+from probgm.data.side import lined_up, per_sample
 from probgm.data.views import align, is_several
 from probgm.errors import InputError, Message, Remedy, check_count
 from probgm.inference.progress import progress_bar
@@ -71,7 +71,7 @@ def cross_validate(
         name: pd.DataFrame(aligned.spread(name, t.values), samples, t.features)
         for name, t in aligned.tables.items()
     }
-    side = {name: _by_sample(values, aligned.samples, name) for name, values in given.items()}
+    side = {name: lined_up(values, aligned.samples, name) for name, values in given.items()}
 
     def part(rows: np.ndarray) -> tuple[Any, dict[str, Any]]:
         tables = _take(frames, samples, rows)
@@ -91,12 +91,6 @@ def cross_validate(
                 raise InputError(problem, "Other folds or blocks may avoid this.") from None
             bar.update()
     return pd.DataFrame(scores, columns=["samples", "score"]).rename_axis("fold")
-
-
-def _by_sample(values: Any, samples: pd.Index, name: str) -> Any:
-    if is_by_view(values):
-        return {view: _by_sample(each, samples, name) for view, each in values.items()}
-    return per_sample(values, samples, name, partial=True)
 
 
 def _take(values: Any, samples: pd.Index, rows: np.ndarray) -> Any:

@@ -45,6 +45,14 @@ def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False)
     return frame
 
 
+def lined_up(values: Any, samples: pd.Index, name: str) -> Any:
+    """`per_sample` with NaN for absent samples: a series if it had one axis, and by view if it was."""
+    if is_by_view(values):
+        return {view: lined_up(each, samples, name) for view, each in values.items()}
+    frame = per_sample(values, samples, name, partial=True)
+    return frame.iloc[:, 0] if isinstance(values, Mapping) or np.ndim(values) == 1 else frame
+
+
 def is_quantity(values: pd.Series) -> bool:
     """Whether side information measures something. A few whole numbers are labels, such as batches."""
     if values.dtype.kind not in "iuf":

@@ -13,11 +13,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probgm.errors import InputError
+from probgm.errors import InputError, counted
 from probgm.gfa.data.study import Study
 from probgm.gfa.distributions import ByFactor, FactorNormal
 from probgm.gfa.settings import INTERCEPT_SD, Settings
-from probgm.likelihoods.kernels import cellwise
+from probgm.likelihoods.kernels import as_observed, cellwise
 from probgm.priors.base import Prior, ViewInfo
 from probgm.priors.factors import FactorPrior, SampleInfo
 
@@ -103,7 +103,13 @@ def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
     """The prior's answer, as a distribution of all the factors or, under N(0, I), of one sample's."""
     shape = n, k = samples.n_samples, samples.n_factors
     with scope("factors"):
-        given = prior.factors(samples) if k else dist.Normal()
+        try:
+            given = prior.factors(samples) if k else dist.Normal()
+        except InputError:
+            raise
+        except ValueError as error:
+            problem = f"{type(prior).__name__} fails with {counted(k, 'factor')}: {error}"
+            raise InputError(problem, "Write it for any number, as the search chooses that.") from error
     if isinstance(given, dist.Distribution):
         batch, event = given.batch_shape, given.event_shape
         if event == (n,) and n != k and _broadcasts(batch, (k,)):
@@ -143,6 +149,7 @@ def _observe(
                 )
         with scope(name):
             cells = cellwise(model._likelihood(name), signal + _rows(view.offset, rows))
+        values = as_observed(cells, values)
     with plate:
         numpyro.sample(
             f"{name}.y", (cells if mask.all() else cells.mask(_rows(mask, rows))).to_event(1), obs=values

@@ -18,6 +18,7 @@ from probgm.likelihoods.family import normal_quadrature
 _NODES = 12
 _LEAST_SD = 0.01  # Stein's identity divides by it
 _INFORMATION_DRAWS = 200
+_CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 
 Variables = Mapping[str, Any]
 
@@ -47,7 +48,15 @@ def distribution_at(likelihood: Any, variables: Variables, signal: Any) -> dist.
 
 def cellwise(likelihood: Any, signal: Any) -> dist.Distribution:
     """`likelihood.distribution(signal)`, checked."""
-    cells = likelihood.distribution(signal)
+    try:
+        cells = likelihood.distribution(signal)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{type(likelihood).__name__}.distribution fails on a signal of shape {signal.shape}: {error}",
+            "The signal lacks constant and empty columns, so drop those if a setting has one value a feature.",
+        ) from error
     if not isinstance(cells, dist.Distribution) or cells.event_shape or cells.batch_shape != signal.shape:
         raise InputError(
             f"{type(likelihood).__name__}.distribution must return a distribution of single cells, with the "
@@ -55,6 +64,22 @@ def cellwise(likelihood: Any, signal: Any) -> dist.Distribution:
             "Leave out `to_event`.",
         )
     return cells
+
+
+def as_observed(cells: dist.Distribution, values: Any) -> Any:
+    """Categories index their probabilities, so they must be integers."""
+    return values.astype(int) if isinstance(cells, _CATEGORICAL) else values
+
+
+def _log_prob(cells: dist.Distribution, values: Any) -> Any:
+    return cells.log_prob(as_observed(cells, values))
+
+
+def _mean_and_variance(cells: dist.Distribution) -> tuple[Any, Any]:
+    if not isinstance(cells, _CATEGORICAL):
+        return cells.mean, cells.variance
+    levels = jnp.arange(cells.probs.shape[-1])
+    return cells.probs @ levels, cells.probs @ levels**2 - (cells.probs @ levels) ** 2
 
 
 def outline(likelihood: Any) -> tuple[tuple[str, ...], tuple[float | None, float | None]]:
@@ -107,12 +132,12 @@ def _expectation(function: Callable[[Any], Any]) -> Any:
 
 
 def _with_gradient(cells: Any, values: Any, signal: Any) -> tuple[Any, Any]:
-    return jax.jvp(lambda s: cells(s).log_prob(values), (signal,), (jnp.ones_like(signal),))
+    return jax.jvp(lambda s: _log_prob(cells(s), values), (signal,), (jnp.ones_like(signal),))
 
 
 @_kernel
 def log_likelihood(cells: Any, values: Any, signal: Any) -> Any:
-    return cells(signal).log_prob(values)
+    return _log_prob(cells(signal), values)
 
 
 @_kernel
@@ -139,11 +164,11 @@ def information(cells: Any, level: Any) -> Any:
 
 @_kernel
 def moments(cells: Any, mean: Any, variance: Any, noisy: Any) -> Any:
-    centre = cells(mean).mean
+    centre = _mean_and_variance(cells(mean))[0]
 
     def at(node: Any) -> tuple[Any, Any]:
-        here = cells(mean + jnp.sqrt(variance) * node)
-        return here.mean - centre, (here.mean - centre) ** 2 + jnp.where(noisy, here.variance, 0)
+        here, spread = _mean_and_variance(cells(mean + jnp.sqrt(variance) * node))
+        return here - centre, (here - centre) ** 2 + jnp.where(noisy, spread, 0)
 
     shift, square = _expectation(at)
     return centre + shift, jnp.sqrt(jnp.maximum(square - shift**2, 0))

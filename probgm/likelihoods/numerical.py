@@ -1,6 +1,7 @@
 """The family of a likelihood that has only its declaration, and perhaps its expected derivatives."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probgm.data.arrays import namespace
+from probgm.errors import InputError
 from probgm.likelihoods import kernels
 from probgm.likelihoods.family import Cells, Family, Pseudo, Signal
 
@@ -93,7 +95,12 @@ class NumericalFamily(Family):
     def moments(self, signal: Signal, noisy: bool) -> tuple[np.ndarray, np.ndarray]:
         """As for counts, the vague effect of a group that lacks a feature has a variance of 1 at most."""
         variance = signal.variance - np.maximum(signal.effects_variance - 1, 0)
-        return kernels.moments(self.likelihood, self.values, signal.mean, variance, noisy)
+        with suppress(NotImplementedError):
+            mean, sd = kernels.moments(self.likelihood, self.values, signal.mean, variance, noisy)
+            if not np.isnan(mean).any():
+                return mean, sd
+        problem = f"The distribution of {self.name} has no mean and variance to predict."
+        raise InputError(problem, "Use one that has them, or work with the factors and `simulate`.")
 
     def draw(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return kernels.draw(self.likelihood, self.values, signal, rng.integers(2**31))

@@ -115,7 +115,7 @@ def _checked(given: Any, record: Record, argument: str) -> Any:
         raise InputError(f"{name} must be your own {record['own']}, not {given!r}.")
     if any(getattr(given, key, None) != x for key, x in record["attributes"].items() if x == x):
         problem = f"The fit was made with {name}={record['own']}, and was given {in_words(given)}."
-        warn(Message(problem, "Its results are those of the first."))
+        warn(Message(problem, "Its results are those of the first, and new samples get the second."))
     return given
 
 

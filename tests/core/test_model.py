@@ -1,6 +1,7 @@
 """A third model, written with the public API alone, gets everything that a fit has."""
 
 import runpy
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -198,3 +199,46 @@ def test_data_whose_rows_are_not_called_samples_are_not_saved(tmp_path):
 def test_an_argument_that_nothing_takes_is_refused():
     with pytest.raises(pg.InputError, match="restarts"):
         Mean().fit(ROWS, restarts=2)
+
+
+class Shifted(SolvedMean):
+    side_information = ("shift",)
+
+    def prepare(self, data, training=None, shift=None):
+        return super().prepare(data, training) - shift.to_numpy()[:, None]
+
+
+def test_side_information_is_matched_by_name_in_a_fit_and_in_its_folds():
+    rows = ROWS.set_axis(list("abcdefgh"))
+    shift = pd.Series(np.arange(8.0), rows.index)
+    moved = rows.add(shift, axis=0)
+    assert Shifted().fit(moved, shift=shift[::-1]).score(moved, shift=shift[::-1]) == pytest.approx(
+        SolvedMean().fit(rows).score(rows)
+    )
+    pd.testing.assert_frame_equal(
+        pg.cross_validate(Shifted(), moved, 2, shift=shift[::-1]), pg.cross_validate(SolvedMean(), rows, 2)
+    )
+
+
+class Lagged(pg.Model):
+    def declare(self, data):
+        values = data["data"].values[:, 0]
+        later = values[values > values[0]]
+        mean = numpyro.sample("mean", dist.Normal())
+        numpyro.deterministic("residual", later - mean)
+        numpyro.sample("data", dist.Normal(mean).expand(later.shape), obs=later)
+
+
+def test_a_site_on_some_of_the_samples_is_private_and_is_exported(tmp_path):
+    fit = pg.CustomFit.from_draws(Lagged(), Lagged().prepare(ROWS), {"mean": np.linspace(0, 1, 10)})
+    fit.save(tmp_path / "fit.nc")
+    assert list(pg.load(tmp_path / "fit.nc").samples) == ["mean"]
+    assert fit.to_arviz().observed_data["data"].size == (ROWS["a"] > ROWS["a"][0]).sum()
+
+
+def test_missing_values_that_are_not_masked_are_named():
+    with (
+        pytest.raises(pg.InputError, match="missing values in 'data'"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        Mean().fit(ROWS.mask(ROWS > 2), progress=False)

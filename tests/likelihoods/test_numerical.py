@@ -151,3 +151,18 @@ def test_what_it_cannot_fit_is_refused(likelihood, values, message):
 def test_a_family_with_variables_can_be_a_key_for_compiled_passes():
     first, second = (Student().family().given({"scale": np.full(2, x)}) for x in (1.0, 2.0))
     assert len({first, first, second}) == 2
+
+
+class Ordinal(pg.Likelihood):
+    def distribution(self, signal):
+        return dist.OrderedLogistic(signal, jnp.array([-1.0, 0, 1]))
+
+
+def test_ordered_categories_are_fitted_and_predicted():
+    truth = pg.simulate_factors(
+        100, [12], shared=1, private=0, loading_sd=2, likelihoods={"view1": Ordinal()}
+    )
+    fit = pg.GFA(likelihoods={"view1": Ordinal()}).fit(truth.views, method="map", progress=False)
+    signal = (truth.factors @ truth.loadings["view1"].T).to_numpy()
+    expected = stats.logistic.cdf(signal[..., None] - [-1, 0, 1]).sum(axis=2)
+    assert np.sqrt(np.mean((fit.signal().mean["view1"].to_numpy() - expected) ** 2)) < 0.3

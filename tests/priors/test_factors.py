@@ -8,6 +8,7 @@ import numpyro
 import pandas as pd
 import pytest
 from numpyro import distributions as dist
+from scipy.signal import lfilter
 
 import probgm as pg
 from probgm.gfa.cavi.estimate import Estimate
@@ -54,6 +55,7 @@ def test_new_samples_get_the_spread_of_the_fitted_factors():
     wide, plain = pg.GFA(factor_prior=Wide()).fit(views, method=method, progress=False), pg.GFA().fit(views)
     assert wide.factors.std().mean() == pytest.approx(2 * plain.factors.std().mean(), rel=0.1)
     np.testing.assert_allclose(wide.transform(views), wide.factors, atol=0.35)
+    assert wide.total_variance_explained == pytest.approx(plain.total_variance_explained, abs=0.03)
     assert wide.score(views) == pytest.approx(plain.score(views), abs=0.1)
     predicted = [fit.predict({"view1": views["view1"]}).mean["view2"] for fit in (wide, plain)]
     np.testing.assert_allclose(*predicted, atol=0.5)
@@ -93,3 +95,21 @@ def test_a_correlation_keeps_its_sign_however_the_factors_would_be_sorted(monkey
     found = float(fit.to_arviz(100).posterior["factors.root"].mean(("chain", "draw"))[1, 0])
     assert abs(found) > 0.2
     assert found == pytest.approx(fit.factors.corr().iloc[0, 1], abs=0.15)
+
+
+def test_memories_tell_factors_with_the_same_views_apart():
+    rng = np.random.default_rng(2)
+    slow = lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], rng.normal(size=100))
+    factors = np.column_stack([slow / slow.std(), rng.normal(size=100)])
+    half = rng.normal(size=(10, 2))
+    loadings = np.vstack([half, half[:, ::-1]])  # so that ARD's factors are the sum and the difference
+    view = factors @ loadings.T + 0.5 * rng.normal(size=(100, 20))
+    plain, own = (
+        pg.GFA().fit(view),
+        pg.GFA(factor_prior=Autoregressive()).fit(view, method="map", progress=False),
+    )
+    mixed, found = (
+        np.abs(np.corrcoef(factors.T, fit.factors.T)[:2, 2:]).max(axis=1).min() for fit in (plain, own)
+    )
+    assert mixed < 0.9
+    assert found > 0.95

@@ -81,7 +81,9 @@ class Estimate:
 
     @cached_property
     def variance_explained(self) -> np.ndarray:
-        """(views, K): sum_d E[w_dk]^2 over the view's total variance."""
+        """(views, K): sum_d E[w_dk]^2 over the view's total variance, where the factors are whitened."""
+        if self.factors is not None:
+            return self.for_new_samples.variance_explained
         return np.array([(self.loadings(v) ** 2).sum(axis=0) / self.totals(v).sum() for v in self.views])
 
     @cached_property

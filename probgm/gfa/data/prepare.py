@@ -184,6 +184,7 @@ def _learn_baseline(
             raise InputError(
                 f"No signal of order one fits columns {listed(columns[beyond])} of {place_of(name)}.",
                 f"Rescale them, or put their units into {family.name}.distribution.",
+                "A value on the edge of its range, such as a proportion of 1, has this effect too.",
             )
         baseline[0] = np.nan_to_num(level)
         chunks.apply(lambda span, view: replace(view, offset=design[span] @ baseline + log_depth[span, None]))

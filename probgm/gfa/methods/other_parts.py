@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.infer.util import log_density
+from numpyro.infer.util import log_density, potential_energy
+from scipy.optimize import minimize
 
 from probgm.errors import InputError
-from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
@@ -22,12 +24,13 @@ from probgm.gfa.posterior.draws import reordered
 from probgm.gfa.posterior.local import infer
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
-from probgm.inference.programs import at_centre
-from probgm.likelihoods.kernels import cellwise
+from probgm.inference.programs import at_centre, unravel
+from probgm.likelihoods.kernels import as_observed, cellwise
 from probgm.priors.factors import FactorPrior, SampleInfo
 
 _STEPS = 40
 _ROUNDS = 8
+_ROTATION_STARTS = (0.01, 0.3, 0.3)  # the spread of each, about the identity
 _SETTLED = 0.5  # the variables' root mean square step, in their posterior standard deviations
 
 Solver = Callable[[Study, Estimate | None], MeanField]
@@ -77,7 +80,7 @@ def with_likelihood_variables(
 
 
 def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed: int) -> MeanField:
-    """The closed-form fit with q of the prior's variables, given a draw of the factors."""
+    """The closed-form fit in the rotation that the prior prefers, with q of its variables there."""
     rng, n_factors = np.random.default_rng(seed), found.estimate.n_factors
     factors = rng.normal(*factor_moments([found.estimate], study.samples))
     declaration = partial(_factors, prior, study.samples.names)
@@ -102,6 +105,9 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
                 "For any other prior, give pg.infer a function that calls model.declare(data).",
             )
         updates = VariableUpdates(prior, declaration, factors, rng)
+        if not found.entrywise:
+            best = _best_rotation(updates, factors, found.estimate.active, rng)
+            found, factors = _rotated(study, found, best), factors @ best
         q = updates.update(updates.start, factors, _STEPS)
         sites = updates.sites(q, n_factors, (declaration, factors[:, : max(n_factors - 1, 1)]))
 
@@ -114,6 +120,45 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
     return replace(found, sites={**found.sites, **sites}, entrywise=entrywise, pinned=pinned)
 
 
+def _best_rotation(
+    updates: VariableUpdates, factors: np.ndarray, active: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The orthogonal R, among factors with the same views, that maximises p(Z R, variables).
+
+    ARD is blind to these rotations, and a gradient method is slow to find one. R = (I + A)^-1 (I - A) for a
+    skew-symmetric A (Cayley), and L-BFGS finds A and the variables together from a few starts.
+    """
+    free, size = np.triu((active[:, :, None] == active[:, None, :]).all(axis=0), 1), len(updates.start.loc)
+    identity = np.eye(len(free))
+    if not free.any():
+        return identity
+
+    def rotation(point: Any) -> Any:
+        upper = jnp.zeros(free.shape).at[np.nonzero(free)].set(point[size:])
+        return jnp.linalg.solve(identity + upper - upper.T, identity - upper + upper.T)
+
+    @jax.jit
+    @jax.value_and_grad
+    def energy(point: Any) -> Any:
+        program = partial(updates.declaration, factors @ rotation(point))
+        return potential_energy(program, (), {}, unravel(point[:size], updates.shapes))
+
+    starts = [spread * rng.standard_normal(size + free.sum()) for spread in _ROTATION_STARTS]
+    ends = [
+        minimize(energy, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}) for start in starts
+    ]
+    best = min(ends, key=lambda end: np.nan_to_num(end.fun, nan=np.inf))
+    return np.asarray(rotation(best.x)) if np.isfinite(best.fun) else identity
+
+
+def _rotated(study: Study, found: MeanField, rotation: np.ndarray) -> MeanField:
+    problem, whole = found.problem, with_terms(rotation, found.problem.n_terms)
+    pairs = zip(found.state.loadings, problem.blocks, strict=True)
+    loadings = [part.transformed(block, whole, 0.0) for part, block in pairs]
+    state = replace(found.state, loadings=loadings, precisions=1 / (1 / found.state.precisions @ rotation**2))
+    return replace(found, state=state, estimate=Estimate.of(study.codings, problem, state))
+
+
 def _cells(model: Settings, views: dict[str, View], signals: dict[str, Any]) -> None:
     """The likelihoods alone, with each signal's draws one above the other."""
     for name, view in views.items():
@@ -121,7 +166,9 @@ def _cells(model: Settings, views: dict[str, View], signals: dict[str, Any]) -> 
             cells = cellwise(model._likelihood(name), signals[name].reshape(-1, view.values.shape[1]))
             with handlers.scale(scale=0.5):
                 numpyro.sample(
-                    "y", cells.mask(np.tile(view.mask(), (2, 1))), obs=np.tile(view.values, (2, 1))
+                    "y",
+                    cells.mask(np.tile(view.mask(), (2, 1))),
+                    obs=as_observed(cells, np.tile(view.values, (2, 1))),
                 )
 
 

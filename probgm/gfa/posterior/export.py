@@ -77,6 +77,11 @@ def export(
         rank = site.median.ndim
         by_factor = rank + site.factor_axes[-1] if site.factor_axes else None
         dims[name] = tuple("factor" if axis == by_factor else f"{name}_dim_{axis}" for axis in range(rank))
+    for name, view in estimate.views.items():
+        fitted = codings[name].columns[codings[name].fitted]
+        by_feature = [f"{name}.{site}" for site, x in view.variables.items() if x.shape == fitted.shape]
+        coords[f"fitted_feature_{name}"] = fitted
+        dims |= dict.fromkeys(by_feature, (f"fitted_feature_{name}",))
     labelled = Export({name: x for name, x in posterior.items() if x.size}, coords, dims)
     if not samples.views:
         return labelled
