@@ -55,7 +55,7 @@ def cellwise(likelihood: Any, signal: Any) -> dist.Distribution:
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{type(likelihood).__name__}.distribution fails on a signal of shape {signal.shape}: {error}",
-            "The signal lacks constant and empty columns, so drop those if a setting has one value a feature.",
+            "The signal lacks constant and empty columns, so drop those if settings are by feature.",
         ) from error
     if not isinstance(cells, dist.Distribution) or cells.event_shape or cells.batch_shape != signal.shape:
         raise InputError(

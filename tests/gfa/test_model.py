@@ -18,6 +18,7 @@ def patterns(active):
     return sorted(map(tuple, np.asarray(active).T))
 
 
+@pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(15)], ids=["default", "published"])
 def test_remes_simulation_gives_three_shared_and_two_private_factors(model):
     truths = [pg.simulate_factors(seed=seed) for seed in range(100)]
     assert sum(patterns(model.fit(t.views).active) == patterns(t.active) for t in truths) >= 90

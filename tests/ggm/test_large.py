@@ -248,5 +248,5 @@ def test_jobs_that_cannot_fit_are_refused_with_the_estimate(monkeypatch):
     for wide in (np.broadcast_to(1.0, (1_000_000, 100_000)), sparse.csr_array((1000, 100_000))):
         with pytest.raises(pg.InputError, match=r"100,000 variables needs about [\d.]+ TB of memory"):
             pg.MixtureGGM().fit(wide)
-    with pytest.raises(pg.InputError, match=r"about 8.0 GB of memory, and 1.0 GB is available. Pass stream"):
+    with pytest.raises(pg.InputError, match=r"about 8.0 GB of memory, and 1.0 GB is available.* pass stream"):
         pg.MixtureGGM().fit(np.broadcast_to(1.0, (5_000_000, 50)))

@@ -21,7 +21,7 @@ jax.distributed.initialize(
     address, 2, index, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
 sources.PIECE_CELLS = 1
-all_reduce, statistics = shards.all_reduce, stream.Stream.statistics
+all_reduce, statistics = shards.all_reduce, stream.StreamedPasses.statistics
 sent, by_sweep = [], {}
 
 
@@ -59,7 +59,7 @@ def message_of(values, sharded=True):
     return None
 
 
-shards.all_reduce, stream.Stream.statistics = counted_reduce, counted_statistics
+shards.all_reduce, stream.StreamedPasses.statistics = counted_reduce, counted_statistics
 results = {
     "complete": fitted("complete", device="cpu"),
     "holes": fitted("holes"),

@@ -90,7 +90,7 @@ def test_ctrl_c_ends_a_cross_validation(views, monkeypatch):
 def test_jobs_that_cannot_fit_are_refused_with_the_estimate(monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 7e7)
     with pytest.raises(
-        pg.InputError, match=r"needs about 120.0 MB of memory, and 70.0 MB is available. Pass stream"
+        pg.InputError, match=r"needs about 120.0 MB of memory, and 70.0 MB is available.* pass stream"
     ):
         pg.GFA().fit(np.broadcast_to(np.arange(10_000.0)[:, None], (10_000, 1000)))
     with pytest.raises(pg.InputError, match=r"Loading view 'view1' needs about 8.0 GB"):
