@@ -29,8 +29,12 @@ from .inference.methods import ClosedForm as ClosedForm
 from .inference.methods import Gibbs as Gibbs
 from .likelihoods.base import Likelihood as Likelihood
 from .likelihoods.bernoulli import Bernoulli as Bernoulli
+from .likelihoods.categorical import Categorical as Categorical
+from .likelihoods.counts import NegativeBinomial as NegativeBinomial
+from .likelihoods.counts import Poisson as Poisson
 from .likelihoods.gaussian import Gaussian as Gaussian
-from .likelihoods.poisson import Poisson as Poisson
+from .likelihoods.ordinal import Ordinal as Ordinal
+from .likelihoods.student import Student as Student
 from .priors.ard import ARD as ARD
 from .priors.base import Prior as Prior
 from .priors.base import ScaleMixture as ScaleMixture

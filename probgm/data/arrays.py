@@ -1,6 +1,7 @@
 """Array operations that run on both NumPy and JAX, and a map over nested tuples of arrays."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,11 @@ Tree = TypeVar("Tree")
 def namespace(array: Any) -> Any:
     """`numpy` or `jax.numpy`, whichever the array belongs to."""
     return array.__array_namespace__()
+
+
+def special_functions(array: Any) -> Any:
+    """`scipy.special` or `jax.scipy.special`, likewise."""
+    return import_module("scipy.special" if isinstance(array, np.ndarray) else "jax.scipy.special")
 
 
 def set_at(array: Any, index: Any, values: Any) -> Any:

@@ -137,18 +137,14 @@ def _observe(
     """A Gaussian view is observed in its own units, less its baseline."""
     view, scale = study.samples.views[name], _scale(study, name)
     values, sd, mask = _rows(view.values, rows), precision**-0.5, view.mask()
-    if view.offset is None:
+    if view.family.conjugate:
         cells, values = model.noise.distribution(scale * signal, scale * sd), scale * values
     else:
-        if view.family.has_noise:
-            # A missing cell's h is a standard normal that touches nothing. Masked, it would be improper.
-            seen = _rows(mask, rows)
-            with plate:
-                signal = numpyro.sample(
-                    f"{name}.h", dist.Normal(signal * seen, jnp.where(seen, sd, 1)).to_event(1)
-                )
         with scope(name):
-            cells = cellwise(model._likelihood(name), signal + _rows(view.offset, rows))
+            cells = cellwise(view.family.declared, signal + view.level + _rows(view.log_depth, rows))
+        if (scale != 1).any():
+            cells = dist.TransformedDistribution(cells, dist.transforms.AffineTransform(0.0, scale))
+            values = scale * values
         values = as_observed(cells, values)
     with plate:
         numpyro.sample(

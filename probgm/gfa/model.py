@@ -11,9 +11,10 @@ from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate
-from probgm.gfa.cavi.solve import FIRST_BOUND, MeanField, find_solution
+from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study
+from probgm.gfa.posterior.draws import Variable
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
 from probgm.gfa.result import FactorFit, Selection
 from probgm.gfa.settings import Settings
@@ -38,7 +39,8 @@ class GFA(Settings):
     noise : GammaNoise, default GammaNoise()
         A precision for each feature, or with `per="view"` one for each view.
     likelihoods : dict of str or Likelihood, optional
-        For the views that are not Gaussian, by name: "bernoulli", "poisson" or a `pg.Likelihood`.
+        For the views that are not Gaussian, by name: "bernoulli", "poisson", "negative_binomial", "ordinal",
+        "categorical", "student" or a `pg.Likelihood`.
     scale : bool, default True
         Standardise the Gaussian features. Results are in the original units either way.
     intercept : bool, default True
@@ -224,7 +226,7 @@ class GFA(Settings):
         return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
 
     def check(self, job: Job) -> None:
-        method, taken = job.method, {"w", "b", "tau", "h", "y", *["alpha"] * self.prior.conjugate}
+        method, taken = job.method, {"w", "b", "tau", "y", *["alpha"] * self.prior.conjugate}
         for family in self._families.values():
             if clash := sorted(taken & {*family.variables}):
                 problem = f"{family.name} declares {listed(clash)}, which is the name of a site of the model."
@@ -277,20 +279,12 @@ class GFA(Settings):
         given = None if job.init is None else _start_at(self, job.init, study)
         with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
             rng = np.random.default_rng(job.seed)
-
-            def solve(study: Study, start: Estimate | None) -> MeanField:
-                return find_solution(
-                    self, study, rng, job.restarts, start or given, bar.update, job.placement
-                )
-
-            if any(coding.family.variables for coding in study.codings.values()):
-                from probgm.gfa.methods.other_parts import with_likelihood_variables
-
-                study, found = with_likelihood_variables(self, study, solve, job.seed)
-            else:
-                found = solve(study, None)
+            found = find_solution(self, study, rng, job.restarts, given, bar.update, job.placement)
         run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
-        return FactorFit(self, study, found.reported, Selection.of(found), found, run=run)
+        variables = {name: Variable(site, np.arange(0)) for name, site in found.sites.items()}
+        return FactorFit(
+            self, study, found.reported, Selection.of(found), found, variables=variables, run=run
+        )
 
 
 def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:

@@ -22,13 +22,12 @@ from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior import checks, labelled, uncertainty
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
-from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
+from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified
 from probgm.gfa.posterior.export import export, replicate
 from probgm.gfa.posterior.hedge import Hedged, hedge
-from probgm.gfa.posterior.information import with_fisher_information
 from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
 from probgm.gfa.posterior.labelled import training_samples
-from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, training_moments
+from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, signal_ends, training_moments
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws, check_memory
@@ -172,9 +171,7 @@ class FactorFit(Fit[Settings]):
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """dict of ndarray: the posterior means on the modelled scale, for the sites of `numpyro_model()`."""
-        values = as_sites(self.estimate, self.model, self.study.codings) | local_sites(
-            self.study, self._scores[0]
-        )
+        values = as_sites(self.estimate, self.model, self.study.codings) | {"z": self._scores[0]}
         values |= {name: variable.median for name, variable in self.variables.items()}
         return {name: np.array(x) for name, x in values.items()}
 
@@ -285,12 +282,7 @@ class FactorFit(Fit[Settings]):
             data's units.
         """
         samples, codings = training_samples(self.study, "the signal"), self.study.codings
-        if self.draws is None:
-            members = [
-                Hedged(self.estimate, with_fisher_information(self.estimate, codings, latent_only=True))
-            ]
-        else:
-            members = self._predictors(new=False)
+        members = self._predictors(new=False)
         return predict_views(members, codings, samples, samples.views, codings, False, "signal")
 
     def score_samples(
@@ -406,7 +398,13 @@ class FactorFit(Fit[Settings]):
         if what == "factors":
             return normal_intervals(self.factors, self.factor_sd, prob)
         if what == "signal":
-            return self.signal().intervals(prob)
+            table, study = self.signal().intervals(prob), self.study
+            found = signal_ends(
+                self._predictors(new=False), self.estimate, study.codings, study.samples, prob
+            )
+            for view, ends in found.items():
+                table.loc[table.index.get_level_values("view") == view, ["lower", "upper"]] = ends
+            return table
         if what == "noise":
             tables = noise_intervals(self.estimate, self.draws, self.study.codings, prob)
             return pd.concat(tables, names=["view", "feature"]) if tables else pd.DataFrame()
@@ -434,10 +432,7 @@ class FactorFit(Fit[Settings]):
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
         check_memory(count, (4 if self.variables else 3) * self.estimate.size)
-        estimate, pooled = (
-            with_fisher_information(self.estimate, self.study.codings),
-            self.model.noise.per == "view",
-        )
+        estimate, pooled = self.estimate, self.model.noise.per == "view"
         values = uncertainty.draw(estimate, self.study.n_samples, pooled, count, rng)
         # A loaded fit has only the medians of a likelihood's variables. They are not exported.
         for name, view in self.estimate.views.items():
@@ -480,7 +475,7 @@ class FactorFit(Fit[Settings]):
     @cached_property
     def _loading_variances(self) -> dict[str, np.ndarray]:
         if self.draws is None:
-            return uncertainty.loading_variances(self.estimate, self.study.codings, self.study.n_samples)
+            return uncertainty.loading_variances(self.estimate, self.study.n_samples)
         return {view: self.estimate.loading_variances(view) for view in self.view_names}
 
     @cached_property

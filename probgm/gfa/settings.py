@@ -63,10 +63,7 @@ class Settings(Model):
         if not self.noise.conjugate:
             return ("nuts",)  # the updates and the guides assume the Gamma
         closed_form = (
-            self.prior.scale_mixture
-            and self.noise.is_gaussian
-            and self.factor_prior.standard_normal
-            and all(family.closed_form for family in self._families.values())
+            self.prior.scale_mixture and self.noise.is_gaussian and self.factor_prior.standard_normal
         )
         gibbs = self.prior.conjugate and self.is_gaussian
         return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs

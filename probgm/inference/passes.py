@@ -1,9 +1,9 @@
 """A pass over the rows, wherever they are: in pieces, on devices and across processes."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import cycle
+from itertools import cycle, repeat
 from operator import add
 from typing import Any
 
@@ -85,30 +85,52 @@ class Passes:
         The kernel is a module's function over the arrays' namespace. On a device it is compiled once for
         each layout and set of shapes. Its results have the same shapes for every piece.
         """
-        if self.placement.devices:
-            results = self._on_devices(kernel, layout, arguments)
-        else:
-            results = (kernel(layout, piece, *arguments) for piece in self.pieces())
+        return self._sum(self._each(kernel, layout, repeat(()), arguments))
+
+    def scan(
+        self, kernel: Callable[..., Any], layout: Hashable, kept: Sequence[Any], *arguments: Any
+    ) -> tuple[Any, list[Any]]:
+        """As `total`, for a `kernel(layout, piece, kept, *arguments)` that also keeps something of each piece.
+
+        That stays where it was made. `kept` is what the last scan returned, or empty.
+        """
+        keeping = []
+
+        def sums() -> Iterator[Any]:
+            for result, state in self._each(kernel, layout, zip(kept or repeat(None)), arguments):
+                keeping.append(state)
+                yield result
+
+        return self._sum(sums()), keeping
+
+    def _sum(self, results: Iterator[Any]) -> Any:
         total = map_tree(lambda leaf: np.asarray(leaf, float), next(results))
         for result in results:
             total = map_tree(add, total, map_tree(np.asarray, result))
         return self.placement.shards.sum(total)
 
-    def _on_devices(self, kernel: Callable[..., Any], layout: Hashable, arguments: Any) -> Iterator[Any]:
+    def _each(
+        self, kernel: Callable[..., Any], layout: Hashable, own: Iterable[tuple[Any, ...]], arguments: Any
+    ) -> Iterator[Any]:
         """Each device has a piece under way while the next is read."""
+        devices, under_way = self.placement.devices, []
+        if not devices:
+            yield from (
+                kernel(layout, p, *more, *arguments) for p, more in zip(self.pieces(), own, strict=False)
+            )
+            return
         import jax
 
-        devices, under_way = self.placement.devices, []
         copies = [self._put(arguments, device) for device in devices]
         pieces: Iterable[Any] = map(self._put, self.pieces(), cycle(devices))
         if self._stays:
             pieces = self._resident = self._resident or list(pieces)
-        for piece, copy in zip(pieces, cycle(copies)):
+        for piece, more, copy in zip(pieces, own, cycle(copies), strict=False):
             with (
                 jax.enable_x64(self.placement.precision == "float64"),
                 jax.default_matmul_precision("highest"),
             ):
-                under_way.append(_compiled(kernel)(layout, piece, *copy))
+                under_way.append(_compiled(kernel)(layout, piece, *more, *copy))
             if len(under_way) > len(devices):
                 yield under_way.pop(0)
         yield from under_way

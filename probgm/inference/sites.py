@@ -5,6 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
+class Above(NamedTuple):
+    """lower + exp(x): a transform that needs no JAX."""
+
+    lower: float
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.lower + np.exp(x)
+
+    def inv(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values - self.lower)
+
+
 class Site(NamedTuple):
     """q of one variable: `transform` of a normal."""
 
@@ -13,6 +25,14 @@ class Site(NamedTuple):
     median: np.ndarray
     transform: Any
     factor_axes: tuple[int, ...] = ()  # those that follow the model's factors, counted from the end
+
+    @property
+    def bijection(self) -> Any:
+        """`transform`, as one of NumPyro's."""
+        from numpyro.distributions import biject_to, constraints
+
+        plain = isinstance(self.transform, Above)
+        return biject_to(constraints.greater_than(self.transform.lower)) if plain else self.transform
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         import jax

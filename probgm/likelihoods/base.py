@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from probgm.likelihoods.family import Family
+from probgm.likelihoods.family import NONE, Family
 from probgm.parts import Part
 
 
 class Likelihood(Part):
     """The distribution of a view's values given their signal, w'z + b'x.
 
-    Subclass it as a frozen dataclass, and write `distribution`. That gives "svi", "map" and "nuts", and a
-    whole `FactorFit`. Writing `expected_derivatives` too adds "closed_form", streaming and devices.
+    Subclass it as a frozen dataclass, and write `distribution`. That gives every method but "gibbs",
+    streaming and devices, and a whole `FactorFit`.
 
     Attributes
     ----------
@@ -23,14 +23,12 @@ class Likelihood(Part):
     >>> import jax.numpy as jnp
     >>> import numpyro
     >>> import numpyro.distributions as dist
-    >>> class NegativeBinomial(pg.Likelihood):
-    ...     takes_offsets = True
-    ...
+    >>> class Durations(pg.Likelihood):
     ...     def distribution(self, signal):
-    ...         size = numpyro.sample("size", dist.LogNormal(1, 1).expand(signal.shape[-1:]).to_event())
-    ...         return dist.NegativeBinomial2(jnp.exp(signal), size)
-    >>> pg.GFA(likelihoods={"rna": NegativeBinomial()}).methods
-    ('svi', 'map', 'nuts')
+    ...         shape = numpyro.sample("shape", dist.LogNormal().expand(signal.shape[-1:]).to_event())
+    ...         return dist.Gamma(shape, shape * jnp.exp(-signal))
+    >>> pg.GFA(likelihoods={"times": Durations()}).methods
+    ('closed_form', 'svi', 'map', 'nuts')
     """
 
     rests_on: ClassVar = dict.fromkeys(("expected_derivatives", "family"), ("distribution",))
@@ -56,7 +54,7 @@ class Likelihood(Part):
         """E f, E f' and -E f'' of f(s) = log p(value | s), for a normal signal s. Optional.
 
         This one is by quadrature. Write it in closed form, for a likelihood with no variables of its own, to
-        be fitted by "closed_form". On a device it gets JAX arrays, so use `mean.__array_namespace__()`.
+        make the fit faster. On a device it gets JAX arrays, so use `mean.__array_namespace__()`.
 
         Parameters
         ----------
@@ -70,9 +68,9 @@ class Likelihood(Part):
         log_likelihood, gradient, curvature : array of shape (rows, features)
             In nats, with every constant in.
         """
-        from probgm.likelihoods.kernels import expected_derivatives
+        from probgm.likelihoods.kernels import expected_at
 
-        return expected_derivatives(self, {}, values, mean, variance)
+        return expected_at(self, {}, mean, variance, values, NONE)
 
     def family(self) -> Family:
         """The array operations that solvers need of this likelihood.

@@ -17,7 +17,7 @@ class Gaussian(Likelihood):
         return dist.Normal(signal)  # the declaration gives it the noise's sd, by `GammaNoise.distribution`
 
     def family(self) -> Family:
-        return GaussianFamily()
+        return GaussianFamily(self)
 
 
 class GaussianFamily(Family):

@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
 from numpyro import handlers
+from numpyro.infer.util import potential_energy
 
 from probgm.errors import InputError
-from probgm.inference.programs import at_centre, is_latent
-from probgm.likelihoods.family import normal_quadrature
+from probgm.inference.natural import fixed_draws
+from probgm.inference.programs import at_centre, is_latent, to_support, unravel
+from probgm.likelihoods.quadrature import expectations
 
-_NODES = 12
-_LEAST_SD = 0.01  # Stein's identity divides by it
-_INFORMATION_DRAWS = 200
+_SMOOTHING = 0.05  # the sd over which a prior is averaged, so that a hierarchical one has a finite mode
+_LEAST_CURVATURE = 0.1  # of a prior
 _CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 
 Variables = Mapping[str, Any]
@@ -103,12 +104,50 @@ def _outline(key: _Identity) -> Any:
     return tuple(name for name, site in trace.items() if is_latent(site)), ends
 
 
+def layout(likelihood: Any, n_features: int) -> dict[str, tuple[Any, tuple[int, ...]]]:
+    """Each variable's map from the real numbers, and the shape that it has there."""
+    return _layout(_Identity(likelihood), n_features)
+
+
+@lru_cache(64)
+def _layout(key: _Identity, n_features: int) -> Any:
+    with (
+        jax.ensure_compile_time_eval(),
+        jax.enable_x64(True),
+        handlers.block(),
+        handlers.trace() as trace,
+        handlers.substitute(substitute_fn=at_centre),
+    ):
+        cellwise(key.likelihood, jnp.zeros((1, n_features)))
+        maps = {name: to_support(site) for name, site in trace.items() if is_latent(site)}
+    return {name: (to, to.inverse_shape(trace[name]["fn"].shape())) for name, to in maps.items()}
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A likelihood at some values of its variables. Called with a signal, it gives the distribution."""
+
+    likelihood: Any
+    variables: Variables
+
+    def __call__(self, signal: Any) -> dist.Distribution:
+        return distribution_at(self.likelihood, self.variables, signal)
+
+    def by_name(self, point: Any, n_features: int) -> dict[str, Any]:
+        return unravel(point, {n: shape for n, (_, shape) in layout(self.likelihood, n_features).items()})
+
+    def at(self, point: Any, n_features: int) -> "_Bound":
+        """At the variables' unconstrained point."""
+        maps = layout(self.likelihood, n_features)
+        return _Bound(self.likelihood, {n: maps[n][0](x) for n, x in self.by_name(point, n_features).items()})
+
+
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function(cells, *arrays)`, where `cells(signal)` is the distribution, for NumPy or JAX."""
+    """Compile `function(cells, *arrays)`, where `cells` is `_Bound`, for NumPy or JAX."""
 
     @partial(jax.jit, static_argnums=0)
     def compiled(key: _Identity, variables: Variables, *arrays: Any) -> Any:
-        return function(partial(distribution_at, key.likelihood, variables), *arrays)
+        return function(_Bound(key.likelihood, variables), *arrays)
 
     @wraps(function)
     def call(likelihood: Any, variables: Variables, *arrays: Any) -> Any:
@@ -118,17 +157,6 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             return jax.tree.map(np.array, compiled(_Identity(likelihood), dict(variables), *arrays))
 
     return call
-
-
-def _expectation(function: Callable[[Any], Any]) -> Any:
-    """E function(e) for a standard normal e, one node in memory at a time."""
-    nodes, weights = map(jnp.asarray, normal_quadrature(_NODES))
-
-    def add(total: Any, each: Any) -> tuple[Any, None]:
-        return jax.tree.map(lambda x, y: x + each[1] * y, total, function(each[0])), None
-
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, nodes[0]))
-    return jax.lax.scan(add, zeros, (nodes, weights))[0]
 
 
 def _with_gradient(cells: Any, values: Any, signal: Any) -> tuple[Any, Any]:
@@ -141,37 +169,56 @@ def log_likelihood(cells: Any, values: Any, signal: Any) -> Any:
 
 
 @_kernel
-def expected_derivatives(cells: Any, values: Any, mean: Any, variance: Any) -> Any:
-    """-E f'' = -E[f' e] / sd by Stein's identity, which also holds where the density has a kink."""
-    sd = jnp.maximum(jnp.sqrt(variance), _LEAST_SD)
-
-    def at(node: Any) -> tuple[Any, Any, Any]:
-        fit, gradient = _with_gradient(cells, values, mean + sd * node)
-        return fit, gradient, -gradient * node / sd
-
-    return _expectation(at)
+def expected_at(cells: Any, mean: Any, variance: Any, values: Any, point: Any) -> Any:
+    """E f, E f' and -E f''."""
+    cells = cells.at(point, mean.shape[1]) if len(point) else cells
+    curvature, gradient, fit = expectations(lambda s: _with_gradient(cells, values, s)[::-1], mean, variance)
+    return fit, gradient, curvature
 
 
 @_kernel
-def information(cells: Any, level: Any) -> Any:
+def variable_scores(cells: Any, mean: Any, variance: Any, values: Any, observed: Any, point: Any) -> Any:
+    """The gradient of E f in the variables' point, and the sum of each row's square of that."""
+    # A missing cell takes a possible value, since a NaN there would reach the gradient through any mask.
+    values = jnp.where(observed, values, cells(mean).support.feasible_like(mean))
+
+    def fit(point: Any, mean: Any, variance: Any, values: Any, observed: Any) -> Any:
+        given = cells.at(point, len(mean))
+        return (
+            expectations(lambda s: [_log_prob(given(s[None]), values[None])[0]], mean, variance)[1] * observed
+        ).sum()
+
+    scores = jax.vmap(jax.grad(fit), (None, 0, 0, 0, 0))(point, mean, variance, values, observed)
+    return scores.sum(axis=0), (scores**2).sum(axis=0)
+
+
+@_kernel
+def log_prior(cells: Any, point: Any, signal: Any) -> Any:
+    """The smoothed log density of the variables' point, its gradient, and its curvature by Stein's identity."""
+    draws = fixed_draws(len(point), np.random.default_rng(0))
+
+    def density(point: Any) -> Any:
+        with handlers.block():
+            program = partial(cells.likelihood.distribution, signal)
+            return -potential_energy(program, (), {}, cells.by_name(point, signal.shape[1]))
+
+    densities, gradients = jax.vmap(jax.value_and_grad(density))(point + _SMOOTHING * draws)
+    curvature = -(gradients * draws).mean(axis=0) / _SMOOTHING
+    return densities.mean(), gradients.mean(axis=0), jnp.maximum(curvature, _LEAST_CURVATURE)
+
+
+@_kernel
+def information(cells: Any, signal: Any) -> Any:
     """(features,): Fisher's about the signal, E f'^2, from fixed draws; |f'| if those are all equal."""
-    signal = jnp.broadcast_to(level, (_INFORMATION_DRAWS, len(level)))
-    gradient = _with_gradient(cells, 1.0 * cells(signal).sample(jax.random.key(0)), signal)[1]
-    return jnp.maximum(
-        (gradient**2).mean(axis=0), jnp.abs(gradient.mean(axis=0)) * (jnp.ptp(gradient, 0) == 0)
-    )
+    values = 1.0 * cells(signal).sample(jax.random.key(0))
+    gradient = _with_gradient(cells, values, signal)[1]
+    alike = jnp.ptp(values, axis=0) == 0
+    return jnp.maximum((gradient**2).mean(axis=0), jnp.abs(gradient.mean(axis=0)) * alike)
 
 
 @_kernel
-def moments(cells: Any, mean: Any, variance: Any, noisy: Any) -> Any:
-    centre = _mean_and_variance(cells(mean))[0]
-
-    def at(node: Any) -> tuple[Any, Any]:
-        here, spread = _mean_and_variance(cells(mean + jnp.sqrt(variance) * node))
-        return here - centre, (here - centre) ** 2 + jnp.where(noisy, spread, 0)
-
-    shift, square = _expectation(at)
-    return centre + shift, jnp.sqrt(jnp.maximum(square - shift**2, 0))
+def mean_and_variance(cells: Any, signal: Any) -> Any:
+    return tuple(jnp.broadcast_to(x, signal.shape) for x in _mean_and_variance(cells(signal)))
 
 
 @_kernel

@@ -3,10 +3,21 @@
 from probgm.errors import check_choice
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.bernoulli import Bernoulli
+from probgm.likelihoods.categorical import Categorical
+from probgm.likelihoods.counts import NegativeBinomial, Poisson
 from probgm.likelihoods.gaussian import Gaussian
-from probgm.likelihoods.poisson import Poisson
+from probgm.likelihoods.ordinal import Ordinal
+from probgm.likelihoods.student import Student
 
-LIKELIHOODS: dict[str, Likelihood] = {"gaussian": Gaussian(), "bernoulli": Bernoulli(), "poisson": Poisson()}
+LIKELIHOODS: dict[str, Likelihood] = {
+    "gaussian": Gaussian(),
+    "bernoulli": Bernoulli(),
+    "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+    "ordinal": Ordinal(),
+    "categorical": Categorical(),
+    "student": Student(),
+}
 
 
 def resolve_likelihood(given: str | Likelihood, view: str) -> Likelihood:

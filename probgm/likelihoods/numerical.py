@@ -2,34 +2,65 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtri
 
 from probgm.data.arrays import namespace
 from probgm.errors import InputError
+from probgm.inference.programs import ravel, unravel
+from probgm.inference.sites import Site
 from probgm.likelihoods import kernels
-from probgm.likelihoods.family import Cells, Family, Pseudo, Signal
+from probgm.likelihoods.family import Cells, Expansion, Family, Start, Summation
 
 _LEVELS = np.linspace(-20, 20, 81)  # the signals among which a feature's baseline is sought
-_STARTS = (-6.0, -4.0, -2.0, -1.0, 1.0, 2.0, 4.0, 6.0)  # and a cell's first signal, about that
-_WIDE = 0.25  # the variance of a signal that is not yet known
-_STEP = 0.5  # of the way to the new pseudo-observations, as all cells move at once
-_LEAST_CURVATURE = 1e-6  # a density that is not log-concave has cells that would weigh less than nothing
+_INFORMATION_DRAWS = 200
+
+
+class DeclaredVariables(NamedTuple):
+    """The `Variables` that a likelihood's `distribution` declares for so many features."""
+
+    likelihood: Any
+    n_features: int
+
+    def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        with jax.enable_x64(True):
+            return ravel(
+                {
+                    name: to.inv(np.array(values[name])) if name in values else np.zeros(shape)
+                    for name, (to, shape) in kernels.layout(*self).items()
+                }
+            )
+
+    def constrain(self, point: Any) -> dict[str, Any]:
+        return {name: site.median for name, site in self.sites(point, point).items()}
+
+    def log_prior(self, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        if not len(point):
+            return 0.0, point, point
+        density, gradient, curvature = kernels.log_prior(
+            self.likelihood, {}, point, np.zeros((1, self.n_features))
+        )
+        return float(density), gradient, curvature
+
+    def sites(self, point: np.ndarray, sd: np.ndarray) -> dict[str, Site]:
+        layout = kernels.layout(*self)
+        locs, sds = (unravel(x, {name: shape for name, (_, shape) in layout.items()}) for x in (point, sd))
+        with jax.enable_x64(True):
+            return {
+                n: Site(locs[n], sds[n], np.array(to(np.array(locs[n]))), to) for n, (to, _) in layout.items()
+            }
 
 
 class NumericalFamily(Family):
-    """Its pseudo-observations are those of conjugate-computation variational inference (Khan and Lin 2017).
-
-    With f(s) = log p(y | s): weight = -E f'' and response = E f' + weight E[eta].
-    """
+    tile_cells = None  # each shape would be compiled
 
     def __init__(self, likelihood: Any, has_derivatives: bool) -> None:
-        self.likelihood, self.name = likelihood, type(likelihood).__name__
-        self.takes_offsets, self.has_derivatives = likelihood.takes_offsets, has_derivatives
+        super().__init__(likelihood)
+        self.name, self.has_derivatives = type(likelihood).__name__, has_derivatives
 
     # These run the likelihood's code, which a loaded fit may lack and does not need for its results.
 
@@ -41,79 +72,53 @@ class NumericalFamily(Family):
     def value_range(self) -> tuple[float | None, float | None]:  # type: ignore[override]
         return kernels.outline(self.likelihood)[1]
 
-    @property
-    def closed_form(self) -> bool:  # type: ignore[override]
-        return self.has_derivatives and not self.variables
-
-    def given(self, values: Mapping[str, np.ndarray]) -> Family:
-        if not values:
-            return self
-        other = copy(self)
-        other.values = dict(values)
-        return other
-
-    def link_variance(self, mean: np.ndarray, level: np.ndarray) -> np.ndarray:
-        return 1 / kernels.information(self.likelihood, self.values, level)
+    def space(self, n_features: int) -> DeclaredVariables:
+        return DeclaredVariables(self.likelihood, n_features)
 
     def outside(self, values: np.ndarray) -> tuple[np.ndarray, str]:
         with jax.enable_x64(True):
             support = kernels.distribution_at(self.likelihood, {}, jnp.zeros((1, values.shape[1]))).support
             return ~np.asarray(support(np.array(values, float))) & ~np.isnan(values), f"values in {support}"
 
-    def level_sums(self, values: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
-        """Of the squares, and then of the log likelihood at each level."""
-        observed, values = ~np.isnan(values), np.nan_to_num(values).astype(float)
-        depths = np.broadcast_to(log_depth[:, None], values.shape)
-        fits = (self._log_likelihood(values, depths + level).sum(axis=0, where=observed) for level in _LEVELS)
-        return np.array([(values**2).sum(axis=0), *fits])
+    def start(self, sums: Summation, counts: np.ndarray, mean: np.ndarray) -> tuple[Family, Start]:
+        def at_each_level(values: np.ndarray, log_depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            observed, values = ~np.isnan(values), np.nan_to_num(values).astype(float)
+            signals = (np.broadcast_to(log_depth[:, None] + level, values.shape) for level in _LEVELS)
+            fits = (kernels.log_likelihood(self.likelihood, {}, values, signal) for signal in signals)
+            return (values**2).sum(axis=0), np.array([fit.sum(axis=0, where=observed) for fit in fits])
 
-    def level(self, mean: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        best = np.where(np.isnan(means[1:]), -np.inf, means[1:]).argmax(axis=0)
+        squares, fits = sums(at_each_level)
+        best = np.where(np.isnan(fits), -np.inf, fits).argmax(axis=0)
         inside = (best > 0) & (best < len(_LEVELS) - 1)
-        return np.where(inside, _LEVELS[best], np.nan), means[0] - mean**2 > 1e-12 * means[0]
-
-    def first_pseudo(self, cells: Cells) -> Pseudo:
-        """About each cell's own mode under a standard normal prior, as a generalised linear model starts."""
-        xp, best = namespace(cells.values), self._log_likelihood(cells.values, cells.offset)
-        eta = xp.zeros_like(cells.offset)
-        for start in _STARTS:
-            fit = self._log_likelihood(cells.values, cells.offset + start) - start**2 / 2
-            eta, best = xp.where(fit > best, start, eta), xp.fmax(fit, best)
-        return self._expansion(cells, eta, xp.full_like(eta, _WIDE))
-
-    def next_pseudo(self, cells: Cells, mean: Any, square: Any, noise: np.ndarray, last: Pseudo) -> Pseudo:
-        new = self._expansion(cells, mean, namespace(mean).maximum(square - mean**2, 0))
-        return new._replace(
-            response=last.response + _STEP * (new.response - last.response),
-            weights=(1 - _STEP) * last.weights + _STEP * new.weights,
+        return self, Start(
+            np.where(inside, _LEVELS[best], np.nan), squares - counts * mean**2 > 1e-12 * squares
         )
 
-    def score(self, cells: Cells, mean: Any) -> tuple[Any, Any]:
-        expansion = self._expansion(cells, mean, namespace(mean).full_like(mean, _WIDE))
-        return expansion.response - expansion.weights * mean, expansion.weights.sum(axis=0)
+    def expand(self, cells: Cells, mean: Any, variance: Any, point: Any, whole: bool) -> Expansion:
+        xp, score = namespace(mean), (point, point)
+        observed = xp.broadcast_to(True if cells.observed is None else cells.observed, mean.shape)
+        if self.has_derivatives and not len(point):
+            parts = self.likelihood.expected_derivatives(cells.values, mean, variance)
+        else:
+            parts = kernels.expected_at(self.likelihood, {}, mean, variance, cells.values, point)
+        if whole and len(point):
+            score = kernels.variable_scores(
+                self.likelihood, {}, mean, variance, cells.values, observed, point
+            )
+        fit, gradient, curvature = (xp.where(observed, part, 0) for part in parts)
+        return Expansion(gradient, xp.maximum(curvature, 0), fit.sum(axis=1), *score)
 
-    def moments(self, signal: Signal, noisy: bool) -> tuple[np.ndarray, np.ndarray]:
-        """As for counts, the vague effect of a group that lacks a feature has a variance of 1 at most."""
-        variance = signal.variance - np.maximum(signal.effects_variance - 1, 0)
+    def mean_information(self, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        deviates = ndtri((np.arange(_INFORMATION_DRAWS) + 0.5) / _INFORMATION_DRAWS)
+        return kernels.information(self.likelihood, self.values, centre + deviates[:, None] * sd)
+
+    def conditional(self, signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with suppress(NotImplementedError):
-            mean, sd = kernels.moments(self.likelihood, self.values, signal.mean, variance, noisy)
+            mean, variance = kernels.mean_and_variance(self.likelihood, self.values, signal)
             if not np.isnan(mean).any():
-                return mean, sd
+                return mean, variance
         problem = f"The distribution of {self.name} has no mean and variance to predict."
         raise InputError(problem, "Use one that has them, or work with the factors and `simulate`.")
 
     def draw(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return kernels.draw(self.likelihood, self.values, signal, rng.integers(2**31))
-
-    def _log_likelihood(self, values: Any, signal: Any) -> Any:
-        return kernels.log_likelihood(self.likelihood, self.values, values, signal)
-
-    def _expansion(self, cells: Cells, mean: Any, variance: Any) -> Pseudo:
-        xp, moments = namespace(mean), (cells.values, mean + cells.offset, variance)
-        if self.closed_form:
-            parts = self.likelihood.expected_derivatives(*moments)
-        else:
-            parts = kernels.expected_derivatives(self.likelihood, self.values, *moments)
-        fit, gradient, weights = (xp.where(cells.observed, part, 0) for part in parts)
-        weights = xp.maximum(weights, _LEAST_CURVATURE) * cells.observed
-        return Pseudo(gradient + weights * mean, weights, 0.0, fit.sum(axis=1))

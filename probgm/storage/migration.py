@@ -69,6 +69,7 @@ def _factors(old: Record) -> Record:
         "results": {"loadings": loadings, **_take(old, "factors", "factor_sd", "activity")},
         "codings": codings | {"twins": {name: view["twins"] for name, view in views.items()}},
         "estimate": estimates | {"variables": {}, "factors": None},
+        "constants": {},
         "tails": old["tails"]
         and dict(zip(("residuals", "influence", "variance"), old["tails"], strict=True)),
         "selection": _take(old["run"], "max_factors", "elbo", "restart_elbos", "recurrence"),

@@ -8,10 +8,10 @@ import numpy as np
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.compression import root_of
 from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, DirectionSearch
-from probgm.gfa.cavi.factors import ChunkPseudo, ViewMoments, start_pseudo
 from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
-from probgm.gfa.cavi.statistics import statistics_of
+from probgm.gfa.cavi.pseudo import pseudo_at, scores
+from probgm.gfa.cavi.statistics import Carried, moments_of, statistics_of
 from probgm.gfa.cavi.stream import row_squares
 from probgm.gfa.cavi.sweep import State, UnusedFactor
 
@@ -24,12 +24,11 @@ def start_from(
     problem: Problem,
     means: Sequence[np.ndarray],
     noise: Sequence[np.ndarray],
-    pseudo: Sequence[ChunkPseudo] | None = None,
+    carried: Carried = Carried(),  # noqa: B008 (it is immutable)
 ) -> State:
     """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
     loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]
-    pseudo = [start_pseudo(chunk) for chunk in problem.chunks] if pseudo is None else pseudo
-    statistics = statistics_of(problem, loadings, noise, pseudo)
+    statistics = statistics_of(problem, loadings, noise, carried)
     # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
     errors = problem.prior.sizes**2 / [
         [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
@@ -117,36 +116,37 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
     means = state.statistics.means
     residual = np.zeros((sum(map(len, means)), sum(problem.widths)), np.float32)
     tops, lefts = np.cumsum([0, *map(len, means)]), np.cumsum([0, *problem.widths])
-    units = []
-    for m, (block, loadings) in enumerate(zip(problem.blocks, state.loadings, strict=True)):
-        columns, scale = residual[:, lefts[m] : lefts[m + 1]], np.sqrt(state.noise[m])
-        variances = np.zeros(problem.widths[m])
-        for c, (chunk, factors) in enumerate(zip(problem.chunks, means, strict=True)):
-            view, cells, out = chunk.views[m], state.statistics.pseudo[c][m], columns[tops[c] : tops[c + 1]]
+    carried, variances = state.statistics.carried, [np.zeros(width) for width in problem.widths]
+    moments = moments_of(problem, state.loadings, state.noise, carried) if carried.rows else []
+    for c, (chunk, factors) in enumerate(zip(problem.chunks, means, strict=True)):
+        rows = carried.rows[c] if carried.rows else None
+        pseudo = pseudo_at(chunk, moments, rows) if rows else [None] * len(chunk.views)
+        for m, (view, cells, loadings) in enumerate(zip(chunk.views, pseudo, state.loadings, strict=True)):
             if view is None:
                 continue
-            mask = None if chunk.uniform else view.mask(chunk.rows)
-            if not block.family.has_noise:
-                out[:], variance = block.family.score(view.cells(chunk.rows), factors @ loadings.mean.T)
-                variances += variance
-            else:
-                values = view.values[chunk.rows] if cells is None else cells.response
-                for tile in stacks.tiles(len(out), max(16, TILE_CELLS // out.shape[1])):
-                    fitted = factors[tile] @ loadings.mean.T
-                    np.multiply(
-                        np.subtract(values[tile], fitted, out=fitted),
-                        scale,
-                        out=out[tile],
-                        casting="same_kind",
-                    )
-            if mask is not None:
-                out *= mask
+            out = residual[tops[c] : tops[c + 1], lefts[m] : lefts[m + 1]]
+            if cells is not None and not view.family.has_noise:
+                out[:], variance = scores(cells, factors @ loadings.mean.T)
+                variances[m] += variance
+                continue
+            values, scale = (
+                view.values[chunk.rows] if cells is None else cells.response,
+                np.sqrt(state.noise[m]),
+            )
+            if cells is not None:
+                scale = scale * view.share_seen**-0.5  # a filled cell has no residual
+            for tile in stacks.tiles(len(out), max(16, TILE_CELLS // out.shape[1])):
+                fitted = factors[tile] @ loadings.mean.T
+                np.multiply(
+                    np.subtract(values[tile], fitted, out=fitted), scale, out=out[tile], casting="same_kind"
+                )
+            if not chunk.uniform:
+                out *= view.mask(chunk.rows)
+    units = [tau**-0.5 for tau in state.noise]
+    for m, block in enumerate(problem.blocks):
         if not block.family.has_noise:
-            scale = _score_sd(variances, block.counts)
-            columns /= scale.astype(np.float32)
-        elif not block.family.conjugate:
-            scale = scale * block.family.restore_residual(columns, problem.views[m].counts())
-        units.append(1 / scale)
+            units[m] = 1 / _score_sd(variances[m], block.counts)
+            residual[:, lefts[m] : lefts[m + 1]] *= units[m].astype(np.float32)
     return residual, units
 
 
@@ -161,10 +161,10 @@ def _condensed_residual(
 
     With many features they have only its leading directions, by subspace iteration (a Nystrom sketch).
     """
-    moments = [ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)]
-    width = sum(problem.widths)
+    carried, width = state.statistics.carried, sum(problem.widths)
+    moments = moments_of(problem, state.loadings, state.noise, carried)
     basis = None if width <= _WHOLE_SIDE else rng.standard_normal((width, _SKETCH_SIDE))
-    found = stream.unexplained(moments, basis)
+    found = stream.unexplained(moments, carried, basis)
     weights, units = [], []
     by_view = np.split(found.variances, np.cumsum(problem.widths)[:-1])
     for block, tau, variances in zip(problem.blocks, state.noise, by_view, strict=True):
@@ -176,7 +176,7 @@ def _condensed_residual(
         return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
     for _ in range(POWER_STEPS):
         basis = np.linalg.qr(weight * found.product)[0]
-        found = stream.unexplained(moments, weight * basis)
+        found = stream.unexplained(moments, carried, weight * basis)
     product = weight * found.product
     strengths, axes = np.linalg.eigh(basis.T @ product)
     kept = strengths > 1e-6 * strengths[-1]

@@ -33,7 +33,7 @@ def compress(problem: Problem) -> Problem:
     patterns: dict[tuple[bool, ...], list[Chunk]] = {}
     chunks = []
     for chunk in problem.chunks:
-        if chunk.uniform and all(view is None or view.offset is None for view in chunk.views):
+        if chunk.uniform and all(view is None or view.family.conjugate for view in chunk.views):
             patterns.setdefault(tuple(view is None for view in chunk.views), []).append(chunk)
         else:
             chunks.append(chunk)

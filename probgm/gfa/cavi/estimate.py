@@ -43,15 +43,25 @@ class Estimate:
     @classmethod
     def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
         views = {}
-        for coding, block, loadings, tau in zip(
-            codings.values(), problem.blocks, state.loadings, state.noise, strict=True
+        for coding, block, loadings, tau, step in zip(
+            codings.values(),
+            problem.blocks,
+            state.loadings,
+            state.noise,
+            state.statistics.carried.variables,
+            strict=True,
         ):
             shape = block.counts / 2 + (0.0 if block.noise is None else block.noise.shape)
             noise, shape = (np.broadcast_to(part, block.size).copy() for part in (tau, shape))
-            held = dict(coding.family.values)
+            held = coding.family.space(block.size).constrain(step.point)
             variance = np.maximum(loadings.variances(block), 1e-300)
             views[coding.name] = ViewEstimate(
-                loadings.mean, variance, noise, shape, residual(coding, noise, held), held
+                loadings.mean,
+                variance,
+                noise,
+                shape,
+                residual(coding, loadings.mean, problem.n_terms, noise, held),
+                held,
             )
         return cls(views, state.precisions**-0.5)
 
@@ -160,7 +170,11 @@ def with_terms(transform: np.ndarray, n_terms: int) -> np.ndarray:
     return whole
 
 
-def residual(coding: Coding, noise: np.ndarray, variables: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The unexplained variance on the signal's scale."""
-    family, fitted = coding.family.given(variables), coding.fitted
-    return family.has_noise / noise + family.link_variance(coding.mean[fitted], coding.baseline[0, fitted])
+def residual(
+    coding: Coding, mean: np.ndarray, terms: int, noise: np.ndarray, variables: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """The unexplained variance on the signal's scale. Under a link it is the inverse of Fisher's information."""
+    if coding.family.has_noise:
+        return 1 / noise
+    centre, sd = coding.level + mean[:, 0], np.linalg.norm(mean[:, terms:], axis=1)
+    return 1 / np.maximum(coding.family.given(variables).mean_information(centre, sd), 1e-12)

@@ -3,20 +3,32 @@
 It is written over the arrays' namespace, and so runs on NumPy and on JAX.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgm.data.arrays import add_at, namespace, repeat_while, set_at
+from probgm.data.arrays import add_at, namespace, set_at
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Block, Chunk
-from probgm.likelihoods.family import Pseudo
+from probgm.likelihoods.family import NONE
 
 _FEATURE_TILE = 2048
-_LINK_STEPS = 200
+
+
+class Pseudo(NamedTuple):
+    """Gaussian pseudo-observations: a cell adds tau (response eta - weight eta^2 / 2) to the ELBO."""
+
+    response: np.ndarray  # (rows, features)
+    weights: Any  # without noise, where tau is 1; else None, as an observed cell weighs 1
+    squares: np.ndarray | float  # (features,) with noise: the sum of E[y^2]
+    bound: (
+        np.ndarray | float
+    )  # without noise, each row's E log p(y | s); else what the noise's terms leave out
+    score: Any = NONE  # of the likelihood's variables
+    information: Any = NONE
+
 
 ChunkPseudo = Sequence[Pseudo | None]  # one for each view
 
@@ -31,14 +43,23 @@ class MomentArrays(NamedTuple):
     own_second: np.ndarray
     shared_precision: np.ndarray
     whole_precision: np.ndarray
+    point: np.ndarray
     defers: None = None
 
 
 class ViewMoments:
     """Moments of one view's q(W) and q(tau) that the update of q(z) uses."""
 
-    def __init__(self, block: Block, loadings: Loadings, noise: np.ndarray, defers: bool = False) -> None:
+    def __init__(
+        self,
+        block: Block,
+        loadings: Loadings,
+        noise: np.ndarray,
+        defers: bool = False,
+        point: np.ndarray | None = None,
+    ) -> None:
         self.block, self.loadings, self.noise = block, loadings, noise
+        self.point = block.first_point if point is None else point  # of the likelihood's variables
         self.defers = defers  # whether the view's statistics hold `DeferredSeconds`
         self.mean, self.own_second, self.own_noise = loadings.mean, loadings.own_second, noise[:0]
         self.weighted_mean = loadings.mean * noise[:, None]
@@ -55,7 +76,9 @@ class ViewMoments:
         own_second = np.zeros((stacks.packed_length(len(shared)), len(self.own_noise)))
         if len(self.own_noise):
             own_second[: len(self.own_second)] = self.own_second
-        return MomentArrays(mean, weighted_mean, self.noise, self.own_noise, own_second, shared, whole)
+        return MomentArrays(
+            mean, weighted_mean, self.noise, self.own_noise, own_second, shared, whole, self.point
+        )
 
 
 AllMoments = Sequence[ViewMoments | MomentArrays]
@@ -68,13 +91,6 @@ class Factors(NamedTuple):
     covariance: np.ndarray  # (K, K) for a uniform chunk, else (K, K, rows)
     log_det: np.ndarray | float  # of each covariance
     own_precisions: Sequence[Any] = ()  # for each view that defers, packed (., rows): its own features' share
-
-
-def start_pseudo(chunk: Chunk) -> ChunkPseudo:
-    return [
-        None if view is None or view.family.conjugate else view.family.first_pseudo(view.cells(chunk.rows))
-        for view in chunk.views
-    ]
 
 
 def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
@@ -93,7 +109,7 @@ def infer_factors(
     mean = xp.zeros((len(design), size))
     for view_moments, response in zip(moments, values, strict=True):
         if response is not None:
-            mean += response @ view_moments.weighted_mean
+            mean += response @ view_moments.weighted_mean.astype(response.dtype, copy=False)
     if chunk.uniform:
         precision = xp.eye(size)
         for view_moments, response in zip(moments, values, strict=True):
@@ -122,7 +138,7 @@ def _row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> t
     for m in inside:
         before = packed.copy() if moments[m].defers else None
         for tile, weights in cell_weights(chunk, m, moments[m], pseudo[m], times_noise=True):
-            packed += moments[m].own_second[:, tile] @ weights.T
+            packed += moments[m].own_second[:, tile].astype(weights.dtype, copy=False) @ weights.T
         kept[m] = None if before is None else packed - before
     return packed, kept
 
@@ -161,51 +177,3 @@ def packed_second(factors: Factors) -> np.ndarray:
         return second
     entries = stacks.select(np.arange(len(second)), np.arange(size - n_factors, size))
     return add_at(second, entries, stacks.pack(factors.covariance).reshape(len(entries), -1))
-
-
-def refresh_pseudo(
-    chunk: Chunk, moments: AllMoments, factors: Factors, second: np.ndarray | None, last: ChunkPseudo
-) -> ChunkPseudo:
-    """Update the pseudo-observations. `second` is `packed_second`, which views without noise need."""
-    pseudo = list(last)
-    for m, (view, view_moments, cells) in enumerate(zip(chunk.views, moments, last, strict=True)):
-        if view is None or cells is None:
-            continue
-        mean = factors.mean @ view_moments.mean.T
-        square = None
-        if not view.family.has_noise:
-            assert second is not None
-            square = (second.T * stacks.multiplicity(second)) @ view_moments.own_second
-        pseudo[m] = view.family.next_pseudo(view.cells(chunk.rows), mean, square, view_moments.noise, cells)
-    return pseudo
-
-
-def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> tuple[Factors, ChunkPseudo]:
-    """q(z) from nothing. It alternates with any pseudo-observations, until it stands still."""
-    xp, pseudo = namespace(chunk.design), start_pseudo(chunk)
-    if all(cells is None for cells in pseudo):
-        return infer_factors(chunk, moments, responses(chunk, pseudo), pseudo), pseudo
-
-    def step(last: _Settling) -> _Settling:
-        factors = infer_factors(chunk, moments, responses(chunk, last.pseudo), last.pseudo)
-        second = None if chunk.uniform else packed_second(factors)
-        change = xp.abs(factors.mean - last.factors.mean).max(initial=0)
-        return _Settling(
-            factors, refresh_pseudo(chunk, moments, factors, second, last.pseudo), change, last.steps + 1
-        )
-
-    far = Factors(xp.array(math.inf), xp.zeros(()), 0.0)
-    found = repeat_while(
-        xp,
-        lambda at: (at.change >= tolerance) & (at.steps < _LINK_STEPS),
-        step,
-        step(_Settling(far, pseudo, math.inf, 0)),
-    )
-    return found.factors, found.pseudo
-
-
-class _Settling(NamedTuple):
-    factors: Factors
-    pseudo: ChunkPseudo
-    change: Any
-    steps: Any

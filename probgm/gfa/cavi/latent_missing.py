@@ -4,19 +4,16 @@ Each missing Gaussian cell gets a q of its own, N(E[w]'E[z], 1 / tau). The rows 
 their covariances. The bound overcharges a factor by a little, so the fit ends on the exact problem.
 """
 
-import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from probgm.gfa.cavi.problem import Block, Problem, split_rows
 from probgm.gfa.data.coding import View
-from probgm.likelihoods.family import Cells, Family, Pseudo
+from probgm.likelihoods.family import Family
 
 _MOST_MISSING = 0.3  # of a view's cells; beyond it, filled cells hold the fit back
 _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
-_MOST_CELLS = 2e7  # each state keeps a filled copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,36 +21,16 @@ class _Filled(View):
     """A Gaussian view that counts as complete."""
 
     seen: np.ndarray = field(kw_only=True)
-
-    def cells(self, rows: slice | np.ndarray) -> Cells:
-        return Cells(self.values[rows], None, self.seen[rows])
+    share_seen: float = field(kw_only=True)
 
 
 class _LatentValues(Family):
     name, has_noise = "gaussian", True
 
-    def __init__(self, share_observed: float) -> None:
-        self.share_observed = share_observed
-
-    def first_pseudo(self, cells: Cells) -> Pseudo:
-        return Pseudo(cells.values, None, np.einsum("nd,nd->d", cells.values, cells.values), 0.0)
-
-    def next_pseudo(self, cells: Cells, mean: Any, square: Any, noise: np.ndarray, last: Pseudo) -> Pseudo:
-        missing = ~cells.observed
-        counts = np.einsum("nd->d", missing.view(np.uint8), dtype=np.int32)
-        mean *= missing
-        mean += cells.values
-        squares = np.einsum("nd,nd->d", mean, mean) + counts / noise
-        return Pseudo(mean, None, squares, (counts * np.log(2 * math.pi * math.e / noise)).sum() / 2)
-
-    def restore_residual(self, residual: np.ndarray, counts: np.ndarray) -> float:
-        residual *= np.float32(self.share_observed**-0.5)  # a latent value has no residual
-        return 1.0
-
 
 def relax(problem: Problem) -> Problem | None:
     """None where it would not pay."""
-    if problem.stream is not None or not _LEAST_CELLS <= problem.n_cells <= _MOST_CELLS:
+    if problem.stream is not None or problem.n_cells < _LEAST_CELLS:
         return None
     chosen = [_can_fill(block) for block in problem.blocks]
     if not any(chosen):
@@ -74,8 +51,16 @@ def _can_fill(block: Block) -> bool:
 
 def _fill(view: View, block: Block) -> tuple[View, Block]:
     none, counts = view.incomplete[:0], block.by_group(np.full(block.size, float(block.n_present)))
-    family = _LatentValues(block.counts.sum() / (block.n_present * block.size))
+    family = _LatentValues()
     seen = view.mask() | ~view.present[:, None]
-    whole = _Filled(family, view.values, view.present, none, view.observed[:, :0], seen=seen)
+    whole = _Filled(
+        family,
+        view.values,
+        view.present,
+        none,
+        view.observed[:, :0],
+        seen=seen,
+        share_seen=block.counts.sum() / (block.n_present * block.size),
+    )
     squares = block.squares * counts / block.counts
     return whole, replace(block, family=family, own=none, counts=counts, squares=squares)

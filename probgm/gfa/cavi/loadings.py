@@ -8,6 +8,7 @@ import numpy as np
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.ard import Spread
 from probgm.gfa.cavi.problem import Block
+from probgm.gfa.cavi.steps import step_length
 
 _MASK_TILE = 512  # features whose mask is turned into floats at once
 
@@ -35,6 +36,18 @@ class DeferredSeconds:
         return replace(self, common=stacks.select(self.common, kept), each=stacks.select(self.each, kept))
 
 
+class Anchor(NamedTuple):
+    """The q(W) at which a view's pseudo-observations were made, and how far a step from it is trusted."""
+
+    mean: np.ndarray  # (features, L)
+    second: np.ndarray  # packed
+    extremes: np.ndarray  # (L,) about the largest |z| of any row
+    rate: float = 1.0
+
+    def select(self, kept: np.ndarray) -> "Anchor":
+        return Anchor(self.mean[:, kept], stacks.select(self.second, kept), self.extremes[kept], self.rate)
+
+
 class ViewStatistics(NamedTuple):
     """All that one view's updates need from the rows."""
 
@@ -43,6 +56,7 @@ class ViewStatistics(NamedTuple):
     own_second: Any  # packed (., own): the same with each own feature's cell weights; or `DeferredSeconds`
     squares: np.ndarray  # (noise groups,) E[y^2]
     weights: np.ndarray  # (noise groups,) the cells' total weight
+    anchor: Anchor | None = None  # for a view without noise
 
     @property
     def deferred(self) -> bool:
@@ -50,6 +64,7 @@ class ViewStatistics(NamedTuple):
 
     def select(self, kept: np.ndarray) -> "ViewStatistics":
         return self._replace(
+            anchor=self.anchor and self.anchor.select(kept),
             cross=self.cross[:, kept],
             second=self.second[np.ix_(kept, kept)],
             own_second=self.own_second.select(kept)
@@ -174,6 +189,10 @@ def update_loadings(
             own_mean, own_second[:, tile], tile_log_det = _solve_each(
                 cross, second, own_precision[tile].T, own_noise[tile]
             )
+            if statistics.anchor is not None:
+                own_mean, own_second[:, tile], tile_log_det = _safeguarded(
+                    statistics.anchor, tile, own_mean, own_second[:, tile], tile_log_det
+                )
             quadratic = stacks.multiplicity(second) @ (second * own_second[:, tile])
             own_residuals[features] = quadratic - 2 * np.einsum("ld,ld->d", own_mean, cross)
             mean[features] = own_mean.T
@@ -191,3 +210,16 @@ def _solve_each(
     covariance, log_dets = stacks.invert(inverse)
     mean = np.einsum("ijd,jd->id", covariance, np.ascontiguousarray(cross) * noise)
     return mean, stacks.pack(covariance) + stacks.outer(mean), float(log_dets.sum())
+
+
+def _safeguarded(
+    anchor: Anchor, tile: slice, mean: np.ndarray, second: np.ndarray, log_det: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """What `_solve_each` found, as far from the anchor as can be trusted."""
+    start, covariance = anchor.mean[tile].T, second - stacks.outer(mean)
+    reach = np.sqrt(anchor.extremes**2 @ (mean - start) ** 2)
+    mean = start + anchor.rate * step_length(reach) * (mean - start)
+    if anchor.rate < 1:
+        covariance += (1 - anchor.rate) * (anchor.second[:, tile] - stacks.outer(start) - covariance)
+        log_det = -float(stacks.invert(stacks.unpack(covariance))[1].sum())
+    return mean, covariance + stacks.outer(mean), log_det

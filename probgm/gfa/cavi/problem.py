@@ -68,6 +68,11 @@ class Block:
     def noise_constant(self) -> float:
         return 0.0 if self.noise is None else float(self.noise.evidence_constant(self.counts).sum())
 
+    @cached_property
+    def first_point(self) -> np.ndarray:
+        """The likelihood's variables as the family holds them, on their unconstrained scale."""
+        return self.family.space(self.size).unconstrain(self.family.values)
+
     def at_own(self, by_group: np.ndarray) -> np.ndarray:
         return by_group.repeat(len(self.own)) if self.pooled else by_group[self.own]
 
@@ -81,11 +86,11 @@ class Stream(Protocol):
     @property
     def plain(self) -> bool: ...
 
-    def statistics(self, moments: Any) -> Any: ...
+    def statistics(self, moments: Any, last: Any) -> Any: ...
 
     def gram(self) -> np.ndarray: ...
 
-    def unexplained(self, moments: Any, basis: np.ndarray | None) -> Any: ...
+    def unexplained(self, moments: Any, last: Any, basis: np.ndarray | None) -> Any: ...
 
     def sample(self, count: int) -> tuple[list[View], np.ndarray]: ...
 
@@ -123,6 +128,11 @@ class Problem:
     def widths(self) -> list[int]:
         """Each view's columns, which are fewer than its features once it is compressed."""
         return [view.values.shape[1] for view in self.views] or [block.size for block in self.blocks]
+
+    @cached_property
+    def is_linked(self) -> bool:
+        """Whether some view has a link in place of noise, so that updates are Newton steps."""
+        return not all(block.family.has_noise for block in self.blocks)
 
     @cached_property
     def n_cells(self) -> float:

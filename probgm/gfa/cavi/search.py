@@ -145,6 +145,6 @@ def _exact_again(problem: Problem, rough: Solution) -> tuple[Problem, State]:
 
 def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:
     means = [np.hstack([old.mean, new]) for old, new in zip(state.loadings, added, strict=True)]
-    start = start_from(problem, means, state.noise, state.statistics.pseudo)
+    start = start_from(problem, means, state.noise, state.statistics.carried)
     start.precisions[:, : state.n_factors] = state.precisions
     return start.lean()

@@ -150,16 +150,30 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
             p.transformed(block, whole, 0.0) for p, block in zip(state.loadings, problem.blocks, strict=True)
         ],
         precisions=state.precisions @ np.abs(arrangement),
-        statistics=replace(state.statistics, views=[], means=[], pseudo=[]),
+        statistics=state.statistics.lean(),
         updated=None,
     )
     recurrence = np.ones((len(estimates), estimate.n_factors))
     for index in np.flatnonzero(np.arange(len(estimates)) != best):
         recurrence[index] = _within_span(estimate.standardised(), estimates[index].standardised())
-    units = log_jacobian(study)
+    steps = state.statistics.carried.variables
+    units = log_jacobian(study) + sum(step.volume for step in steps)
     trace = np.array(ascent.trace) + units
+    sites = {
+        f"{view}.{name}": site
+        for view, block, step in zip(study.codings, problem.blocks, steps, strict=True)
+        for name, site in block.family.space(block.size).sites(step.point, step.sd).items()
+    }
     found = MeanField(
-        problem, state, estimate, trace, solutions[best].unused, ascent.converged, elbos + units, recurrence
+        problem,
+        state,
+        estimate,
+        trace,
+        solutions[best].unused,
+        ascent.converged,
+        elbos + units,
+        recurrence,
+        sites,
     )
     if study.streamed is None:
         return found

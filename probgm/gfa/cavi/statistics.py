@@ -4,7 +4,7 @@ From a chunk to its sums, everything is written over the arrays' namespace, and 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +13,36 @@ from probgm.data.arrays import add_at, namespace
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.factors import (
     AllMoments,
-    ChunkPseudo,
     Factors,
     ViewMoments,
     cell_weights,
     infer_factors,
     packed_second,
     presence,
-    refresh_pseudo,
     responses,
 )
-from probgm.gfa.cavi.loadings import DeferredSeconds, Loadings, ViewStatistics
+from probgm.gfa.cavi.loadings import Anchor, DeferredSeconds, Loadings, ViewStatistics
 from probgm.gfa.cavi.problem import Chunk, Problem
+from probgm.gfa.cavi.pseudo import Basis, Inferred, Rows, advance, carry, settle
+from probgm.gfa.cavi.steps import VariableStep
+
+FIRST_TOLERANCE = 0.05  # in E[z], for rows that start from nothing and go on in later passes
+_NORM = 8  # the norm of a factor's values that stands for the largest, and can be summed
+
+
+class Carried(NamedTuple):
+    """What one pass leaves for the next to step from, where some view is not Gaussian."""
+
+    variables: Sequence[VariableStep] = ()  # of each view's likelihood
+    rows: Sequence[Any] = ()  # `Rows`, by chunk or by piece
+    loadings: Sequence[np.ndarray] = ()  # each view's means, under which those were found
+    weights: Sequence[np.ndarray] = ()  # and each feature's mean precision in a row
+    rate: float = 1.0  # of the next steps
+
+    def basis(self, problem: Problem, moments: AllMoments) -> Basis | None:
+        if not self.rows:
+            return None
+        return carry(problem, self.loadings, self.weights, moments)._replace(rate=self.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +51,18 @@ class Statistics:
     second: np.ndarray  # (L, L) E[Z'Z]
     covariance: np.ndarray  # (K, K) sum_n Cov(z_n)
     means: Sequence[np.ndarray]  # E[Z] of each chunk
-    pseudo: Sequence[ChunkPseudo]
+    carried: Carried
     misfits: Sequence[float]  # for each view, sum_d tau_d E[residual^2]
-    bound: float  # -KL(q(Z) | p(Z)), and the pseudo-observations' terms
+    bound: float  # -KL(q(Z) | p(Z)), and the terms of the views that are not Gaussian
+
+    def slowed(self, rate: float) -> "Statistics":
+        """For a sweep whose Newton steps are this share of the whole."""
+        views = [v._replace(anchor=v.anchor and v.anchor._replace(rate=rate)) for v in self.views]
+        return replace(self, views=views, carried=self.carried._replace(rate=rate))
+
+    def lean(self) -> "Statistics":
+        """Without what grows with the data."""
+        return replace(self, views=[], means=[], carried=Carried(self.carried.variables))
 
 
 class ViewSums(NamedTuple):
@@ -44,8 +71,10 @@ class ViewSums(NamedTuple):
     other_second: np.ndarray  # (L, L) over its other rows
     own_second: np.ndarray  # packed (., own), over those other rows; empty where it is deferred
     own_misfit: Any  # where it is deferred, its product with the own features' tau E[w w']
-    squares: np.ndarray  # (features,) of a latent noisy signal
+    squares: np.ndarray  # (features,) of a view with filled cells
     weights: np.ndarray  # (features,) of a view without noise
+    score: np.ndarray  # of its likelihood's variables
+    information: np.ndarray
 
 
 class Sums(NamedTuple):
@@ -55,6 +84,7 @@ class Sums(NamedTuple):
     second: np.ndarray
     covariance: np.ndarray
     bound: Any
+    powers: np.ndarray  # (L,) of E[z], where some view has no noise
 
     @classmethod
     def zero(cls, moments: AllMoments, terms: int) -> "Sums":
@@ -63,8 +93,9 @@ class Sums(NamedTuple):
         for view_moments in moments:
             cross, by_feature = xp.zeros(view_moments.mean.shape[::-1]), xp.zeros(len(view_moments.mean))
             own_second = xp.zeros((0, 0) if view_moments.defers else view_moments.own_second.shape)
-            views.append(ViewSums(cross, square, square, own_second, 0.0, by_feature, by_feature))
-        return cls(views, square, square[terms:, terms:], 0.0)
+            flat = xp.zeros(len(view_moments.point))
+            views.append(ViewSums(cross, square, square, own_second, 0.0, by_feature, by_feature, flat, flat))
+        return cls(views, square, square[terms:, terms:], 0.0, xp.zeros(size))
 
     def first(self, size: int, terms: int) -> "Sums":
         """Without the factors that `ViewMoments.padded` added."""
@@ -78,39 +109,46 @@ class Sums(NamedTuple):
             for view in self.views
         ]
         return Sums(
-            views, self.second[:size, :size], self.covariance[: size - terms, : size - terms], self.bound
+            views,
+            self.second[:size, :size],
+            self.covariance[: size - terms, : size - terms],
+            self.bound,
+            self.powers[:size],
         )
 
 
-def add_chunk(
-    sums: Sums,
-    chunk: Chunk,
-    moments: AllMoments,
-    factors: Factors,
-    pseudo: ChunkPseudo,
-    values: Sequence[np.ndarray | None],
-    each: np.ndarray | None = None,
-) -> Sums:
-    """`sums` is used up. `values` are the `responses`, and `each` is `packed_second` if that is at hand."""
+def add_chunk(sums: Sums, chunk: Chunk, moments: AllMoments, inferred: Inferred) -> Sums:
+    """`sums` is used up."""
+    factors, pseudo, (_, each) = inferred
+    values, powers = responses(chunk, pseudo), sums.powers
     xp, terms = namespace(factors.mean), chunk.design.shape[1]
     inside = [m for m, view in enumerate(chunk.views) if view is not None]
     if chunk.uniform:
         spread, log_det = chunk.count * factors.covariance, chunk.count * factors.log_det
         total = add_at(factors.mean.T @ factors.mean, np.s_[terms:, terms:], spread)
     else:
-        each = packed_second(factors) if each is None else each
         spread, log_det = factors.covariance.sum(axis=2), xp.sum(factors.log_det)
         totals = stacks.unpack(each @ presence(chunk).T)
         total = totals[..., 0]
     bound = sums.bound + (log_det + chunk.count * len(spread) - total.diagonal()[terms:].sum()) / 2
     views = list(sums.views)
     for position, m in enumerate(inside, start=1):
-        (cross, uniform, other, own, misfit, squares, weights), cells = views[m], pseudo[m]
-        cross += factors.mean.T @ (values[m] if cells is None else cells.response)
+        (cross, uniform, other, own, misfit, squares, weights, score, information), cells = (
+            views[m],
+            pseudo[m],
+        )
+        response: Any = values[m]
+        cross += factors.mean.T.astype(response.dtype, copy=False) @ response
         if cells is not None:
             bound += xp.sum(cells.bound)
-            squares = squares + cells.squares
-            weights = weights if cells.weights is None else weights + cells.weights.sum(axis=0)
+            squares, score, information = (
+                squares + cells.squares,
+                score + cells.score,
+                information + cells.information,
+            )
+            if cells.weights is not None:
+                weights = weights + xp.ones(chunk.count, response.dtype) @ cells.weights
+                powers = sums.powers + xp.square(xp.square(xp.square(factors.mean))).sum(axis=0)
         if each is None:
             uniform = uniform + total
         else:
@@ -119,20 +157,21 @@ def add_chunk(
                 misfit += stacks.multiplicity(each) @ (each * factors.own_precisions[m]).sum(axis=1)
             else:
                 for tile, weighed in cell_weights(chunk, m, moments[m], cells):
-                    own = add_at(own, np.s_[:, tile], each @ weighed)
-        views[m] = ViewSums(cross, uniform, other, own, misfit, squares, weights)
-    return Sums(views, sums.second + total, sums.covariance + spread, bound)
+                    own = add_at(own, np.s_[:, tile], each.astype(weighed.dtype, copy=False) @ weighed)
+        views[m] = ViewSums(cross, uniform, other, own, misfit, squares, weights, score, information)
+    return Sums(views, sums.second + total, sums.covariance + spread, bound, powers)
 
 
 def finish(
     sums: Sums,
     moments: Sequence[ViewMoments],
     means: Sequence[np.ndarray],
-    pseudo: Sequence[ChunkPseudo],
+    carried: Carried,
     seconds: Sequence[tuple[Chunk, np.ndarray]] = (),
 ) -> Statistics:
     """Views that defer need `seconds`: each chunk that is not uniform, with its `packed_second`."""
-    views, misfits = [], []
+    views, misfits, bound = [], [], float(sums.bound)
+    variables = list(carried.variables or (VariableStep.at(each.point) for each in moments))
     for m, (view_moments, view) in enumerate(zip(moments, sums.views, strict=True)):
         block, second = view_moments.block, view.uniform_second + view.other_second
         squares = block.squares if block.family.conjugate else block.by_group(view.squares)
@@ -149,10 +188,19 @@ def finish(
             own_second += stacks.pack(view.uniform_second)[:, None]
             products = np.einsum("pd,pd,d->p", own_second, view_moments.own_second, view_moments.own_noise)
             misfit += stacks.multiplicity(products) @ products
-        weights = view.weights if block.noise is None else block.counts
-        views.append(ViewStatistics(view.cross.T, second, own_second, squares, weights))
+        weights, anchor = block.counts, None
+        if block.noise is None:
+            weights = view.weights
+            anchor = Anchor(view_moments.mean, view_moments.own_second, sums.powers ** (1 / _NORM))
+            variables[m], density = variables[m].aimed(
+                block.family.space(block.size), view.score, view.information
+            )
+            bound += density
+        views.append(ViewStatistics(view.cross.T, second, own_second, squares, weights, anchor))
         misfits.append(float(misfit))
-    return Statistics(views, sums.second, sums.covariance, means, pseudo, misfits, float(sums.bound))
+    return Statistics(
+        views, sums.second, sums.covariance, means, carried._replace(variables=variables), misfits, bound
+    )
 
 
 def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m: int) -> DeferredSeconds:
@@ -162,34 +210,77 @@ def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m
     return DeferredSeconds(common, np.hstack([each for _, _, each in parts]), rows, observed)
 
 
+def infer_rows(
+    chunk: Chunk, moments: AllMoments, last: Rows | None, basis: Basis | None, tolerance: float
+) -> tuple[Inferred, Rows | None]:
+    """q(z), from the last pass's if there is one; and what the next will need of it."""
+    found = (
+        settle(chunk, moments, tolerance)
+        if last is None or basis is None
+        else advance(chunk, moments, last, basis)
+    )
+    kinds = [cells.response.dtype for cells in found.pseudo if cells is not None]
+    if not kinds:
+        return found, None
+    mean, second = found.rows
+    return found, Rows(mean, None if second is None else second.astype(np.result_type(*kinds), copy=False))
+
+
 def pass_over_rows(
     chunks: Sequence[Chunk],
     moments: Sequence[ViewMoments],
-    last: Sequence[ChunkPseudo],
+    last: Carried = Carried(),  # noqa: B008 (it is immutable)
+    basis: Basis | None = None,
     draw: Callable[[Factors], Factors] | None = None,
 ) -> Statistics:
-    """Update q(z) and the pseudo-observations, and sum what other updates need. A sampler gives `draw`."""
-    sums, means, refreshed, seconds = Sums.zero(moments, chunks[0].design.shape[1]), [], [], []
-    for chunk, pseudo in zip(chunks, last, strict=True):
-        values = responses(chunk, pseudo)
-        factors = infer_factors(chunk, moments, values, pseudo)
-        factors = factors if draw is None else draw(factors)
-        each = None if chunk.uniform else packed_second(factors)
-        pseudo = refresh_pseudo(chunk, moments, factors, each, pseudo)
-        sums = add_chunk(sums, chunk, moments, factors, pseudo, values, each)
-        means.append(factors.mean)
-        refreshed.append(pseudo)
-        if each is not None and any(view_moments.defers for view_moments in moments):
-            seconds.append((chunk, each))
-    return finish(sums, moments, means, refreshed, seconds)
+    """Update q(z), and sum what other updates need. A sampler of Gaussian views gives `draw`."""
+    sums, means, kept, seconds = Sums.zero(moments, chunks[0].design.shape[1]), [], [], []
+    for chunk, rows in zip(chunks, last.rows or [None] * len(chunks), strict=True):
+        if draw is None:
+            found, rows = infer_rows(chunk, moments, rows, basis, FIRST_TOLERANCE)
+        else:
+            none = [None] * len(moments)
+            factors = draw(infer_factors(chunk, moments, responses(chunk, none), none))
+            found = Inferred(
+                factors, none, Rows(factors.mean, None if chunk.uniform else packed_second(factors))
+            )
+        sums = add_chunk(sums, chunk, moments, found)
+        means.append(found.factors.mean)
+        kept.append(rows)
+        if not chunk.uniform and any(view_moments.defers for view_moments in moments):
+            seconds.append((chunk, found.rows.second))
+        del found
+    return finish(sums, moments, means, last._replace(rows=kept if any(kept) else ()), seconds)
+
+
+def moments_of(
+    problem: Problem, loadings: Sequence[Loadings], noise: Sequence[np.ndarray], carried: Carried
+) -> list[ViewMoments]:
+    points = [each.point for each in carried.variables] or [None] * len(loadings)
+    return [
+        ViewMoments(*part)
+        for part in zip(problem.blocks, loadings, noise, problem.deferring, points, strict=True)
+    ]
 
 
 def statistics_of(
-    problem: Problem, loadings: Sequence[Loadings], noise: Sequence[np.ndarray], last: Sequence[ChunkPseudo]
+    problem: Problem, loadings: Sequence[Loadings], noise: Sequence[np.ndarray], last: Carried
 ) -> Statistics:
-    """One pass over the problem's rows, wherever they are."""
-    parts = zip(problem.blocks, loadings, noise, problem.deferring, strict=True)
-    moments = [ViewMoments(*part) for part in parts]
+    """One pass over the problem's rows, wherever they are, after a step of the likelihoods' variables."""
+    if problem.is_linked:
+        last = last._replace(variables=[each.moved(last.rate) for each in last.variables])
+    moments = moments_of(problem, loadings, noise, last)
     if problem.stream is not None:
-        return problem.stream.statistics(moments)
-    return pass_over_rows(problem.chunks, moments, last)
+        found = problem.stream.statistics(moments, last)
+    else:
+        found = pass_over_rows(problem.chunks, moments, last, last.basis(problem, moments))
+    if not found.carried.rows:
+        return replace(found, carried=Carried(found.carried.variables))
+    weights = [
+        np.broadcast_to(
+            tau * view.weights / (block.size if block.pooled else 1) / problem.n_samples, block.size
+        )
+        for block, view, tau in zip(problem.blocks, found.views, noise, strict=True)
+    ]
+    earlier = found.carried.loadings if problem.stream is not None else [part.mean for part in loadings]
+    return replace(found, carried=found.carried._replace(loadings=earlier, weights=weights, rate=1.0))

@@ -1,6 +1,7 @@
 """The passes over rows that are on disk, on a device or in other processes.
 
-Each piece of rows goes through the same functions as the chunks of a fit in memory. Nothing is kept of it.
+Each piece of rows goes through the same functions as the chunks of a fit in memory. Where a view is not
+Gaussian, each row's q(z) is kept for the next pass while there is room, and else is found afresh.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,21 +11,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgm.data.arrays import namespace
-from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses, settle
+from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses
 from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
-from probgm.gfa.cavi.statistics import Statistics, Sums, add_chunk, finish
+from probgm.gfa.cavi.pseudo import Basis, Rows, pseudo_at, scores, settle
+from probgm.gfa.cavi.statistics import (
+    FIRST_TOLERANCE,
+    Carried,
+    Statistics,
+    Sums,
+    add_chunk,
+    finish,
+    infer_rows,
+)
 from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
 from probgm.inference.passes import Passes, Placement
 from probgm.likelihoods.family import Family
 
 _LINK_TOLERANCE = 1e-3  # in E[z]; the ELBO falls short by its square
+_MOST_KEPT = 1 << 26  # numbers of the rows' moments, in each process
+_CHUNK_WIDTH = 20  # sizes the chunks of a piece, which must not change with the number of factors
 _SIZE_STEP = 8  # a device compiles for each number of factors, so that is rounded up
 
 
 class Layout(NamedTuple):
     families: tuple[Family, ...]
     uniform: bool  # every row has every value, and no cell has a weight of its own
+    keeps: bool = False  # the rows' q(z)
 
 
 class Piece(NamedTuple):
@@ -44,11 +58,11 @@ class StreamedPasses:
     """A `Stream` of a study's rows."""
 
     def __init__(self, study: Study, problem: Problem, placement: Placement) -> None:
-        self.study, self.placement, self.n_terms = study, placement, problem.n_terms
+        self.study, self.placement, self.problem, self.n_terms = study, placement, problem, problem.n_terms
         blocks = problem.blocks
         uniform = all(block.n_present == problem.n_samples and not len(block.own) for block in blocks)
         self.layout = Layout(tuple(block.family for block in blocks), uniform)
-        row_bytes = sum(block.size * (9 if block.family.conjugate else 17) for block in blocks)
+        row_bytes = sum(9 * block.size for block in blocks)
         self.passes = Passes(self._pieces, row_bytes * len(study.samples.names), placement)
 
     @property
@@ -56,19 +70,23 @@ class StreamedPasses:
         """Whether the rows matter only through Y'Y."""
         return self.layout.uniform and all(family.conjugate for family in self.layout.families)
 
-    def statistics(self, moments: Sequence[ViewMoments]) -> Statistics:
-        sums = self.passes.total(_sums, self.layout, self._arrays(moments))
-        return finish(
-            sums.first(len(moments[0].shared_precision), self.n_terms), moments, [], [[None] * len(moments)]
-        )
+    def statistics(self, moments: Sequence[ViewMoments], last: Carried) -> Statistics:
+        arrays, n_rows = self._arrays(moments), self.study.n_samples / self.placement.shards.count
+        room = n_rows * stacks.packed_length(arrays[0].mean.shape[1]) <= _MOST_KEPT
+        layout = self.layout._replace(keeps=self.problem.is_linked and room)
+        sums, rows = self.passes.scan(_sums, layout, last.rows, arrays, last.basis(self.problem, arrays))
+        kept = last._replace(rows=rows if layout.keeps else (), loadings=[each.mean for each in arrays])
+        return finish(sums.first(len(moments[0].shared_precision), self.n_terms), moments, [], kept)
 
     def gram(self) -> np.ndarray:
         """Of the design and the views, side by side."""
         return self.passes.total(_gram, None)
 
-    def unexplained(self, moments: Sequence[ViewMoments], basis: np.ndarray | None) -> Unexplained:
+    def unexplained(
+        self, moments: Sequence[ViewMoments], last: Carried, basis: np.ndarray | None
+    ) -> Unexplained:
         """Without a basis, the product is R'R."""
-        return self.passes.total(_unexplained, self.layout, self._arrays(moments), basis)
+        return self.passes.scan(_unexplained, self.layout, last.rows, self._arrays(moments), basis)[0]
 
     def sample(self, count: int) -> tuple[list[View], np.ndarray]:
         """The views and the design of `count` evenly spaced rows, the same in every process."""
@@ -87,7 +105,7 @@ class StreamedPasses:
             rows[own] = np.concatenate(arrays)
             return shards.sum(rows).astype(rows.dtype, copy=False)
 
-        fields = ("values", "present", "observed", "offset")
+        fields = ("values", "present", "observed", "log_depth")
         sampled = [
             replace(column[0], **{name: whole([getattr(view, name) for view in column]) for name in fields})
             for column in zip(*parts, strict=True)
@@ -96,7 +114,9 @@ class StreamedPasses:
 
     def _pieces(self) -> Iterator[Piece]:
         for span, views in self.study.pieces(self.placement.piece_cells):
-            arrays = [(v.values, v.present, v.incomplete, v.observed, v.offset) for v in views.values()]
+            arrays = [
+                (v.values, v.present, v.incomplete, v.observed, v.log_depth, v.level) for v in views.values()
+            ]
             yield Piece(self.study.samples.design[span, : self.n_terms], arrays)
 
     def _arrays(self, moments: Sequence[ViewMoments]) -> list[MomentArrays]:
@@ -107,20 +127,28 @@ class StreamedPasses:
         ]
 
 
-def _chunks(layout: Layout, piece: Piece, size: int) -> list[Chunk]:
+def _chunks(layout: Layout, piece: Piece) -> list[Chunk]:
     """NumPy gains by sorting the rows by their missing values, and a device by keeping its shapes."""
     views = [View(kind, *arrays) for kind, arrays in zip(layout.families, piece.views, strict=True)]
     if isinstance(piece.design, np.ndarray):
-        return split_rows(views, piece.design, size)
+        return split_rows(views, piece.design, piece.design.shape[1] + _CHUNK_WIDTH)
     return [Chunk(views, piece.design, slice(None), len(piece.design), layout.uniform)]
 
 
-def _sums(layout: Layout, piece: Piece, moments: Sequence[MomentArrays]) -> Sums:
-    sums = Sums.zero(moments, piece.design.shape[1])
-    for chunk in _chunks(layout, piece, len(sums.second)):
-        factors, pseudo = settle(chunk, moments, _LINK_TOLERANCE)
-        sums = add_chunk(sums, chunk, moments, factors, pseudo, responses(chunk, pseudo))
-    return sums
+def _sums(
+    layout: Layout,
+    piece: Piece,
+    last: Sequence[Rows] | None,
+    moments: Sequence[MomentArrays],
+    basis: Basis | None,
+) -> tuple[Sums, list[Rows | None] | None]:
+    sums, chunks, kept = Sums.zero(moments, piece.design.shape[1]), _chunks(layout, piece), []
+    tolerance = FIRST_TOLERANCE if layout.keeps else _LINK_TOLERANCE
+    for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
+        found, rows = infer_rows(chunk, moments, rows, basis, tolerance)
+        sums = add_chunk(sums, chunk, moments, found)
+        kept.append(rows)
+    return sums, kept if layout.keeps else None
 
 
 def _gram(_: None, piece: Piece) -> np.ndarray:
@@ -128,17 +156,20 @@ def _gram(_: None, piece: Piece) -> np.ndarray:
     return rows.T @ rows
 
 
-def _unexplained(layout: Layout, piece: Piece, moments: Sequence[MomentArrays], basis: Any) -> Unexplained:
-    xp, residuals, counts = namespace(piece.design), [], []
+def _unexplained(
+    layout: Layout, piece: Piece, last: Sequence[Rows] | None, moments: Sequence[MomentArrays], basis: Any
+) -> tuple[Unexplained, None]:
+    xp, residuals, counts, chunks = namespace(piece.design), [], [], _chunks(layout, piece)
     variances = [xp.zeros(len(each.mean)) for each in moments]
-    for chunk in _chunks(layout, piece, len(moments[0].shared_precision)):
-        factors, pseudo = settle(chunk, moments, _LINK_TOLERANCE)
+    for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
+        rows = rows or settle(chunk, moments, _LINK_TOLERANCE).rows
+        pseudo = pseudo_at(chunk, moments, rows)
         parts, masks = [], []
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
-            fitted = factors.mean @ moments[m].mean.T
+            fitted = rows.mean @ moments[m].mean.T
             masks.append(xp.zeros(fitted.shape, bool) if view is None else view.mask(chunk.rows))
-            if view is not None and not view.family.has_noise:
-                part, variance = view.family.score(view.cells(chunk.rows), fitted)
+            if (cells := pseudo[m]) is not None:
+                part, variance = scores(cells, fitted)
                 variances[m] = variances[m] + variance
             else:
                 part = fitted if values is None else values - fitted
@@ -146,8 +177,12 @@ def _unexplained(layout: Layout, piece: Piece, moments: Sequence[MomentArrays], 
         residuals.append(xp.concatenate(parts, axis=1))
         counts.append(xp.stack([mask.sum(axis=1) for mask in masks]))
     residual = xp.concatenate(residuals)
-    product = residual.T @ (residual if basis is None else residual @ basis)
-    return Unexplained(product, xp.concatenate(variances), row_squares(1.0 * xp.concatenate(counts, axis=1)))
+    if not all(family.conjugate for family in layout.families):
+        residual = residual.astype("float32")  # as in memory: it is enough to find a direction
+    product = residual.T @ (residual if basis is None else residual @ basis.astype(residual.dtype))
+    return Unexplained(
+        product, xp.concatenate(variances), row_squares(1.0 * xp.concatenate(counts, axis=1))
+    ), None
 
 
 def row_squares(counts: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
 from probgm.gfa.cavi.rotation import PriorTerm, best_transform
 from probgm.gfa.cavi.statistics import Statistics, statistics_of
+from probgm.gfa.cavi.steps import SLOWER
 
 _LOG_2_PI_E = math.log(2 * math.pi * math.e)
 _LEAST_NOISE = 1e-9  # of the variance; below it the residuals are lost in rounding
@@ -120,6 +121,18 @@ def update_all_loadings(
 def sweep(
     problem: Problem, state: State, effort: Effort, momentum: float = 0.0, prior: ScaleUpdates = _CONJUGATE
 ) -> State:
+    """One round of updates. Where they are Newton steps, those are shortened until the ELBO does not fall."""
+    after = _sweep(problem, state, effort, momentum, prior)
+    for rate in SLOWER if problem.is_linked and not momentum else ():
+        if after.elbo >= state.elbo - effort.tolerance:
+            break
+        after = _sweep(problem, replace(state, statistics=state.statistics.slowed(rate)), effort, 0.0, prior)
+    return after
+
+
+def _sweep(
+    problem: Problem, state: State, effort: Effort, momentum: float = 0.0, prior: ScaleUpdates = _CONJUGATE
+) -> State:
     """Update q(W), q(tau), the basis, the prior's scales and q(Z), in that order.
 
     ELBO = E log p(Y | W, Z, tau) - KL(Z) - KL(tau) + E log p(W, scales) - E log q(scales) - E log q(W).
@@ -152,7 +165,7 @@ def sweep(
         noise = [tau * (tau / last) ** momentum for tau, last in zip(noise, state.updated.noise, strict=True)]
 
     precisions, scales, prior_bound = prior.update(problem, state, rotated, squares[:, terms:])
-    statistics = statistics_of(problem, rotated, noise, statistics.pseudo)
+    statistics = statistics_of(problem, rotated, noise, statistics.carried)
     unused_factor = _update_unused_factor(problem, statistics.views, noise, unused_factor, with_bound=True)
     elbo = statistics.bound + unused * unused_factor.bound + _entropy_and_effects(problem, rotated, squares)
     elbo += prior_bound

@@ -1,8 +1,8 @@
 """How a view's columns map to the scale on which they are modelled, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,8 @@ class View:
     present: np.ndarray  # (samples,) whether the sample has any value here
     incomplete: np.ndarray  # the features that miss a value in some present sample
     observed: np.ndarray  # (samples, incomplete)
-    offset: np.ndarray | None = None  # (samples, features) baseline and log depth, for a link function
+    log_depth: Any = None  # (samples, 1) under a link; with the level, it is the signal's known part
+    level: Any = None  # (features,)
 
     @classmethod
     def of(
@@ -45,14 +46,13 @@ class View:
         family: Family,
         values: np.ndarray,
         observed: np.ndarray | None,
-        offset: np.ndarray | None = None,
         incomplete: np.ndarray | None = None,
     ) -> "View":
         """From whether each cell is observed, or None if all are."""
         if observed is None:
             rows = len(values)
             present, none_missing = np.ones(rows, bool), np.empty((rows, 0), bool)
-            return cls(family, values, present, np.empty(0, int), none_missing, offset)
+            return cls(family, values, present, np.empty(0, int), none_missing)
         present = np.asarray(observed.any(axis=1))
         if incomplete is None:
             incomplete = np.flatnonzero(observed.sum(axis=0) < present.sum())
@@ -61,7 +61,7 @@ class View:
             if len(incomplete) == observed.shape[1]
             else np.ascontiguousarray(observed[:, incomplete])
         )
-        return cls(family, np.ascontiguousarray(values), present, incomplete, of_incomplete, offset)
+        return cls(family, np.ascontiguousarray(values), present, incomplete, of_incomplete)
 
     def mask(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(rows, features) whether each cell is observed."""
@@ -71,7 +71,16 @@ class View:
         return set_at(mask, np.s_[:, self.incomplete], self.observed[rows])
 
     def cells(self, rows: slice | np.ndarray) -> Cells:
-        return Cells(self.values[rows], None if self.offset is None else self.offset[rows], self.mask(rows))
+        if len(self.incomplete):
+            return Cells(self.values[rows], self.mask(rows))
+        present = self.present[rows, None]
+        return Cells(
+            self.values[rows], None if isinstance(present, np.ndarray) and present.all() else present
+        )
+
+    def offset(self, rows: slice | np.ndarray) -> np.ndarray:
+        """(rows, features): the known part of the signal, under a link."""
+        return self.log_depth[rows].astype(self.values.dtype) + self.level.astype(self.values.dtype)
 
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
@@ -82,17 +91,15 @@ class View:
         return Tally(self.family, self.counts(), int(self.present.sum()), self.incomplete)
 
     def take(self, rows: slice | np.ndarray) -> "View":
-        offset = None if self.offset is None else self.offset[rows]
-        return View(
-            self.family, self.values[rows], self.present[rows], self.incomplete, self.observed[rows], offset
-        )
+        log_depth = None if self.log_depth is None else self.log_depth[rows]
+        parts = self.values[rows], self.present[rows], self.incomplete, self.observed[rows]
+        return View(self.family, *parts, log_depth, self.level)
 
     def select(self, features: np.ndarray) -> "View":
         """The features at some positions, which are in rising order."""
         if len(features) == self.values.shape[1]:
             return self
-        offset = None if self.offset is None else self.offset[:, features]
-        return View.of(self.family, self.values[:, features], self.mask()[:, features], offset)
+        return View.of(self.family, self.values[:, features], self.mask()[:, features])
 
 
 class Duplicate(NamedTuple):
@@ -106,7 +113,7 @@ class Duplicate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """value = design @ baseline + scale * modelled value, on the link's scale for binary and count views."""
+    """value = design @ baseline + scale * modelled value. Under a link, that is the signal."""
 
     name: str
     family: Family
@@ -116,6 +123,7 @@ class Coding:
     scale: np.ndarray
     fitted: np.ndarray  # positions of the columns that the model sees
     twins: tuple[Duplicate, ...] = ()
+    single: bool = False  # whether the values are held, and worked on, in single precision
 
     @property
     def reported(self) -> np.ndarray:
@@ -127,23 +135,32 @@ class Coding:
         """Positions of the columns that the model does not see."""
         return np.delete(np.arange(len(self.columns)), self.fitted)
 
+    @property
+    def level(self) -> np.ndarray:
+        """(fitted,) the baseline of a signal under a link, where the model carries all other effects."""
+        return self.baseline[0, self.fitted] / self.scale[self.fitted]
+
     def encode(
         self, raw: np.ndarray, design: np.ndarray, log_depth: np.ndarray, incomplete: np.ndarray | None = None
     ) -> View:
-        """Samples with every one of `columns` and NaN for missing. A chunk of a view gets `incomplete`."""
-        values = np.array(
-            raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted], float, order="C"
-        )
-        check_support(raw, self.family, self.name, self.columns)
-        if not self.family.conjugate:
-            return masked_view(self.family, values, self.offset(design, log_depth), incomplete)
-        subtract_product(values, design, self.baseline[:, self.fitted])
-        values /= self.scale[self.fitted]
-        return masked_view(self.family, values, None, incomplete)
+        """Checked samples with every one of `columns` and NaN for missing. A chunk gets `incomplete`."""
+        fitted = raw if len(self.fitted) == len(self.columns) else raw[:, self.fitted]
+        values = np.array(fitted, np.float32 if self.single else float, order="C")
+        if self.family.conjugate:
+            subtract_product(values, design, self.baseline[:, self.fitted])
+        if (self.scale != 1).any():
+            values /= self.scale[self.fitted]
+        return self.linked(masked_view(self.family, values, incomplete), log_depth)
 
-    def offset(self, design: np.ndarray, log_depth: np.ndarray) -> np.ndarray:
-        """The known part of the (samples, fitted) linear predictor."""
-        return design @ self.baseline[:, self.fitted] + log_depth[:, None]
+    def linked(self, view: View, log_depth: np.ndarray) -> View:
+        """The view with this family and, under a link, the known part of its signal."""
+        if self.family.conjugate:
+            return view
+        return replace(view, family=self.family, log_depth=log_depth[:, None], level=self.level)
+
+    def offset(self, log_depth: np.ndarray) -> np.ndarray:
+        """The known part of the (samples, fitted) signal."""
+        return self.level + log_depth[:, None]
 
     def restore(self, modelled: Mapping[str, np.ndarray], signed: bool = True) -> np.ndarray:
         """Each view's (..., fitted) deviations to this view's (..., columns), in the original units."""
@@ -173,13 +190,13 @@ class Coding:
         return frame if len(self.reported) == len(self.columns) else frame.iloc[:, self.reported]
 
 
-def masked_view(
-    family: Family, values: np.ndarray, offset: np.ndarray | None = None, incomplete: np.ndarray | None = None
-) -> View:
+def masked_view(family: Family, values: np.ndarray, incomplete: np.ndarray | None = None) -> View:
     """A view of C-ordered values with NaN for missing, which are set to 0 in place."""
     missing = np.isnan(values)
+    if (incomplete is None or not len(incomplete)) and not missing.any():
+        return View.of(family, values, None)
     np.copyto(values, 0.0, where=missing)
-    return View.of(family, values, np.logical_not(missing, out=missing), offset, incomplete)
+    return View.of(family, values, np.logical_not(missing, out=missing), incomplete)
 
 
 def check_support(raw: np.ndarray, family: Family, name: str, columns: pd.Index) -> None:
@@ -190,7 +207,7 @@ def check_support(raw: np.ndarray, family: Family, name: str, columns: pd.Index)
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise InputError(
-            f"A {family.name} view holds {allowed}, but {place_of(name)} has {raw[row, column]:g} in column "
+            f"A view with the {family.name} likelihood holds {allowed}, but {place_of(name)} has {raw[row, column]:g} in column "
             f"{listed([columns[column]])}.",
             "Give the raw values, or use the gaussian likelihood.",
         )

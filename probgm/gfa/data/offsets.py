@@ -20,7 +20,7 @@ def depths_by_view(offsets: Any, counted: list[str]) -> dict[str, Any]:
         return {str(name): depths.dropna() if depths.hasnans else depths for name, depths in offsets.items()}
     if not counted:
         raise InputError(
-            "Offsets are for poisson views, and none takes them.",
+            "Offsets are for count views, and none takes them.",
             Remedy("Name one in {likelihoods}.", likelihoods=...),
         )
     return dict.fromkeys(counted, offsets)

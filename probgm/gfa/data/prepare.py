@@ -4,7 +4,7 @@ A view takes one pass for its means. A Gaussian view takes another for its varia
 for the effects of any groups and covariates.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -29,11 +29,13 @@ from probgm.gfa.data.coding import (
 )
 from probgm.gfa.data.excluded import Compared, column_notes, copies_among, copy_notes, set_aside
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
-from probgm.gfa.data.study import Samples, StreamedRows, Study, check_known, require_room
-from probgm.likelihoods.family import Family
+from probgm.gfa.data.study import Samples, StreamedRows, Study, as_numbers, check_known, require_room
+from probgm.likelihoods.family import Family, Start
 from probgm.likelihoods.gaussian import GaussianFamily
 
 MIN_SAMPLES = 3
+_LEAST_SINGLE_CELLS = 1 << 18  # from here single precision, which is twice as fast, is worth its rounding
+_MOST_SINGLE_SQUARES = 1e10  # that rounding is about 1e-6 nats times the root of the values' sum of squares
 _SKETCH_ROWS = 32  # random projections of the rows, which keep the distance between two columns to a quarter
 
 
@@ -47,6 +49,7 @@ class _Learned:
     present: np.ndarray  # whether each of this process's samples has any value here
     variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
     centred_squares: np.ndarray | float  # sums of squares about the mean, if the design was regressed out
+    variables: Mapping[str, np.ndarray]  # where its likelihood's start, by column
 
     @cached_property
     def rounding(self) -> np.ndarray:
@@ -67,7 +70,7 @@ def prepare(
 ) -> Study:
     """Align, check and code the training data. Stream them if `shards` is given, even of one process."""
     hold, shards = shards is None, shards or Shards()
-    aligned = _align(data, hold, shards)
+    aligned = _align(as_numbers(data, families, {}), hold, shards)
     names = aligned.samples
     if (n_samples := int(shards.sum(len(names)))) < MIN_SAMPLES:
         raise InputError(
@@ -107,10 +110,12 @@ def prepare(
     samples, present = Samples(names, {}, matrix, log_depths, {}), {}
     for name, coding in codings.items():
         own, fitted = learned.pop(name), coding.fitted  # which frees the unselected copy
+        family = coding.family.given({site: x[fitted] for site, x in own.variables.items()})
+        coding = codings[name] = replace(coding, family=family)
         if streamed:
             streamed.tallies[name] = Tally.of(coding.family, own.tally.counts[fitted], own.tally.n_present)
         else:
-            samples.views[name] = own.chunks.held.select(fitted)
+            samples.views[name] = coding.linked(own.chunks.held.select(fitted), log_depths[name])
             samples.aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
         present[name] = samples.views.get(name, own).present
     notes += copy_notes(codings) + _sample_notes(names, present, shards)
@@ -160,39 +165,56 @@ def _learn_baseline(
     def first_pass(span: slice, raw: np.ndarray) -> tuple[Any, ...]:
         check_support(raw, family, name, columns)
         counts, totals, present[span] = _observed_sums(raw)
-        return len(raw), present[span].sum(), counts, totals, family.level_sums(raw, log_depth[span])
+        return len(raw), present[span].sum(), counts, totals
 
-    [(n_samples, n_present, counts, totals, levels)] = chunks.sums(first_pass)
+    [(n_samples, n_present, counts, totals)] = chunks.sums(first_pass)
     tally, divisor = Tally.of(family, counts, int(n_present)), np.maximum(counts, 1)
     mean, complete = totals / divisor, counts.min() == n_samples
+    # A column with one value counts as empty: its variance is unknown, and its mean would be that value.
+    kept, every = counts > 1, np.arange(len(columns))
+    baseline = np.zeros((design.shape[1], len(columns)))
+    coding = Coding(
+        name, family, columns, np.where(kept, mean, np.nan), baseline, np.ones(len(columns)), every
+    )
+    if not family.conjugate:
+        coding, start = _learn_link(chunks, coding, counts, mean, log_depth)
+        chunks.apply(lambda span, raw: coding.encode(raw, design[span], log_depth[span], tally.incomplete))
+        return _Learned(chunks, coding, tally, present, 1.0 * (start.varies & kept), 0.0, start.variables)
 
     def centred(span: slice, raw: np.ndarray) -> View:
-        values = np.subtract(raw, mean * family.conjugate, order="C")
-        return (
-            View.of(family, values, None) if complete else masked_view(family, values, None, tally.incomplete)
-        )
+        values = np.subtract(raw, mean, order="C")
+        return View.of(family, values, None) if complete else masked_view(family, values, tally.incomplete)
 
     chunks.apply(centred)
-    if family.conjugate:
-        effects, squares = _remove_design(chunks, design, tally, n_samples)
-        baseline, varies = np.vstack([effects[0] + mean, effects[1:]]), np.ones(len(columns), bool)
-    else:
-        # The model's intercept carries the effects of groups and covariates.
-        baseline, squares = np.zeros((design.shape[1], len(columns))), 0.0
-        level, varies = family.level(mean, levels / divisor)
-        if (beyond := np.isnan(level) & varies).any():
-            raise InputError(
-                f"No signal of order one fits columns {listed(columns[beyond])} of {place_of(name)}.",
-                f"Rescale them, or put their units into {family.name}.distribution.",
-                "A value on the edge of its range, such as a proportion of 1, has this effect too.",
-            )
-        baseline[0] = np.nan_to_num(level)
-        chunks.apply(lambda span, view: replace(view, offset=design[span] @ baseline + log_depth[span, None]))
+    effects, squares = _remove_design(chunks, design, tally, n_samples)
+    coding = replace(coding, baseline=np.vstack([effects[0] + mean, effects[1:]]) * kept)
+    return _Learned(chunks, coding, tally, present, 1.0 * kept, squares, {})
 
-    # A column with one value counts as empty: its variance is unknown, and its mean would be that value.
-    kept, scale, every = counts > 1, np.ones(len(columns)), np.arange(len(columns))
-    coding = Coding(name, family, columns, np.where(kept, mean, np.nan), baseline * kept, scale, every)
-    return _Learned(chunks, coding, tally, present, 1.0 * (varies & kept), squares)
+
+def _learn_link(
+    chunks: Chunks, coding: Coding, counts: np.ndarray, mean: np.ndarray, log_depth: np.ndarray
+) -> tuple[Coding, Start]:
+    """The level and units of a signal. The model's own terms carry the effects of groups and covariates."""
+
+    def sums(statistic: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
+        return next(chunks.sums(lambda span, raw: statistic(raw, log_depth[span])))
+
+    family, start = coding.family.start(sums, counts, mean)
+    if (beyond := np.isnan(start.level) & start.varies).any():
+        raise InputError(
+            f"No signal of order one fits columns {listed(coding.columns[beyond])} of {place_of(coding.name)}.",
+            f"Rescale them, or put their units into {family.name}.distribution.",
+            "A value on the edge of its range, such as a proportion of 1, has this effect too.",
+        )
+    scale, baseline = start.scale * coding.scale, coding.baseline.copy()
+    baseline[0] = np.nan_to_num(start.level) * scale * (counts > 1)
+    single = family.whole_numbers and counts.sum() >= _LEAST_SINGLE_CELLS
+    single = single and sums(lambda raw, _: _sum_of_squares(raw)) <= _MOST_SINGLE_SQUARES
+    return replace(coding, family=family, baseline=baseline, scale=scale, single=bool(single)), start
+
+
+def _sum_of_squares(raw: np.ndarray) -> float:
+    return float(np.nansum(np.square(raw), dtype=float))
 
 
 def _observed_sums(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -1,7 +1,7 @@
 """A multi-view study, checked and ready to model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from probgm.data.design import Design
 from probgm.data.memory import require_memory
 from probgm.data.sources import RowSource, spans
 from probgm.data.table import match_columns
-from probgm.data.views import Aligned, align, place_of
+from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError, Remedy, listed
-from probgm.gfa.data.coding import Coding, Tally, View
+from probgm.gfa.data.coding import Coding, Tally, View, check_support
 from probgm.gfa.data.excluded import fill_from_duplicates
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
+from probgm.likelihoods.family import Family
 
 _BYTES_A_CELL = 12  # the scaled copy, and a residual in single precision
 
@@ -89,16 +90,6 @@ class Study:
                 )
             yield span, views
 
-    def given(self, values: Mapping[str, Mapping[str, np.ndarray]]) -> "Study":
-        """With the variables of some views' likelihoods held at other values."""
-        families = {
-            name: c.family.given(values[name]) if name in values else c.family
-            for name, c in self.codings.items()
-        }
-        codings = {name: replace(coding, family=families[name]) for name, coding in self.codings.items()}
-        views = {name: replace(view, family=families[name]) for name, view in self.samples.views.items()}
-        return replace(self, codings=codings, samples=replace(self.samples, views=views))
-
     def new_samples(
         self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None
     ) -> Samples:
@@ -111,7 +102,10 @@ class Study:
                     f"Give a dict with some of {listed(self.codings)}.",
                 )
             data = dict(zip(self.codings, given, strict=True))
-        aligned = align(data)
+        codings = self.codings.items()
+        aligned = align(
+            as_numbers(data, {n: c.family for n, c in codings}, {n: c.columns for n, c in codings})
+        )
         check_known("new data", aligned.tables, self.codings)
         require_room(aligned, "Give fewer samples at a time.")
         aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
@@ -136,9 +130,20 @@ class Study:
                     Remedy("Pass the new samples' {offsets}.", offsets=...),
                 )
             if raw is not None:
+                check_support(raw, coding.family, name, coding.columns)
                 views[name] = coding.encode(raw, design, log_depths[name])
                 aside[name] = np.delete(raw, coding.fitted, axis=1)
         return Samples(aligned.samples, views, design, log_depths, aside)
+
+
+def as_numbers(data: Any, families: Mapping[str, Family], known: Mapping[str, pd.Index]) -> Any:
+    """The views, after any likelihood has turned its labels into columns."""
+    if not families:
+        return data
+    return {
+        name: families[name].columns(view, place_of(name), known.get(name)) if name in families else view
+        for name, view in by_name(data).items()
+    }
 
 
 def require_room(aligned: Aligned, *remedies: Remedy | str) -> None:

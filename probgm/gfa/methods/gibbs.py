@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.factors import Factors, ViewMoments, start_pseudo
+from probgm.gfa.cavi.factors import Factors, ViewMoments
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
 from probgm.gfa.cavi.solve import MeanField
@@ -71,7 +71,6 @@ def _chain(
         _draw_loadings(*part, rng, _START_SPREAD) for part in zip(blocks, start.state.loadings, strict=True)
     ]
     noise, precisions = list(start.state.noise), start.state.precisions
-    pseudo = [start_pseudo(chunk) for chunk in problem.chunks]
     leverage = np.concatenate(list(leverages(start.estimate)[0].values()))
     features = [(m, d) for m, block in enumerate(blocks) for d in range(block.size)]
     stuck = np.cumsum((leverage > _STUCK) / (1 - leverage) ** 4) * (not blocks[0].pooled)
@@ -85,9 +84,7 @@ def _chain(
             noise[m] = noise[m].copy()
             noise[m][d] = _draw_without_factors(problem, moments, m, d, rng)
             moments[m] = ViewMoments(blocks[m], moments[m].loadings, noise[m])
-        statistics = pass_over_rows(
-            problem.chunks, moments, pseudo, lambda factors: _draw_factors(factors, rng)
-        )
+        statistics = pass_over_rows(problem.chunks, moments, draw=lambda factors: _draw_factors(factors, rng))
         priors = np.hstack([problem.term_precisions, precisions])
         for m, (block, view) in enumerate(zip(blocks, statistics.views, strict=True)):
             assert block.noise is not None

@@ -12,8 +12,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.factors import ViewMoments
 from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.cavi.statistics import moments_of
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.local import infer_chunks
 from probgm.gfa.posterior.uncertainty import mixing_variances
@@ -56,7 +56,7 @@ class Guide:
         loadings = families[self.family]()
         for name, site in self.start.sites.items():
             normal = _offset_independent(name, site.loc, site.sd, ...)
-            numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
+            numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.bijection))
         self._precisions(loadings)
         if not self.model.factor_prior.standard_normal:
             numpyro.sample("z", self._factors(slice(None)).to_event(1))
@@ -135,24 +135,10 @@ class Guide:
         problem, state = self.start.problem, self.start.state
         n, k = problem.n_samples, state.n_factors
         self.factor_mean, self.factor_root = np.empty((n, k)), np.empty((n, k, k))
-        self.noisy_signals = {
-            name: np.stack([np.zeros((n, block.size)), np.ones((n, block.size))])
-            for name, block in zip(self.study.codings, problem.blocks, strict=True)
-            if block.family.has_latent_signal
-        }
-        moments = [
-            ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)
-        ]
-        for chunk, factors, pseudo in infer_chunks(problem.chunks, moments):
+        moments = moments_of(problem, state.loadings, state.noise, state.statistics.carried)
+        for chunk, factors, _ in infer_chunks(problem.chunks, moments):
             self.factor_mean[chunk.rows] = factors.mean[:, problem.n_terms :]
             self.factor_root[chunk.rows] = np.linalg.cholesky(factors.covariance.T)
-            for name, cells, tau in zip(self.study.codings, pseudo, state.noise, strict=True):
-                if cells is not None and name in self.noisy_signals:
-                    seen = self.study.samples.views[name].mask(chunk.rows)
-                    sd = np.where(
-                        seen, np.sqrt(self.study.codings[name].family.noisy_variance(cells, tau)), 1
-                    )
-                    self.noisy_signals[name][:, chunk.rows] = cells.response, sd
 
     def _factors(self, rows: Any) -> dist.Distribution:
         return _normal_rows(*_offset_normal("z", self.factor_mean, self.factor_root, rows))
@@ -160,8 +146,6 @@ class Guide:
     def _rows(self, rows: Any) -> None:
         if self.model.factor_prior.standard_normal:
             numpyro.sample("z", self._factors(rows))
-        for name, (mean, sd) in self.noisy_signals.items():
-            numpyro.sample(f"{name}.h", _offset_independent(f"{name}.h", mean, sd, rows).to_event(1))
 
 
 def _normal_rows(mean: Any, root: Any) -> dist.Distribution:

@@ -59,9 +59,7 @@ def _curved_by_prior(model: Settings, study: Study, start: MeanField, mode: Esti
     bends = curvatures(model.prior, view_infos(study, mode.n_factors), medians, loadings)
     for name, block, bend in zip(mode.views, start.problem.blocks, bends, strict=True):
         view, counts = start.estimate.views[name], block.counts / (block.size if block.pooled else 1)
-        bound = block.family.bound
-        each = 1 / view.residual if bound is None else bound.curvature(np.zeros(block.size), view.noise)
-        information = counts * each  # the factors have unit variance
+        information = counts / view.residual  # the factors have unit variance
         variances = 1 / (information[:, None] + np.maximum(bend, 0))
         views[name] = replace(view, variance=np.hstack([view.variance[:, : mode.n_terms], variances]))
     return replace(start.estimate, views=views)

@@ -1,6 +1,6 @@
-"""Starts for the variables that a likelihood or a factor prior declares for itself."""
+"""The start under a factor prior that is not normal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,67 +16,16 @@ from scipy.optimize import minimize
 from probgm.errors import InputError
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.solve import MeanField
-from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import factor_prior, scope
+from probgm.gfa.declaration import factor_prior
 from probgm.gfa.methods.variables import VariableUpdates
 from probgm.gfa.posterior.draws import reordered
-from probgm.gfa.posterior.local import infer
 from probgm.gfa.posterior.predict import factor_moments
-from probgm.gfa.settings import Settings
 from probgm.inference.programs import at_centre, unravel
-from probgm.likelihoods.kernels import as_observed, cellwise
 from probgm.priors.factors import FactorPrior, SampleInfo
 
 _STEPS = 40
-_ROUNDS = 8
 _ROTATION_STARTS = (0.01, 0.3, 0.3)  # the spread of each, about the identity
-_SETTLED = 0.5  # the variables' root mean square step, in their posterior standard deviations
-
-Solver = Callable[[Study, Estimate | None], MeanField]
-
-
-def with_likelihood_variables(
-    model: Settings, study: Study, solve: Solver, seed: int
-) -> tuple[Study, MeanField]:
-    """Variational EM: the variables given the signal, then the closed-form fit at their medians, in turn.
-
-    They are first fitted without factors. That overstates the noise, and so makes no spurious factors.
-    """
-    rng, views = (
-        np.random.default_rng(seed),
-        {n: v for n, v in study.samples.views.items() if v.family.variables},
-    )
-    # Two opposite draws of each cell's signal stand for its posterior.
-    normals = {
-        name: np.multiply.outer([1, -1], rng.standard_normal(v.values.shape)) for name, v in views.items()
-    }
-    signals = {name: view.offset + 0 * normals[name] for name, view in views.items()}
-    with jax.enable_x64(True):
-        updates = VariableUpdates(
-            model._likelihood(next(iter(views))), partial(_cells, model, views), signals, rng
-        )
-        q, found = updates.start, None
-        for _ in range(_ROUNDS):
-            last, q = q, updates.update(q, signals, _STEPS)
-            sites = updates.sites(q)
-            study = study.given(
-                {n: {v: sites[f"{n}.{v}"].median for v in views[n].family.variables} for n in views}
-            )
-            settled = (
-                found is not None and np.mean(((q.loc - last.loc) / np.exp(q.log_sd)) ** 2) < _SETTLED**2
-            )
-            found = solve(study, None if found is None else found.estimate)
-            if settled or found.interrupted:
-                break
-            for local in infer(found.estimate, study.samples.views, study.samples.design, new=False):
-                for name, view in views.items():
-                    (mean, variance), rows = local.signal(found.estimate.views[name]), local.chunk.rows
-                    signals[name][:, rows] = (
-                        view.cells(rows).offset + mean + np.sqrt(variance) * normals[name][:, rows]
-                    )
-    assert found is not None
-    return study, replace(found, sites=sites)
 
 
 def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed: int) -> MeanField:
@@ -157,19 +106,6 @@ def _rotated(study: Study, found: MeanField, rotation: np.ndarray) -> MeanField:
     loadings = [part.transformed(block, whole, 0.0) for part, block in pairs]
     state = replace(found.state, loadings=loadings, precisions=1 / (1 / found.state.precisions @ rotation**2))
     return replace(found, state=state, estimate=Estimate.of(study.codings, problem, state))
-
-
-def _cells(model: Settings, views: dict[str, View], signals: dict[str, Any]) -> None:
-    """The likelihoods alone, with each signal's draws one above the other."""
-    for name, view in views.items():
-        with scope(name):
-            cells = cellwise(model._likelihood(name), signals[name].reshape(-1, view.values.shape[1]))
-            with handlers.scale(scale=0.5):
-                numpyro.sample(
-                    "y",
-                    cells.mask(np.tile(view.mask(), (2, 1))),
-                    obs=as_observed(cells, np.tile(view.values, (2, 1))),
-                )
 
 
 def _factors(prior: FactorPrior, names: Any, factors: Any) -> None:

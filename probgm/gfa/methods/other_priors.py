@@ -68,7 +68,13 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
             apart = replace(study, samples=replace(study.samples, views=views))
             problem = pose(apart, ARD(), model.noise, model.intercept, n_factors)
             start = replace(
-                start_from(problem, [part.mean for part in rotated], found.state.noise), scales=scales
+                start_from(
+                    problem,
+                    [part.mean for part in rotated],
+                    found.state.noise,
+                    found.state.statistics.carried,
+                ),
+                scales=scales,
             )
             step = _Step(problem, _GradientScales(updates, list(study.codings)))
             ascent = ascend(step, start, _LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)

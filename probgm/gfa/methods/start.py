@@ -10,7 +10,7 @@ import numpy as np
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.draws import as_sites, identified, local_sites, summarise
+from probgm.gfa.posterior.draws import as_sites, identified, summarise
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import has_mixed
@@ -51,7 +51,7 @@ class Start:
         values = as_sites(estimate, self.model, self.study.codings)
         values |= {name: site.median for name, site in self.mean_field.sites.items()}
         if not summed_out:
-            values |= local_sites(self.study, factor_moments([estimate], self.study.samples)[0])
+            values |= {"z": factor_moments([estimate], self.study.samples)[0]}
         return {name: np.array(x) for name, x in values.items()}
 
     @property

@@ -40,7 +40,6 @@ _DATA = {
     "present": (("view", "sample"), "view"),
     "incomplete": (("incomplete_feature",), "incomplete_feature"),
     "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
-    "offset": (("sample", "linked_feature"), "linked_feature"),
 }
 _LAST_AXIS = {"w": "factor", "alpha": "factor", "b": "term"}  # of the draws
 
@@ -65,6 +64,12 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         **fields_of(study, "total_samples", "typical_log_depths"),
         "variances": Variable(study.variances, (_FITTED,), along=_FITTED),
         "codings": _joined(codings, _CODING),
+        "constants": {
+            name: {
+                key: x for key, x in coding.family.values.items() if key not in estimate.views[name].variables
+            }
+            for name, coding in codings.items()
+        },
         "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
         "estimate": {
             "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
@@ -91,7 +96,8 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         fields = _of_view(name, record["codings"], _CODING)
         fields["twins"] = tuple(Duplicate(*duplicate) for duplicate in fields["twins"])
         variables = record["estimate"]["variables"].get(name, {})
-        coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
+        family = model._likelihood(name).family().given({**record["constants"].get(name, {}), **variables})
+        coding = codings[name] = Coding(name, family, **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
         views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE), variables=variables)
@@ -195,7 +201,10 @@ def _data_record(samples: Samples) -> Record:
 def _samples(record: Record, codings: Mapping[str, Coding]) -> Samples:
     if (data := record["data"]) is None:
         return Samples(record["samples"], {}, np.empty((0, 0)), {}, {})
-    views = {name: View(coding.family, **_of_view(name, data, _DATA)) for name, coding in codings.items()}
+    views = {
+        name: coding.linked(View(coding.family, **_of_view(name, data, _DATA)), data["log_depths"][name])
+        for name, coding in codings.items()
+    }
     return Samples(record["samples"], views, data["design"], data["log_depths"], data["aside"])
 
 

@@ -61,7 +61,7 @@ def restarts(elbos: np.ndarray, recurrence: np.ndarray) -> Finding:
 
 def independent_rows(study: Study, factors: np.ndarray) -> Finding:
     """Factors carry most of any dependence between rows; without any, the first columns stand in."""
-    columns = (view.values[:, :20] for view in study.samples.views.values() if view.offset is None)
+    columns = (view.values[:, :20] for view in study.samples.views.values() if view.family.conjugate)
     return serial_correlation(np.hstack([factors, *columns]), "the factors and features")
 
 

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
+from probgm.gfa.cavi.factors import Pseudo
 from probgm.gfa.data.coding import Coding, View
 from probgm.gfa.data.study import Samples
 from probgm.gfa.posterior.local import Local, for_new_samples, infer
-from probgm.likelihoods.family import Pseudo
 from probgm.priors.noise import Tails
 
 _TILE_CELLS = 1 << 16  # a tile of residuals stays in the processor's cache
@@ -30,45 +29,40 @@ def log_density(estimate: Estimate, codings: Mapping[str, Coding], samples: Samp
         factors = local.factors.mean[:, estimate.n_terms :]
         total = (local.factors.log_det - np.einsum("nk,nk->n", factors, factors)) / 2
         for name, view, cells in zip(known, local.chunk.views, local.pseudo, strict=True):
-            if view is not None and not view.family.has_noise:
-                total += _weighted_cells(view, known[name], local, cells)
+            scale = codings[name].scale[codings[name].fitted]
+            if view is not None and cells is not None:
+                total += _linked_cells(view, known[name], local, cells, scale)
             elif view is not None:
-                scale = codings[name].scale[codings[name].fitted]
-                total += _normal_cells(view, known[name], local, cells, scale)
+                total += _normal_cells(view, known[name], local, scale)
         if estimate.tails is not None:
             total += _tail_correction(estimate.tails, samples.views, known, local)
         density[local.chunk.rows] = total
     return density
 
 
-def _weighted_cells(view: View, known: ViewEstimate, local: Local, last: Any) -> np.ndarray:
-    """The pseudo-observations' quadratic form at E[z]."""
-    mean, variance = local.signal(known)
-    cells = view.family.next_pseudo(view.cells(local.chunk.rows), mean, mean**2 + variance, known.noise, last)
-    return cells.bound + np.einsum("nd,nd->n", cells.weights, variance) / 2
-
-
-def _normal_cells(
-    view: View, known: ViewEstimate, local: Local, cells: Pseudo | None, scale: np.ndarray
+def _linked_cells(
+    view: View, known: ViewEstimate, local: Local, cells: Pseudo, scale: np.ndarray
 ) -> np.ndarray:
-    """Of Gaussian values, or of a latent noisy signal."""
+    """The pseudo-observations' quadratic form at E[z]."""
+    spread = np.einsum("nd,nd->n", cells.weights, local.signal(known)[1]) / 2
+    return cells.bound + spread - view.mask(local.chunk.rows) @ np.log(scale)
+
+
+def _normal_cells(view: View, known: ViewEstimate, local: Local, scale: np.ndarray) -> np.ndarray:
     rows, factors = local.chunk.rows, local.factors.mean
-    values = view.values[rows] if cells is None else cells.response
+    values = view.values[rows]
     normalisers, total = np.log(known.noise / (2 * math.pi * scale**2)), np.empty(len(values))
-    spread = None if cells is None else view.family.noisy_variance(cells, known.noise)
     mask = None if local.chunk.uniform else view.mask(rows)
     for tile in stacks.tiles(len(values), max(16, _TILE_CELLS // len(scale))):
         squares = factors[tile] @ known.mean.T
         squares -= values[tile]
         squares *= squares
-        if spread is not None:
-            squares += spread[tile]
         if mask is None:
             total[tile] = normalisers.sum() - squares @ known.noise
         else:
             seen = mask[tile].astype(float)
             total[tile] = seen @ normalisers - np.multiply(squares, seen, out=squares) @ known.noise
-    return total / 2 + (0.0 if cells is None else cells.bound)
+    return total / 2
 
 
 def _tail_correction(

@@ -9,7 +9,6 @@ import numpy as np
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate, residual
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.coding import Coding
-from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.alignment import alignment, best_sources, same_views
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
@@ -78,8 +77,11 @@ def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
         noise = np.broadcast_to(tau.mean(axis=0), len(mean)).copy()
         shape = noise**2 / (tau.var(axis=0) + noise**2 / _KNOWN)
         own = {site: np.median(draws.pooled(f"{name}.{site}"), axis=0) for site in coding.family.variables}
-        views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise, own), own)
-        activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[mean.shape[1] - parts[-1].shape[-1] :])
+        terms = mean.shape[1] - parts[-1].shape[-1]
+        views[name] = ViewEstimate(
+            mean, variance, noise, shape, residual(coding, mean, terms, noise, own), own
+        )
+        activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[terms:])
     factors = (draws.pooled("z").mean(axis=0), draws.pooled("z").std(axis=0)) if "z" in draws.values else None
     return Estimate(views, np.array(activity), factors=factors)
 
@@ -102,13 +104,6 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
         if model.prior.conjugate:
             values[f"{name}.alpha"] = activity**-2
     return values
-
-
-def local_sites(study: Study, factors: np.ndarray) -> dict[str, np.ndarray]:
-    """Values for the sites that belong to a sample."""
-    latent = {n: view for n, view in study.samples.views.items() if view.family.has_latent_signal}
-    starts = {name: view.family.first_pseudo(view.cells(slice(None))) for name, view in latent.items()}
-    return {f"{name}.h": start.response for name, start in starts.items() if start} | {"z": factors}
 
 
 def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:

@@ -32,9 +32,8 @@ def replicate(
         if coding.family.conjugate:
             modelled[name] = signal + standard_draws(model.noise, signal.shape, rng) * view.noise**-0.5
             continue
-        signal += coding.offset(samples.design, samples.log_depths[name])
-        noisy = rng.normal(signal, view.noise**-0.5) if coding.family.has_noise else signal
-        modelled[name] = coding.family.given(view.variables).draw(noisy, rng)
+        signal += coding.offset(samples.log_depths[name])
+        modelled[name] = coding.family.given(view.variables).draw(signal, rng)
     return {name: c.values(modelled, samples.design)[:, c.reported] for name, c in study.codings.items()}
 
 

@@ -1,6 +1,6 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
-from probgm.gfa.cavi.factors import ChunkPseudo, Factors, ViewMoments, settle
+from probgm.gfa.cavi.factors import ChunkPseudo, Factors, ViewMoments
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Block, Chunk, own_features, split_rows
+from probgm.gfa.cavi.pseudo import settle
 from probgm.gfa.data.coding import View
 
 _LINK_TOLERANCE = 1e-5
@@ -54,13 +55,8 @@ def for_new_samples(view: ViewEstimate) -> ViewEstimate:
     return replace(view, variance=np.zeros_like(view.variance), noise=noise)
 
 
-def infer(
-    estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool, fisher: Collection[str] = ()
-) -> Iterator[Local]:
-    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time.
-
-    Their covariance has Fisher's information for the views in `fisher`, and not that of their bounds.
-    """
+def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool) -> Iterator[Local]:
+    """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time."""
     design = design[:, : estimate.n_terms]
     views = {
         name: replace(v, family=v.family.given(estimate.views[name].variables)) for name, v in views.items()
@@ -85,10 +81,7 @@ def infer(
             {name: _winsorised(view, estimate, name, factors) for name, view in views.items()},
             factors,
         )
-    return (
-        _with_fisher_covariance(local, moments, [name in fisher for name in views])
-        for local in given(winsorised)
-    )
+    return given(winsorised)
 
 
 def known_factors(estimate: Estimate, views: Mapping[str, View], design: np.ndarray) -> Iterator[Local]:
@@ -101,28 +94,6 @@ def known_factors(estimate: Estimate, views: Mapping[str, View], design: np.ndar
         yield Local(chunk, Factors(np.hstack([design[rows], mean[rows]]), covariance, 0.0), ())
 
 
-def _with_fisher_covariance(local: Local, moments: Sequence[ViewMoments], chosen: Sequence[bool]) -> Local:
-    rows, (mean, covariance, *_), excess = local.chunk.rows, local.factors, []
-    for view_moments, view, cells, wanted in zip(
-        moments, local.chunk.views, local.pseudo, chosen, strict=True
-    ):
-        if view is None or not wanted or view.family.bound is None or not len(covariance):
-            continue
-        assert view.offset is not None
-        assert cells is not None
-        eta, assumed = mean @ view_moments.mean.T + view.offset[rows], cells.weights
-        if assumed is None:
-            eta, assumed = eta + 1 / (2 * view_moments.noise), view_moments.noise
-        overstated = np.maximum(assumed - view.family.bound.information(eta, view_moments.noise), 0)
-        excess.append(
-            stacks.outer(view_moments.mean[:, -len(covariance) :].T) @ (overstated * view.mask(rows)).T
-        )
-    if not excess:
-        return local
-    precisions = stacks.invert(np.atleast_3d(covariance))[0] - stacks.unpack(np.sum(excess, axis=0))
-    return local._replace(factors=Factors(mean, *stacks.invert(precisions)))
-
-
 def _winsorised(view: View, estimate: Estimate, name: str, factors: np.ndarray) -> View:
     """Values whose Gaussian influence is that of the real ones under heavy tails (Huber 1981)."""
     if not view.family.conjugate or estimate.tails is None:
@@ -133,7 +104,7 @@ def _winsorised(view: View, estimate: Estimate, name: str, factors: np.ndarray) 
 
 
 def infer_chunks(chunks: Sequence[Chunk], moments: Sequence[ViewMoments]) -> Iterator[Local]:
-    return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)) for chunk in chunks)
+    return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)[:2]) for chunk in chunks)
 
 
 def _view_moments(view: View, estimate: ViewEstimate) -> ViewMoments:

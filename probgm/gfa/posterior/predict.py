@@ -1,11 +1,13 @@
 """Factor scores and predictions, in the data's own names and units."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
+from scipy.special import ndtri
 
 from probgm.core.prediction import Prediction
 from probgm.data.memory import require_memory
@@ -13,7 +15,6 @@ from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.hedge import Hedged
-from probgm.gfa.posterior.information import loosely_bounded
 from probgm.gfa.posterior.local import Local, infer, known_factors
 from probgm.likelihoods.family import Family, Signal
 
@@ -56,9 +57,8 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
     """Under N(0, I), or else under a normal like the training samples' factors."""
-    bounded = [name for name, view in samples.views.items() if view.family.bound]
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
-    for local in infer(estimate.for_new_samples, samples.views, samples.design, new=False, fisher=bounded):
+    for local in infer(estimate.for_new_samples, samples.views, samples.design, new=False):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
         variance[local.chunk.rows] = local.variances
     if estimate.factors is not None:
@@ -77,31 +77,8 @@ def predict_views(
 ) -> Prediction:
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
     needed = list({*wanted, *(duplicate.view for name in wanted for duplicate in codings[name].twins)})
-    views = {name: samples.views[name] for name in given}
-    # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
-    fisher = loosely_bounded(codings, latent_only=True) if kind == "signal" else []
-
-    def under(member: Hedged) -> list[Moments]:
-        shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
-        moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
-        if member.reading.factors is None:
-            inferred = infer(member.reading, views, samples.design, new, fisher)
-        else:
-            inferred = known_factors(member.reading, views, samples.design)
-        for local in inferred:
-            rows = local.chunk.rows
-            for name, (mean, sd) in zip(needed, moments, strict=True):
-                coding, offset = codings[name], None
-                if not coding.family.conjugate:
-                    offset = coding.offset(samples.design[rows], samples.log_depths[name][rows])
-                view, tails = member.predicting.views[name], member.predicting.tails
-                if tails is not None and offset is None:
-                    view = replace(view, noise=view.noise / tails.variance)
-                mean[rows], sd[rows] = _cells(coding.family, view, local, offset, kind != "signal")
-        return moments
-
-    means, sds = (
-        dict(zip(needed, part, strict=True)) for part in zip(*mixed(map(under, members)), strict=True)
+    means, sds = _modelled(
+        members, codings, samples, given, needed, new, partial(_cells, noisy=kind != "signal")
     )
     if kind == "imputed":
         for name in samples.views.keys() & needed:
@@ -121,15 +98,77 @@ def predict_views(
     return prediction
 
 
+def signal_ends(
+    members: Sequence[Hedged],
+    estimate: Estimate,
+    codings: Mapping[str, Coding],
+    samples: Samples,
+    prob: float,
+) -> dict[str, np.ndarray]:
+    """For each view with a link, (cells, 2) central intervals of the expected values, found before the link."""
+    linked, ends = [name for name, coding in codings.items() if not coding.family.conjugate], {}
+    if not linked:
+        return ends
+    means, sds = _modelled(members, codings, samples, samples.views, linked, False, _before_link)
+    for name in linked:
+        coding, signal = codings[name], Signal(means[name], sds[name] ** 2, np.zeros(()))
+        family = coding.family.given(estimate.views[name].variables)
+        both = [family.quantile(signal, deviate) for deviate in ndtri([(1 - prob) / 2, (1 + prob) / 2])]
+        both = [coding.values({name: end}, samples.design)[:, coding.reported].ravel() for end in both]
+        ends[name] = np.sort(np.column_stack(both))
+    return ends
+
+
+def _modelled(
+    members: Sequence[Hedged],
+    codings: Mapping[str, Coding],
+    samples: Samples,
+    given: Collection[str],
+    needed: Sequence[str],
+    new: bool,
+    cells: Callable[[Family, ViewEstimate, Local, np.ndarray | None], Moments],
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """By view, the means and the sds that `cells` gives, over all the members."""
+    views = {name: samples.views[name] for name in given}
+
+    def under(member: Hedged) -> list[Moments]:
+        shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
+        moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
+        if member.reading.factors is None:
+            inferred = infer(member.reading, views, samples.design, new)
+        else:
+            inferred = known_factors(member.reading, views, samples.design)
+        for local in inferred:
+            rows = local.chunk.rows
+            for name, (mean, sd) in zip(needed, moments, strict=True):
+                coding, offset = codings[name], None
+                if not coding.family.conjugate:
+                    offset = coding.offset(samples.log_depths[name][rows])
+                view, tails = member.predicting.views[name], member.predicting.tails
+                if tails is not None and offset is None:
+                    view = replace(view, noise=view.noise / tails.variance)
+                mean[rows], sd[rows] = cells(coding.family.given(view.variables), view, local, offset)
+        return moments
+
+    means, sds = zip(*mixed(map(under, members)), strict=True)
+    return dict(zip(needed, means, strict=True)), dict(zip(needed, sds, strict=True))
+
+
 def _cells(
     family: Family, view: ViewEstimate, local: Local, offset: np.ndarray | None, noisy: bool
 ) -> Moments:
+    if offset is not None:
+        return family.moments(_signal(view, local, offset), noisy)
     mean, variance = local.signal(view)
-    if offset is None:
-        variance += view.noise_variance * noisy
-        return mean, np.sqrt(variance, out=variance)
-    terms = view.mean.shape[1] - len(local.factors.covariance)
-    effects = local.factors.mean[:, :terms] ** 2 @ view.variance[:, :terms].T
-    return family.given(view.variables).moments(
-        Signal(mean + offset, variance, effects, view.noise_variance), noisy
-    )
+    variance += view.noise_variance * noisy
+    return mean, np.sqrt(variance, out=variance)
+
+
+def _before_link(family: Family, view: ViewEstimate, local: Local, offset: Any) -> Moments:
+    signal = _signal(view, local, offset)
+    return signal.mean, np.sqrt(signal.tempered)
+
+
+def _signal(view: ViewEstimate, local: Local, offset: np.ndarray) -> Signal:
+    (mean, variance), terms = local.signal(view), view.mean.shape[1] - len(local.factors.covariance)
+    return Signal(mean + offset, variance, local.factors.mean[:, :terms] ** 2 @ view.variance[:, :terms].T)

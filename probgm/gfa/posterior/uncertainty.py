@@ -10,9 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
-from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.information import shrinkage, with_fisher_information
 
 CORRECTED = "widened to first order for the uncertainty of the factors."
 
@@ -58,17 +56,10 @@ def corrected(estimate: Estimate) -> Estimate:
     return Estimate(views, estimate.activity)
 
 
-def loading_variances(
-    estimate: Estimate, codings: Mapping[str, Coding], n_samples: int
-) -> dict[str, np.ndarray]:
-    """Mean squared errors, as they include what a loose bound shrinks the loadings by."""
-    mixing = mixing_variances(estimate, n_samples)[:, estimate.n_terms :]
-    wider, covariance = corrected(with_fisher_information(estimate, codings)), leverages(estimate)[1]
+def loading_variances(estimate: Estimate, n_samples: int) -> dict[str, np.ndarray]:
+    mixing, wider = mixing_variances(estimate, n_samples)[:, estimate.n_terms :], corrected(estimate)
     return {
-        view: wider.loading_variances(view)
-        + estimate.loadings(view) ** 2 @ mixing
-        + shrinkage(estimate, coding, covariance) ** 2
-        for view, coding in codings.items()
+        view: wider.loading_variances(view) + estimate.loadings(view) ** 2 @ mixing for view in wider.views
     }
 
 
@@ -97,8 +88,7 @@ def widened(
     sites: Mapping[str, np.ndarray], estimate: Estimate, study: Study, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """One chain of a mean-field guide's draws, whose moments are `estimate`, with the same correction."""
-    # The declaration has each view's own likelihood, and not a bound on it.
-    values, wider = dict(sites), corrected(with_fisher_information(estimate, study.codings, latent_only=True))
+    values, wider = dict(sites), corrected(estimate)
     mixed = _draw_mixing(estimate, study.n_samples, next(iter(sites.values())).shape[1], rng)
     for (name, view), wide in zip(estimate.views.items(), wider.views.values(), strict=True):
         names = [site for site in (f"{name}.b", f"{name}.w") if site in sites]
