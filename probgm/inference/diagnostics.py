@@ -102,7 +102,7 @@ def convergence(converged: bool, method: Method) -> Finding:
     return Finding("convergence", "problem", Message("The fit did not converge.", *method.remedies))
 
 
-def mixing(variables: Mapping[str, np.ndarray]) -> tuple[float, float]:
+def mixing(variables: Mapping[str, np.ndarray], with_size: bool = True) -> tuple[float, float]:
     """The largest R-hat and the smallest bulk ESS among the entries of (chains, draws, ...) variables.
 
     R-hat is split, rank-normalised and folded (Vehtari et al. 2021), so it sees chains that differ in
@@ -121,8 +121,8 @@ def mixing(variables: Mapping[str, np.ndarray]) -> tuple[float, float]:
         return math.inf, 1.0
     with np.errstate(divide="ignore", invalid="ignore"):  # frozen chains have no variance within them
         r_hats = array_stats.rhat(chains, chain_axis=0, draw_axis=1, method="rank")
-    sizes = array_stats.ess(suspects, chain_axis=0, draw_axis=1, method="bulk")
-    return float(np.fmax.reduce(r_hats, initial=1.0)), float(sizes.min())
+    sizes = array_stats.ess(suspects, chain_axis=0, draw_axis=1, method="bulk") if with_size else math.nan
+    return float(np.fmax.reduce(r_hats, initial=1.0)), float(np.min(sizes))
 
 
 def _halves(values: np.ndarray) -> np.ndarray:
@@ -154,7 +154,7 @@ def _suspects(values: np.ndarray) -> np.ndarray:
 
 
 def has_mixed(variables: Mapping[str, np.ndarray]) -> bool:
-    return mixing(variables)[0] < MOST_R_HAT
+    return mixing(variables, with_size=False)[0] < MOST_R_HAT
 
 
 def draw_findings(draws: Draws, identified: Mapping[str, np.ndarray]) -> list[Finding]:

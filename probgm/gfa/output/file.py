@@ -90,7 +90,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
         fields["twins"] = tuple(Duplicate(*duplicate) for duplicate in fields["twins"])
-        variables = record["estimate"]["variables"].get(name, {})
+        variables = {site: np.asarray(x) for site, x in record["estimate"]["variables"].get(name, {}).items()}
         coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)

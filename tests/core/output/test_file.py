@@ -108,7 +108,8 @@ def test_a_functions_fit_is_saved_without_the_data_that_it_is_bound_to(tmp_path)
     fit.save(tmp_path / "fit.nc")
     assert not np.isin(y, numbers_in(tmp_path / "fit.nc")).any()
     assert f"{y[0, 0]:.8f}"[:7].encode() not in (tmp_path / "fit.nc").read_bytes()
-    assert pg.load(tmp_path / "fit.nc").quantities == tuple(x for x in fit.quantities if x != "echo")
+    # A function does not say which axes are the samples, so no deterministic array is kept.
+    assert pg.load(tmp_path / "fit.nc").quantities == ("slopes",)
 
     fit.save(tmp_path / "fit.nc", include_data=True)
     loaded = pg.load(tmp_path / "fit.nc")
