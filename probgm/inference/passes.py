@@ -90,7 +90,7 @@ class Passes:
     def scan(
         self, kernel: Callable[..., Any], layout: Hashable, kept: Sequence[Any], *arguments: Any
     ) -> tuple[Any, list[Any]]:
-        """As `total`, for a `kernel(layout, piece, kept, *arguments)` that also keeps something of each piece.
+        """As `total`, for a `kernel(layout, piece, kept, *arguments)` that keeps something of each piece.
 
         That stays where it was made. `kept` is what the last scan returned, or empty.
         """

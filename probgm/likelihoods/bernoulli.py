@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Start, Summation
-from probgm.likelihoods.quadrature import expected_softplus
+from probgm.likelihoods.quadrature import TILE_CELLS, expected_softplus
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Bernoulli(Likelihood):
 
 class BernoulliFamily(Family):
     name = "bernoulli"
+    tile_cells = TILE_CELLS
     whole_numbers = True
     value_range = (0, 1)
 

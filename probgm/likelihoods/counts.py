@@ -9,6 +9,7 @@ import numpy as np
 from probgm.data.arrays import namespace, special_functions
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Signal, Start, Summation
+from probgm.likelihoods.quadrature import logistic
 from probgm.likelihoods.variables import LogNormal, LogNormals
 
 _MOST_LOG_MEAN = 40.0  # keeps a step that went too far finite, in single precision too
@@ -133,8 +134,7 @@ class NegativeBinomialFamily(PoissonFamily):
         xp, counts, sizes = namespace(mean), cells.values, namespace(point).exp(point)
         size, half = sizes.astype(mean.dtype), 0.5 * variance
         tilted = mean - point.astype(mean.dtype) + half
-        odds = xp.exp(xp.minimum(tilted, _MOST_LOG_MEAN))
-        first = odds / (1 + odds)
+        first = logistic(tilted)
         odds = xp.exp(xp.minimum(tilted - first * variance, _MOST_LOG_MEAN))
         rest = 1 / (1 + odds)
         share, trials = odds * rest, counts + size

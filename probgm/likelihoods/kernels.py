@@ -172,7 +172,9 @@ def log_likelihood(cells: Any, values: Any, signal: Any) -> Any:
 def expected_at(cells: Any, mean: Any, variance: Any, values: Any, point: Any) -> Any:
     """E f, E f' and -E f''."""
     cells = cells.at(point, mean.shape[1]) if len(point) else cells
-    curvature, gradient, fit = expectations(lambda s: _with_gradient(cells, values, s)[::-1], mean, variance)
+    curvature, gradient, fit = expectations(
+        jax.vmap(lambda s: _with_gradient(cells, values, s)[::-1]), mean, variance
+    )
     return fit, gradient, curvature
 
 
@@ -184,9 +186,8 @@ def variable_scores(cells: Any, mean: Any, variance: Any, values: Any, observed:
 
     def fit(point: Any, mean: Any, variance: Any, values: Any, observed: Any) -> Any:
         given = cells.at(point, len(mean))
-        return (
-            expectations(lambda s: [_log_prob(given(s[None]), values[None])[0]], mean, variance)[1] * observed
-        ).sum()
+        at_nodes = jax.vmap(lambda s: [_log_prob(given(s[None]), values[None])[0]])
+        return (expectations(at_nodes, mean, variance)[1] * observed).sum()
 
     scores = jax.vmap(jax.grad(fit), (None, 0, 0, 0, 0))(point, mean, variance, values, observed)
     return scores.sum(axis=0), (scores**2).sum(axis=0)
@@ -194,7 +195,7 @@ def variable_scores(cells: Any, mean: Any, variance: Any, values: Any, observed:
 
 @_kernel
 def log_prior(cells: Any, point: Any, signal: Any) -> Any:
-    """The smoothed log density of the variables' point, its gradient, and its curvature by Stein's identity."""
+    """The smoothed log density of the point, its gradient, and its curvature by Stein's identity."""
     draws = fixed_draws(len(point), np.random.default_rng(0))
 
     def density(point: Any) -> Any:

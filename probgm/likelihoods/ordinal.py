@@ -10,7 +10,7 @@ from probgm.data.arrays import namespace
 from probgm.errors import InputError
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Start, Summation
-from probgm.likelihoods.quadrature import expected_softplus
+from probgm.likelihoods.quadrature import TILE_CELLS, expected_softplus
 from probgm.likelihoods.variables import LogNormal, LogNormals
 
 MOST_LEVELS = 30
@@ -69,6 +69,7 @@ def _spacing(n_cuts: int) -> np.ndarray:
 
 class OrdinalFamily(Family):
     name = "ordinal"
+    tile_cells = TILE_CELLS
     whole_numbers = True
 
     @property
@@ -113,7 +114,7 @@ class OrdinalFamily(Family):
         return family, Start(-cuts[:, (family.n_cuts - 1) // 2], tallies.max(axis=1) < counts, gaps)
 
     def expand(self, cells: Cells, mean: Any, variance: Any, point: Any, whole: bool) -> Expansion:
-        """f(s) = -softplus(s - upper) - softplus(lower - s) + log(1 - exp(lower - upper)), between two cuts."""
+        """f(s) = -softplus(s - upper) - softplus(lower - s) + log(1 - exp(lower - upper))."""
         xp, columns, spacing = namespace(mean), np.arange(mean.shape[1]), _spacing(self.n_cuts)
         gaps = xp.exp(point).reshape(len(columns), self.n_cuts - 1)
         cuts = xp.pad(gaps @ spacing, ((0, 0), (1, 1)), constant_values=(-_NO_CUT, _NO_CUT)).astype(

@@ -7,22 +7,23 @@ from probgm.data.arrays import namespace
 from probgm.likelihoods.family import normal_quadrature
 
 NODES = 6
+TILE_CELLS = 1 << 13  # with their nodes, they stay in the processor's cache
 LEAST_VARIANCE = 1e-6  # added to the signal's, as Stein's identity divides by its root
 
 
 def expectations(terms: Callable[[Any], Sequence[Any]], mean: Any, variance: Any) -> list[Any]:
-    """-E f'', and then the mean of each of `terms(s)`, the first of which is f'(s).
+    """-E f'', and then the mean of each of `terms(s)`, the first of which is f'(s). `s` is a stack of nodes.
 
     By Stein's identity, -E f'' = -E[f' e] / sd for s = mean + sd e. That is exactly the derivative of the
     quadrature's E f in the variance, and it holds where the density has a kink.
     """
-    sd = namespace(mean).sqrt(variance + LEAST_VARIANCE)
-    totals: list[Any] = []
-    for node, weight in zip(*(part.tolist() for part in normal_quadrature(NODES)), strict=True):
-        parts = [weight * part for part in terms(mean + node * sd)]
-        parts.insert(0, -node * parts[0])
-        totals = [total + part for total, part in zip(totals, parts, strict=True)] if totals else parts
-    return [namespace(mean).maximum(totals[0] / sd, 0), *totals[1:]]
+    xp, (nodes, weights) = namespace(mean), normal_quadrature(NODES)
+    sd = xp.sqrt(variance + LEAST_VARIANCE)
+    nodes, weights = nodes.astype(mean.dtype), weights.astype(mean.dtype)
+    signals = mean + nodes.reshape(-1, *[1] * mean.ndim) * sd
+    parts = terms(signals)
+    first, *others = (xp.tensordot(weights, part, 1) for part in parts)
+    return [xp.maximum(xp.tensordot(-nodes * weights, parts[0], 1) / sd, 0), first, *others]
 
 
 def logistic(x: Any) -> Any:
@@ -32,7 +33,8 @@ def logistic(x: Any) -> Any:
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), several times faster than `logaddexp`."""
     xp = namespace(x)
-    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+    size = xp.abs(x)
+    return 0.5 * (x + size) + xp.log1p(xp.exp(-size))
 
 
 def expected_softplus(mean: Any, variance: Any, whole: bool) -> list[Any]:

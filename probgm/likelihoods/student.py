@@ -9,7 +9,7 @@ import numpy as np
 from probgm.data.arrays import namespace, special_functions
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Start, Summation
-from probgm.likelihoods.quadrature import expectations
+from probgm.likelihoods.quadrature import TILE_CELLS, expectations
 from probgm.likelihoods.variables import LogNormal, LogNormals
 
 _FIRST_DF = 4.0
@@ -40,6 +40,7 @@ def _priors(n_features: int) -> dict[str, LogNormal]:
 
 class StudentFamily(Family):
     name = "student"
+    tile_cells = TILE_CELLS
     variables = ("scale", "df")
 
     def space(self, n_features: int) -> LogNormals:

@@ -8,6 +8,7 @@ import numpy as np
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.compression import root_of
 from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, DirectionSearch
+from probgm.gfa.cavi.latent_missing import Filled
 from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.pseudo import pseudo_at, scores
@@ -17,6 +18,7 @@ from probgm.gfa.cavi.sweep import State, UnusedFactor
 
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
 _SKETCH_SIDE = 64
+_FIRST_LINKED = 16  # candidates; under a link, the squares of strong factors show as more until those are fitted
 _CHEAP_CELLS = 5e5
 
 
@@ -51,6 +53,8 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
 
     It looks in all views together and then in each alone, so that a wide view hides no narrow one.
     """
+    if problem.is_linked:
+        room = min(room, max(_FIRST_LINKED, state.n_factors))
     if problem.stream is None:
         (residual, units), squares = _whitened_residual(problem, state), row_squares(_row_counts(problem))
     else:
@@ -133,7 +137,7 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                 view.values[chunk.rows] if cells is None else cells.response,
                 np.sqrt(state.noise[m]),
             )
-            if cells is not None:
+            if isinstance(view, Filled):
                 scale = scale * view.share_seen**-0.5  # a filled cell has no residual
             for tile in stacks.tiles(len(out), max(16, TILE_CELLS // out.shape[1])):
                 fitted = factors[tile] @ loadings.mean.T

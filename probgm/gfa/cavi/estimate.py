@@ -173,7 +173,7 @@ def with_terms(transform: np.ndarray, n_terms: int) -> np.ndarray:
 def residual(
     coding: Coding, mean: np.ndarray, terms: int, noise: np.ndarray, variables: Mapping[str, np.ndarray]
 ) -> np.ndarray:
-    """The unexplained variance on the signal's scale. Under a link it is the inverse of Fisher's information."""
+    """The unexplained variance on the signal's scale. Under a link it is 1 / Fisher's information."""
     if coding.family.has_noise:
         return 1 / noise
     centre, sd = coding.level + mean[:, 0], np.linalg.norm(mean[:, terms:], axis=1)

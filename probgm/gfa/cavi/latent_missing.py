@@ -17,7 +17,7 @@ _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
 
 
 @dataclass(frozen=True, eq=False)
-class _Filled(View):
+class Filled(View):
     """A Gaussian view that counts as complete."""
 
     seen: np.ndarray = field(kw_only=True)
@@ -53,7 +53,7 @@ def _fill(view: View, block: Block) -> tuple[View, Block]:
     none, counts = view.incomplete[:0], block.by_group(np.full(block.size, float(block.n_present)))
     family = _LatentValues()
     seen = view.mask() | ~view.present[:, None]
-    whole = _Filled(
+    whole = Filled(
         family,
         view.values,
         view.present,

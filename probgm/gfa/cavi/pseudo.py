@@ -32,6 +32,7 @@ from probgm.likelihoods.family import NONE
 
 _MOST_STEPS = 200
 _SINGLE_TOLERANCE = 1e-3  # what single precision can resolve in E[z]
+_WILD = 8.0  # standard deviations of a score
 _RIDGE = 1e-3  # of a row's information, against the prior's 1
 
 
@@ -60,7 +61,7 @@ class Inferred(NamedTuple):
 def carry(
     problem: Problem, earlier: Sequence[np.ndarray], weights: Sequence[Any], moments: AllMoments
 ) -> Basis:
-    """From the earlier loadings' means, and each feature's mean weight in a row, by weighted least squares."""
+    """From the earlier loadings' means, and each feature's mean weight in a row, by least squares."""
     size, then, terms = moments[0].mean.shape[1], earlier[0].shape[1], problem.n_terms
     transform = np.zeros((then, size))
     transform[:terms, :terms] = np.eye(terms)
@@ -132,15 +133,16 @@ def _expanded(view: View, rows: Any, eta: Any, square: Any, point: Any, whole: b
 def scores(cells: Pseudo, eta: Any) -> tuple[Any, Any]:
     """Each cell's gradient, and each feature's sum of their variances: a residual in which to seek factors.
 
-    Rows differ in their information, as by depth, and are evened out so that noise has its usual spectrum.
+    So that noise has its usual spectrum, rows of unequal information are evened out, and wild cells are cut.
     """
-    xp = namespace(eta)
-    gradient = cells.response - cells.weights * eta.astype(cells.weights.dtype, copy=False)
-    variances = cells.weights.sum(axis=0)
-    shares = cells.weights @ (1 / xp.maximum(variances, 1e-30)) * len(eta)
-    by_row = shares / xp.maximum((cells.weights > 0).sum(axis=1), 1)
-    gradient = gradient / xp.sqrt(xp.maximum(by_row / by_row.mean(), 0.01))[:, None].astype(gradient.dtype)
-    return gradient, variances
+    xp, weights = namespace(eta), cells.weights
+    gradient = cells.response - weights * eta.astype(weights.dtype, copy=False)
+    variances = xp.maximum(weights.sum(axis=0), 1e-20)
+    by_row = weights @ (1 / variances) / xp.maximum((weights > 0).sum(axis=1), 1)
+    gradient /= xp.sqrt(xp.maximum(by_row / by_row.mean(), 0.01))[:, None].astype(gradient.dtype)
+    reach = _WILD * xp.sqrt(variances / xp.maximum((weights > 0).sum(axis=0), 1)).astype(gradient.dtype)
+    gradient = xp.minimum(xp.maximum(gradient, -reach), reach)
+    return gradient, xp.maximum(variances, xp.einsum("nd,nd->d", gradient, gradient))
 
 
 def advance(chunk: Chunk, moments: AllMoments, last: Rows, basis: Basis) -> Inferred:

@@ -256,7 +256,7 @@ def pass_over_rows(
 def moments_of(
     problem: Problem, loadings: Sequence[Loadings], noise: Sequence[np.ndarray], carried: Carried
 ) -> list[ViewMoments]:
-    points = [each.point for each in carried.variables] or [None] * len(loadings)
+    points: list[Any] = [each.point for each in carried.variables] or [None] * len(loadings)
     return [
         ViewMoments(*part)
         for part in zip(problem.blocks, loadings, noise, problem.deferring, points, strict=True)

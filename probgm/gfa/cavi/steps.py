@@ -40,7 +40,7 @@ class VariableStep(NamedTuple):
     def aimed(
         self, space: Variables, score: np.ndarray, information: np.ndarray
     ) -> tuple["VariableStep", float]:
-        """Newton's step for each variable alone, and the log prior here. One that turns back halves its rate."""
+        """Newton's step for each variable alone, slower if it turns back; and the log prior here."""
         density, slope, curvature = space.log_prior(self.point)
         precision = np.maximum(information, 0) + curvature
         step = np.clip((score + slope) / precision, -_LONGEST, _LONGEST)

@@ -138,7 +138,7 @@ def _chunks(layout: Layout, piece: Piece) -> list[Chunk]:
 def _sums(
     layout: Layout,
     piece: Piece,
-    last: Sequence[Rows] | None,
+    last: Sequence[Any] | None,
     moments: Sequence[MomentArrays],
     basis: Basis | None,
 ) -> tuple[Sums, list[Rows | None] | None]:
@@ -157,7 +157,7 @@ def _gram(_: None, piece: Piece) -> np.ndarray:
 
 
 def _unexplained(
-    layout: Layout, piece: Piece, last: Sequence[Rows] | None, moments: Sequence[MomentArrays], basis: Any
+    layout: Layout, piece: Piece, last: Sequence[Any] | None, moments: Sequence[MomentArrays], basis: Any
 ) -> tuple[Unexplained, None]:
     xp, residuals, counts, chunks = namespace(piece.design), [], [], _chunks(layout, piece)
     variances = [xp.zeros(len(each.mean)) for each in moments]

@@ -207,8 +207,8 @@ def check_support(raw: np.ndarray, family: Family, name: str, columns: pd.Index)
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise InputError(
-            f"A view with the {family.name} likelihood holds {allowed}, but {place_of(name)} has {raw[row, column]:g} in column "
-            f"{listed([columns[column]])}.",
+            f"A view with the {family.name} likelihood holds {allowed}, but {place_of(name)} has "
+            f"{raw[row, column]:g} in column {listed([columns[column]])}.",
             "Give the raw values, or use the gaussian likelihood.",
         )
 

@@ -202,7 +202,8 @@ def _learn_link(
     family, start = coding.family.start(sums, counts, mean)
     if (beyond := np.isnan(start.level) & start.varies).any():
         raise InputError(
-            f"No signal of order one fits columns {listed(coding.columns[beyond])} of {place_of(coding.name)}.",
+            f"No signal of order one fits columns {listed(coding.columns[beyond])} of "
+            f"{place_of(coding.name)}.",
             f"Rescale them, or put their units into {family.name}.distribution.",
             "A value on the edge of its range, such as a proportion of 1, has this effect too.",
         )

@@ -95,7 +95,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
         fields["twins"] = tuple(Duplicate(*duplicate) for duplicate in fields["twins"])
-        variables = record["estimate"]["variables"].get(name, {})
+        variables = {site: np.asarray(x) for site, x in record["estimate"]["variables"].get(name, {}).items()}
         family = model._likelihood(name).family().given({**record["constants"].get(name, {}), **variables})
         coding = codings[name] = Coding(name, family, **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
