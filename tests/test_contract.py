@@ -19,7 +19,7 @@ BRIEF = {
     "map": pg.MAP(steps=200),
     "nuts": pg.NUTS(draws=25, warmup=50, chains=1, max_tree_depth=5),
 }
-COUNTS = {"view1": "poisson", "view2": "bernoulli"}
+COUNTS = {"view1": "negative_binomial", "view2": "bernoulli"}
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,6 @@ class StudentNoise(pg.GammaNoise):
 class Normal(pg.Likelihood):
     def distribution(self, signal):
         return dist.Normal(signal, 0.5**0.5)
-
-
-@dataclass(frozen=True)
-class FastNormal(Normal):
-    def expected_derivatives(self, values, mean, variance):
-        return -((values - mean) ** 2) - variance - np.log(np.pi) / 2, 2 * (values - mean), 2 + 0 * mean
 
 
 @dataclass(frozen=True)
@@ -59,10 +53,11 @@ FACTOR_ROWS = {
         "LowRankARD": pg.GFA(prior=pg.LowRankARD(rank=1)),
     },
     "`SpikeAndSlab`, any `Prior`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
-    "Binary or count views": {"counts": pg.GFA(likelihoods=COUNTS)},
+    "Any `Likelihood`, built in or your own": {
+        "counts": pg.GFA(likelihoods=COUNTS),
+        "likelihood": pg.GFA(likelihoods={"view2": Normal()}),
+    },
     "Noise that is not Gaussian": {"tails": pg.GFA(noise=StudentNoise())},
-    "Any `Likelihood`": {"likelihood": pg.GFA(likelihoods={"view2": Normal()})},
-    "One with `expected_derivatives`": {"derivatives": pg.GFA(likelihoods={"view2": FastNormal()})},
     "Any `FactorPrior`": {"factors": pg.GFA(factor_prior=StudentFactors())},
 }
 PENALTIES = [pg.MCP(), pg.SCAD(), pg.Lasso(), Logarithmic()]

@@ -54,7 +54,7 @@ class HeavyFactors(pg.IndependentFactors):
         ({"prior": DoubledARD()}, ("closed_form", *GRADIENT)),
         ({"prior": LaplaceARD()}, GRADIENT),
         ({"likelihoods": {"y": Renamed()}}, ("closed_form", *GRADIENT)),
-        ({"likelihoods": {"y": Probit()}}, GRADIENT),
+        ({"likelihoods": {"y": Probit()}}, ("closed_form", *GRADIENT)),
         ({"factor_prior": HeavyFactors()}, GRADIENT),
     ],
 )

@@ -248,6 +248,10 @@ class Model(ABC):
         (aligned := align(data)).check_order(**given)
         return {**side, **{name: lined_up(values, aligned.samples, name) for name, values in given.items()}}
 
+    def _as_numbers(self, data: Any) -> Any:
+        """The data with any labels as columns, for splitting into folds."""
+        return data
+
     def _refines(self, job: Job) -> bool:
         """Whether there is more to do after `solve`."""
         return not isinstance(job.method, ClosedForm)

@@ -17,6 +17,8 @@ class _Model(Protocol):
 
     def fit(self, data: Any, /, **options: Any) -> Any: ...
 
+    def _as_numbers(self, data: Any) -> Any: ...
+
 
 def cross_validate(
     model: Any,
@@ -64,7 +66,7 @@ def cross_validate(
     if isinstance(model, type) or not isinstance(model, _Model):
         raise InputError(f"{model!r} is not a model.", "Give a model: an instance of a pg.Model.")
     given = {name: options.pop(name) for name in model.side_information if options.get(name) is not None}
-    aligned = align(data)
+    aligned = align(model._as_numbers(data))
     aligned.check_order(blocks=blocks, **given)
     samples = aligned.samples.rename(aligned.samples.name or "sample")
     frames = {

@@ -13,7 +13,7 @@ from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
 from probgm.gfa.data.prepare import prepare
-from probgm.gfa.data.study import Study
+from probgm.gfa.data.study import Study, as_numbers
 from probgm.gfa.posterior.draws import Variable
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
 from probgm.gfa.result import FactorFit, Selection
@@ -271,6 +271,9 @@ class GFA(Settings):
             run=Run(job.method, found.trace, found.converged),
             draws=found.draws,
         )
+
+    def _as_numbers(self, data: Any) -> Any:
+        return as_numbers(data, self._families, {})
 
     def _refines(self, job: Job) -> bool:
         return super()._refines(job) or not self.prior.conjugate

@@ -66,7 +66,7 @@ class FactorFit(Fit[Settings]):
     quantities : tuple of str
         `intervals` takes "loadings" by (view, feature, factor), "factors" by (sample, factor), "noise"
         variances by (view, feature), and "signal" by (view, sample, feature).
-    study, estimate, selection, mean_field, scores, variables
+    study, estimate, selection, mean_field, scores, variables, saved_variances
         Internal: the prepared data, and the posterior on the modelled scale.
     """
 
@@ -76,6 +76,7 @@ class FactorFit(Fit[Settings]):
     mean_field: MeanField | None = None  # absent from a loaded fit
     scores: Moments | None = None  # the training samples' factors, where they cannot be inferred again
     variables: Mapping[str, Variable] = field(default_factory=dict)  # absent from a loaded fit
+    saved_variances: dict[str, np.ndarray] | None = None  # of a loaded fit's loadings
     kind = "gfa"
     quantities = ("loadings", "factors", "noise", "signal")
 
@@ -131,6 +132,15 @@ class FactorFit(Fit[Settings]):
     def noise_variance(self) -> dict[str, pd.Series]:
         """dict of Series: by Gaussian view, each feature's 1 / E[tau], in its units squared."""
         return labelled.noise_variances(self.estimate, self.study.codings)
+
+    @property
+    def likelihood_variables(self) -> dict[str, pd.DataFrame]:
+        """dict of DataFrame: by view, features by variables, such as a negative binomial's `size`.
+
+        They are posterior medians. Student's `scale` is in each feature's robust standard deviations.
+        """
+        pairs = zip(self.estimate.views.values(), self.study.codings.values(), strict=True)
+        return {c.name: labelled.own_variables(view, c) for view, c in pairs if view.variables}
 
     @property
     def activity(self) -> pd.DataFrame:
@@ -474,6 +484,8 @@ class FactorFit(Fit[Settings]):
 
     @cached_property
     def _loading_variances(self) -> dict[str, np.ndarray]:
+        if self.saved_variances is not None:
+            return self.saved_variances
         if self.draws is None:
             return uncertainty.loading_variances(self.estimate, self.study.n_samples)
         return {view: self.estimate.loading_variances(view) for view in self.view_names}

@@ -75,8 +75,9 @@ class CategoricalFamily(Family):
             chances = xp.exp(logs - total)
             if step < _TILTING_STEPS:  # Newton's, on each class alone
                 tilt = tilt + (chances - tilt) / (1 + widening * variance * chances * (1 - chances))
-        fit = cells.by_row(cells.values * (mean - total) - tilt**2 * variance / 2)
-        return Expansion(cells.values - chances, widening * chances * (1 - chances), fit)
+        known = cells.values.sum(axis=1, keepdims=True)  # 0 for a class that training lacked
+        fit = cells.by_row(cells.values * (mean - total) - known * tilt**2 * variance / 2)
+        return Expansion(cells.values - known * chances, known * widening * chances * (1 - chances), fit)
 
     def mean_information(self, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
         nodes, weights = normal_quadrature(21)

@@ -62,13 +62,21 @@ def _factors(old: Record) -> Record:
         data = {"design": data["design"], **_by_field(rows, "cells")}
         data["incomplete"] = data.pop("holed")
         data |= {part: {name: view[part] for name, view in rows.items()} for part in ("log_depths", "aside")}
+    arguments, estimates["variables"] = settings["model"]["arguments"], {}
+    likelihoods = dict(arguments["likelihoods"]["pairs"])
+    loose = {name: None for name, kind in likelihoods.items() if kind == "bernoulli"}
+    for name in [name for name, kind in likelihoods.items() if kind == "poisson"]:
+        likelihoods[name], loose[name] = "negative_binomial", estimates["noise"][name]
+        _as_negative_binomial(name, estimates, draws)
+    arguments["likelihoods"] = {"pairs": list(likelihoods.items())}
     return {
+        "loose_bounds": loose,
         "kind": "gfa",
         "settings": settings,
         "run": _take(old["run"], "trace", "converged"),
         "results": {"loadings": loadings, **_take(old, "factors", "factor_sd", "activity")},
         "codings": codings | {"twins": {name: view["twins"] for name, view in views.items()}},
-        "estimate": estimates | {"variables": {}, "factors": None},
+        "estimate": estimates | {"factors": None},
         "constants": {},
         "tails": old["tails"]
         and dict(zip(("residuals", "influence", "variance"), old["tails"], strict=True)),
@@ -80,6 +88,23 @@ def _factors(old: Record) -> Record:
         "draws": draws and draws | {"sites": list(draws["values"]), "values": {"all": draws["values"]}},
         "data": data,
     }
+
+
+def _as_negative_binomial(view: str, estimates: Record, draws: Record | None) -> None:
+    """ "poisson" had normal noise in its log rate. This is the count with the same mean and variance."""
+    noise, shape = estimates["noise"][view], estimates["noise_shape"][view]
+    variance = shape / np.maximum(shape - 1, 0.5) / noise
+    first = np.arange(estimates["effects"][view].shape[1]) == 0
+    estimates["effects"][view] = estimates["effects"][view] + variance[:, None] / 2 * first
+    estimates["variables"][view], estimates["noise"][view] = (
+        {"size": 1 / np.expm1(variance)},
+        np.ones(len(noise)),
+    )
+    if draws is not None:
+        values = draws["values"]
+        variance = np.broadcast_to(1 / values.pop(f"{view}.tau"), values[f"{view}.b"].shape[:-1])
+        values[f"{view}.b"] = values[f"{view}.b"] + variance[..., None] / 2 * first
+        values[f"{view}.size"] = 1 / np.expm1(variance)
 
 
 def _mixture(old: Record) -> Record:

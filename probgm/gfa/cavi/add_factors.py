@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from probgm.gfa.cavi.sweep import State, UnusedFactor
 
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
 _SKETCH_SIDE = 64
-_FIRST_LINKED = 16  # candidates; under a link, the squares of strong factors show as more until those are fitted
+_FIRST_LINKED = (
+    16  # candidates; under a link, the squares of strong factors show as more until those are fitted
+)
 _CHEAP_CELLS = 5e5
 
 
@@ -71,20 +74,36 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     exact, used = len(residual) < problem.n_samples, state.n_factors
     finder = DirectionSearch(room, estimate_noise, exact, rng, problem.n_terms, used, leverage=used)
     found = [finder.run(residual, sum(cells), squares[0], np.concatenate(column_counts), problem.n_samples)]
-    if len(views) > 1:
-        for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
-            # Where a trial is cheap, it pays to understate the noise's reach.
-            if problem.n_cells >= _CHEAP_CELLS:
-                finder = finder._replace(leverage=_leverage(problem, state, m))
+    for m, (view, block) in enumerate(zip(views, problem.blocks, strict=True)):
+        parts = [] if len(views) == 1 else [np.s_[:]]
+        if not block.family.has_noise:
+            parts += _most_informative(state.statistics.views[m].weights)
+        # Where a trial is cheap, it pays to understate the noise's reach.
+        if parts and problem.n_cells >= _CHEAP_CELLS:
+            finder = finder._replace(leverage=_leverage(problem, state, m))
+        for part in parts:
+            counts = column_counts[m][part]
+            share = counts.sum() / column_counts[m].sum()
             own = finder.run(
-                residual[:, view], cells[m], squares[1 + m], column_counts[m], block.n_present, alone=True
+                residual[:, view][:, part],
+                cells[m] * share,
+                squares[1 + m] * share**2,
+                counts,
+                block.n_present,
+                alone=True,
             )
             loadings = np.zeros((edges[-1], len(own.gains)))
-            loadings[view] = own.loadings
+            loadings[view][part] = own.loadings
             found.append(Candidates(loadings, own.gains))
     best = np.argsort(-np.concatenate([part.gains for part in found]), kind="stable")[:room]
     loadings = np.hstack([part.loadings for part in found])[:, best]
     return [loadings[view] * unit[:, None] for view, unit in zip(views, units, strict=True)]
+
+
+def _most_informative(weights: np.ndarray) -> list[Any]:
+    """The features that hold most of a view's information, if they are few. The rest would hide a factor."""
+    effective = round(weights.sum() ** 2 / (weights**2).sum())
+    return [np.argsort(-weights)[:effective]] if 2 * effective < len(weights) else []
 
 
 def _leverage(problem: Problem, state: State, m: int) -> float:

@@ -142,7 +142,7 @@ def scores(cells: Pseudo, eta: Any) -> tuple[Any, Any]:
     gradient /= xp.sqrt(xp.maximum(by_row / by_row.mean(), 0.01))[:, None].astype(gradient.dtype)
     reach = _WILD * xp.sqrt(variances / xp.maximum((weights > 0).sum(axis=0), 1)).astype(gradient.dtype)
     gradient = xp.minimum(xp.maximum(gradient, -reach), reach)
-    return gradient, xp.maximum(variances, xp.einsum("nd,nd->d", gradient, gradient))
+    return gradient, xp.maximum(variances / 4, xp.einsum("nd,nd->d", gradient, gradient))
 
 
 def advance(chunk: Chunk, moments: AllMoments, last: Rows, basis: Basis) -> Inferred:

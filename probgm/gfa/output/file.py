@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Duplicate, View
 from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.output.loose_bounds import as_released
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.result import FactorFit, Selection
 from probgm.inference.draws import Draws
@@ -110,7 +112,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         record["data_notes"],
         total_samples=record["total_samples"],
     )
-    return FactorFit(
+    fit = FactorFit(
         model,
         study,
         Estimate(
@@ -125,6 +127,17 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         draws=record["draws"] and _draws(record["draws"]),
         scores=(results["factors"], results["factor_sd"]),
     )
+    return replace(fit, saved_variances=_saved_variances(record, fit))
+
+
+def _saved_variances(record: Record, fit: FactorFit) -> dict[str, np.ndarray] | None:
+    """Of the loadings. Formats 1 and 2 lack them, so they are derived."""
+    if (sds := record["results"].get("loading_sd")) is None:
+        loose = record["loose_bounds"] if fit.draws is None else None
+        return as_released(fit.estimate, fit.study, loose) if loose else None
+    return {
+        name: (sds[name][c.fitted] / c.scale[c.fitted, None]) ** 2 for name, c in fit.study.codings.items()
+    }
 
 
 def _check_private(study: Study) -> None:
@@ -154,15 +167,15 @@ def _results(fit: FactorFit) -> Record:
         return values
 
     loadings = in_units({name: estimate.loadings(name).T for name in codings}, signed=True)
+    sds = in_units({name: np.sqrt(x.T) for name, x in fit._loading_variances.items()})
     for name, coding in codings.items():
-        loadings[name][np.isnan(coding.mean)] = np.nan
-    sds = joined(in_units({name: np.sqrt(x.T) for name, x in fit._loading_variances.items()}), empty)
+        loadings[name][np.isnan(coding.mean)] = sds[name][np.isnan(coding.mean)] = np.nan
     noise = in_units({name: view.noise**-0.5 for name, view in estimate.views.items()})
     return {
         "factors": Variable(fit.factors.to_numpy(), by_sample, "posterior mean of the factors"),
         "factor_sd": Variable(fit.factor_sd.to_numpy(), by_sample, "posterior sd of the factors"),
         "loadings": Variable(loadings, by_feature, "posterior mean, in the feature's units", along="feature"),
-        "loading_sd": Variable(sds, by_feature, "posterior sd, in the feature's units"),
+        "loading_sd": Variable(sds, by_feature, "posterior sd, in the feature's units", along="feature"),
         "noise_variance": Variable(
             joined(noise, empty | ~np.concatenate(gaussian)) ** 2,
             ("feature",),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.core.fit import data_needed
-from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
 
@@ -34,6 +34,17 @@ def noise_variances(estimate: Estimate, codings: Mapping[str, Coding]) -> dict[s
         for name, coding in codings.items()
         if coding.family.conjugate
     }
+
+
+def own_variables(view: ViewEstimate, coding: Coding) -> pd.DataFrame:
+    """A variable with several values for each feature, or for the whole view, has a column for each."""
+    features, columns = coding.columns[coding.fitted], {}
+    for name, values in view.variables.items():
+        by_feature = np.shape(values)[:1] == features.shape
+        parts = np.reshape(values, (len(features) if by_feature else 1, -1)).T
+        for index, part in enumerate(parts, start=1):
+            columns[name if len(parts) == 1 else f"{name}{index}"] = np.broadcast_to(part, len(features))
+    return pd.DataFrame(columns, features, copy=True)
 
 
 def training_samples(study: Study, purpose: str) -> Samples:

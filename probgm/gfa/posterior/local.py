@@ -62,7 +62,9 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
         name: replace(v, family=v.family.given(estimate.views[name].variables)) for name, v in views.items()
     }
     moments = [
-        _view_moments(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
+        _view_moments(
+            view, for_new_samples(estimate.views[name]) if new else estimate.views[name], estimate.n_terms
+        )
         for name, view in views.items()
     ]
 
@@ -107,8 +109,10 @@ def infer_chunks(chunks: Sequence[Chunk], moments: Sequence[ViewMoments]) -> Ite
     return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)[:2]) for chunk in chunks)
 
 
-def _view_moments(view: View, estimate: ViewEstimate) -> ViewMoments:
+def _view_moments(view: View, estimate: ViewEstimate, terms: int) -> ViewMoments:
     size, width = estimate.mean.shape
+    # A vague effect widens every term's variance, and a link would turn that into a shift of the factors.
+    estimate = replace(estimate, variance=estimate.variance * (np.arange(width) >= terms))
     own = own_features(view.family, size, view.incomplete)
     block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
     second = stacks.outer(estimate.mean[own].T)

@@ -30,9 +30,9 @@ def counted_reduce(message):
     return all_reduce(message)
 
 
-def counted_statistics(self, readers):
+def counted_statistics(self, *arguments):
     sent.clear()
-    result = statistics(self, readers)
+    result = statistics(self, *arguments)
     by_sweep[self.study.n_samples, len(result.covariance)] = sum(sent)
     return result
 

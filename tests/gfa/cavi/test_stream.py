@@ -73,11 +73,14 @@ def test_files_give_the_answer_in_memory(tmp_path, kind, missing):
         assert_same(fit, pg.GFA().fit(views))
 
 
-@pytest.mark.parametrize("likelihood", ["bernoulli", "poisson"])
-def test_binary_and_count_views_keep_nothing_between_sweeps(likelihood):
+@pytest.mark.parametrize(
+    ("likelihood", "room"), [("bernoulli", 0), ("negative_binomial", 0), ("poisson", 1e9)]
+)
+def test_views_with_a_link_stream_whether_or_not_there_is_room_for_the_rows(likelihood, room, monkeypatch):
+    monkeypatch.setattr("probgm.gfa.cavi.stream._MOST_KEPT", room)
     model = pg.GFA(likelihoods={"view2": likelihood})
     views = simulate(likelihoods=model.likelihoods, missing=0.05)
-    offsets = np.linspace(1, 2, N) if likelihood == "poisson" else None
+    offsets = None if likelihood == "bernoulli" else np.linspace(1, 2, N)
     assert_same_optimum(model.fit(views, offsets=offsets, stream=True), model.fit(views, offsets=offsets))
 
 

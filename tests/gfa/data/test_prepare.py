@@ -63,10 +63,10 @@ def test_baselines_of_binary_and_count_views_are_pooled_logits_and_log_rates(pre
     binary[:, 3], counts[:, 3] = 1, 0
     study = prepare({"b": binary, "c": counts}, {"b": "bernoulli", "c": "poisson"}, offsets=depth)
     share, relative = np.nanmean(binary[:, :3], axis=0), depth / np.exp(np.log(depth).mean())
-    rates = np.nanmean(np.log((counts + 0.5) / relative[:, None]), axis=0)
+    rates = np.log(np.nansum(counts[:, :3], axis=0) / (relative @ np.isfinite(counts[:, :3])))
     np.testing.assert_allclose(study.codings["b"].baseline[0, :3], np.log(share / (1 - share)))
-    offset = np.vstack([views["c"].offset for _, views in study.pieces()])
-    np.testing.assert_allclose(offset, rates[:3] + np.log(relative)[:, None])
+    offset = np.vstack([views["c"].offset(slice(None)) for _, views in study.pieces()])
+    np.testing.assert_allclose(offset, rates + np.log(relative)[:, None])
     np.testing.assert_array_equal(modelled(study, "b"), binary[:, :3])
     np.testing.assert_array_equal(modelled(study, "c"), counts[:, :3])
 

@@ -136,7 +136,8 @@ def cases_since_3(plain, method):
 def needed(model):
     """The arguments of `pg.load` without which `results` cannot score."""
     if isinstance(model, pg.GFA | pg.MixtureGGM):
-        return {"likelihoods": model.likelihoods} if isinstance(model, pg.GFA) else {}
+        own = {view: x for view, x in getattr(model, "likelihoods", {}).items() if not isinstance(x, str)}
+        return {"likelihoods": own} if own else {}
     return {"model": model}
 
 
