@@ -20,12 +20,10 @@ METHODS = {
     "svi_summed_out": pg.SVI(summed_out=True),
     "map": pg.MAP(),
 }
-INVERSE_LINKS = {"gaussian": np.asarray, "bernoulli": expit, "poisson": lambda eta: 10 * np.exp(eta)}
 
 
-def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150) -> dict[str, float]:
-    """`likelihood` is the first view's. Unless it is Gaussian, only that view's loadings count."""
-    model = pg.GFA(likelihoods={"view1": likelihood})
+def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
+    model = pg.GFA()
     truth = model.simulate(n + 50, shared=2, private=1, waves=0, noise_variance=1.0, seed=seed)
     fit = model.fit(
         {name: view[:n] for name, view in truth.views.items()},
@@ -34,7 +32,7 @@ def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150)
         progress=False,
     )
     loadings, factors = pd.concat(truth.loadings).to_numpy(), truth.factors.to_numpy()[:n]
-    signal = INVERSE_LINKS[likelihood](factors @ loadings[:20].T)
+    signal = factors @ loadings[:20].T
     noise = fit.intervals("noise")
     result = {
         "prediction": covered(
@@ -50,7 +48,7 @@ def coverage(method: str, seed: int, likelihood: str = "gaussian", n: int = 150)
         for columns in ([0, 1], [2], [3]):
             own = np.flatnonzero((truth.active.iloc[:, columns[0]].to_numpy() == views.T).all(axis=1))
             turn[np.ix_(columns, own)] = orthogonal_procrustes(loadings[:, columns], found[:, own])[0]
-        active = (views & [[True], [likelihood == "gaussian"]]).repeat([20, 15], axis=0).ravel()
+        active = views.repeat([20, 15], axis=0).ravel()
         result["active_loadings"] = covered(
             fit.intervals("loadings")[active], (loadings @ turn).ravel()[active]
         )
@@ -63,10 +61,9 @@ if __name__ == "__main__":
     arguments.add_argument("--sets", type=int, default=200)
     arguments.add_argument("--first-seed", type=int, default=1000)
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
-    arguments.add_argument("--likelihood", default="gaussian", choices=INVERSE_LINKS)
     given = arguments.parse_args()
     for name in given.methods:
         seeds = range(given.first_seed, given.first_seed + given.sets)
-        runs = 100 * pd.DataFrame([coverage(name, seed, given.likelihood) for seed in seeds])
+        runs = 100 * pd.DataFrame([coverage(name, seed) for seed in seeds])
         cells = [f"{what} {runs[what].mean():.1f} ± {runs[what].sem():.1f}" for what in runs]
         print(f"{name}, {given.sets} sets: {', '.join(cells)}", flush=True)

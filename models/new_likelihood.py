@@ -1,29 +1,28 @@
-"""A likelihood of your own: negative binomial counts, with a dispersion for each feature."""
+"""A likelihood of your own: proportions such as methylation, with a precision for each feature."""
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from scipy.special import expit
 
 import probgm as pg
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(pg.Likelihood):
-    takes_offsets = True
-
+class Proportions(pg.Likelihood):
     def distribution(self, signal):
-        size = numpyro.sample("size", dist.LogNormal(1, 1).expand(signal.shape[-1:]).to_event())
-        return dist.NegativeBinomial2(jnp.exp(signal), size)
+        precision = numpyro.sample("precision", dist.LogNormal(3, 1).expand(signal.shape[-1:]).to_event())
+        return dist.BetaProportion(jax.nn.sigmoid(signal), precision)
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
-    factors, depths = rng.normal(size=(150, 2)), rng.uniform(2, 20, 150)
-    rates = depths[:, None] * np.exp(factors @ rng.normal(0, 0.6, (2, 20)))
-    counts = rng.negative_binomial(4, 4 / (4 + rates))
-    fit = pg.GFA(likelihoods={"rna": NegativeBinomial()}).fit({"rna": counts}, offsets=depths)
+    means = expit(rng.normal(size=(150, 2)) @ rng.normal(0, 0.6, (2, 20)))
+    methylation = rng.beta(30 * means, 30 * (1 - means))
+    fit = pg.GFA(likelihoods={"cpg": Proportions()}).fit({"cpg": methylation})
     print(fit.summary())
-    print(f"The median size is {np.median(fit.to_arviz(100).posterior['rna.size']):.1f}, and the truth is 4.")
+    precisions = fit.likelihood_variables["cpg"]["precision"]
+    print(f"The median precision is {precisions.median():.0f}, and the truth is 30.")

@@ -105,7 +105,7 @@ def signal_ends(
     samples: Samples,
     prob: float,
 ) -> dict[str, np.ndarray]:
-    """For each view with a link, (cells, 2) central intervals of the expected values, found before the link."""
+    """For each view with a link, (cells, 2) intervals of the expected values, found before the link."""
     linked, ends = [name for name, coding in codings.items() if not coding.family.conjugate], {}
     if not linked:
         return ends
