@@ -38,7 +38,9 @@ def cells(n: int, genes: int, k: int, seed: int) -> tuple[Any, np.ndarray, np.nd
     loadings = rng.normal(0, 0.6, (genes, k)) * (rng.random((genes, k)) < 0.1)
     size, levels, parts = rng.uniform(2, 10, genes), rng.normal(-3.2, 1.3, genes), []
     for first in range(0, n, 3000):
-        rates = depths[first : first + 3000, None] * np.exp(levels + factors[first : first + 3000] @ loadings.T)
+        rates = depths[first : first + 3000, None] * np.exp(
+            levels + factors[first : first + 3000] @ loadings.T
+        )
         parts.append(sparse.csr_array(rng.poisson(rng.gamma(size, rates / size))))
     return sparse.vstack(parts), depths, factors
 
@@ -78,7 +80,9 @@ def neighbours(types: Any, found: np.ndarray) -> float:
     return cross_val_score(KNeighborsClassifier(15), found, types, cv=5).mean()
 
 
-def compare(name: str, counts: Any, depths: Any, k: int, accuracy: Callable[[Any], float], peer: bool) -> dict:
+def compare(
+    name: str, counts: Any, depths: Any, k: int, accuracy: Callable[[Any], float], peer: bool
+) -> dict:
     """In processor seconds on one thread."""
     found, seconds = timed(lambda: ours(counts, depths))
     row = {"problem": name, "seconds": seconds.cpu, "factors": found.shape[1], "accuracy": accuracy(found)}
@@ -108,7 +112,9 @@ if __name__ == "__main__":
         for seed in given.seeds:
             counts, depths, factors = cells(3000, 1500, 10, seed)
             peer = not given.no_peer and seed == given.seeds[0]
-            rows.append(compare(f"cells, seed {seed}", counts.toarray(), depths, 10, partial(span, factors), peer))
+            rows.append(
+                compare(f"cells, seed {seed}", counts.toarray(), depths, 10, partial(span, factors), peer)
+            )
         if given.data and installed("sklearn"):
             counts, labels = (read(given.data, f"pbmc_facs/{name}") for name in ("counts", "labels"))
             accuracy, depths = partial(neighbours, labels["celltype"]), labels["total_counts"].to_numpy()

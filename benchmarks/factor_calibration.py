@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from measures import parser
 from scipy.linalg import orthogonal_procrustes
-from scipy.special import expit
 from scores import covered
 
 import probgm as pg

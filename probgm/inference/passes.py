@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import cycle, repeat
-from operator import add
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,9 @@ class Passes:
         return self._sum(sums()), keeping
 
     def _sum(self, results: Iterator[Any]) -> Any:
-        total = map_tree(lambda leaf: np.asarray(leaf, float), next(results))
+        total = map_tree(lambda leaf: np.array(leaf, float), next(results))
         for result in results:
-            total = map_tree(add, total, map_tree(np.asarray, result))
+            total = map_tree(iadd, total, map_tree(np.asarray, result))
         return self.placement.shards.sum(total)
 
     def _each(

@@ -196,7 +196,9 @@ def _condensed_residual(
         units.append(1 / scale)
     weight = np.concatenate(weights)[:, None]
     if basis is None:
-        return root_of(weight * found.product * weight.T).astype(np.float32), units, found.row_squares
+        gram = np.multiply(found.product, weight, out=found.product)
+        gram *= weight.T
+        return root_of(gram).astype(np.float32), units, found.row_squares
     for _ in range(POWER_STEPS):
         basis = np.linalg.qr(weight * found.product)[0]
         found = stream.unexplained(moments, carried, weight * basis)

@@ -8,7 +8,7 @@ import numpy as np
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.ard import Spread
 from probgm.gfa.cavi.problem import Block
-from probgm.gfa.cavi.steps import step_length
+from probgm.gfa.cavi.steps import covariance_rate, step_length
 
 _MASK_TILE = 512  # features whose mask is turned into floats at once
 
@@ -191,7 +191,12 @@ def update_loadings(
             )
             if statistics.anchor is not None:
                 own_mean, own_second[:, tile], tile_log_det = _safeguarded(
-                    statistics.anchor, tile, own_mean, own_second[:, tile], tile_log_det
+                    statistics.anchor,
+                    tile,
+                    statistics.weights[features],
+                    own_mean,
+                    own_second[:, tile],
+                    tile_log_det,
                 )
             quadratic = stacks.multiplicity(second) @ (second * own_second[:, tile])
             own_residuals[features] = quadratic - 2 * np.einsum("ld,ld->d", own_mean, cross)
@@ -213,13 +218,17 @@ def _solve_each(
 
 
 def _safeguarded(
-    anchor: Anchor, tile: slice, mean: np.ndarray, second: np.ndarray, log_det: float
+    anchor: Anchor, tile: slice, weights: np.ndarray, mean: np.ndarray, second: np.ndarray, log_det: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """What `_solve_each` found, as far from the anchor as can be trusted."""
     start, covariance = anchor.mean[tile].T, second - stacks.outer(mean)
     reach = np.sqrt(anchor.extremes**2 @ (mean - start) ** 2)
     mean = start + anchor.rate * step_length(reach) * (mean - start)
-    if anchor.rate < 1:
-        covariance += (1 - anchor.rate) * (anchor.second[:, tile] - stacks.outer(start) - covariance)
-        log_det = -float(stacks.invert(stacks.unpack(covariance))[1].sum())
+    rates = anchor.rate * covariance_rate(weights)
+    if len(slow := np.flatnonzero(rates < 1)):
+        new, old = covariance[:, slow], anchor.second[:, tile][:, slow] - stacks.outer(start[:, slow])
+        covariance[:, slow] = mixed = old + rates[slow] * (new - old)
+        log_det += float(
+            np.diff(np.linalg.slogdet(np.stack([stacks.unpack(x).T for x in (new, mixed)]))[1].sum(axis=1))[0]
+        )
     return mean, covariance + stacks.outer(mean), log_det

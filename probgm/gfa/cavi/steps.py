@@ -9,6 +9,8 @@ from probgm.likelihoods.variables import Variables
 
 _TRUSTED = 2.0  # a change of the signal over which its curvature can be taken as constant
 _LONGEST = 1.0  # step of a variable, on its unconstrained scale
+_SLOWEST = 0.1  # share of it
+_PLENTY = 30.0  # of a feature's total weight, which for a rare event is its count
 SLOWER = (0.4, 0.1, 0.01)  # shares of a sweep's steps, tried in turn until the ELBO does not fall
 
 
@@ -20,6 +22,11 @@ def step_length(reach: Any) -> Any:
     """
     excess = namespace(reach).maximum(reach / _TRUSTED, 1)
     return (1 + namespace(reach).log(excess) / _TRUSTED) / excess
+
+
+def covariance_rate(weights: np.ndarray) -> np.ndarray:
+    """The share of its step that each Cov(w) takes. A rare feature's would swing against its mean."""
+    return np.where(weights < _PLENTY, weights / (weights + 2), 1)
 
 
 class VariableStep(NamedTuple):
@@ -45,7 +52,7 @@ class VariableStep(NamedTuple):
         precision = np.maximum(information, 0) + curvature
         step = np.clip((score + slope) / precision, -_LONGEST, _LONGEST)
         turned = self.rates * step * self.step < -0.5 * self.step**2
-        rates = np.where(turned, self.rates / 2, np.minimum(1.25 * self.rates, 1))
+        rates = np.where(turned, np.maximum(self.rates / 2, _SLOWEST), np.minimum(1.25 * self.rates, 1))
         return VariableStep(self.point, rates * step, precision**-0.5, rates), density
 
     @property

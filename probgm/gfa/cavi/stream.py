@@ -145,10 +145,23 @@ def _sums(
     sums, chunks, kept = Sums.zero(moments, piece.design.shape[1]), _chunks(layout, piece), []
     tolerance = FIRST_TOLERANCE if layout.keeps else _LINK_TOLERANCE
     for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
-        found, rows = infer_rows(chunk, moments, rows, basis, tolerance)
+        found, rows = infer_rows(chunk, moments, _expanded(rows), basis, tolerance)
         sums = add_chunk(sums, chunk, moments, found)
-        kept.append(rows)
+        kept.append(_compact(rows))
     return sums, kept if layout.keeps else None
+
+
+def _compact(rows: Rows | None) -> Rows | None:
+    """Rows in single precision keep their covariances in half, which is enough to take a step from."""
+    if rows is None or rows.second is None or rows.second.dtype != np.float32:
+        return rows
+    return Rows(rows.mean.astype("float32"), (rows.second - stacks.outer(rows.mean.T)).astype("float16"))
+
+
+def _expanded(rows: Rows | None) -> Rows | None:
+    if rows is None or rows.second is None or rows.second.dtype != np.float16:
+        return rows
+    return Rows(rows.mean, stacks.outer(rows.mean.T) + rows.second.astype("float32"))
 
 
 def _gram(_: None, piece: Piece) -> np.ndarray:
@@ -162,7 +175,7 @@ def _unexplained(
     xp, residuals, counts, chunks = namespace(piece.design), [], [], _chunks(layout, piece)
     variances = [xp.zeros(len(each.mean)) for each in moments]
     for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
-        rows = rows or settle(chunk, moments, _LINK_TOLERANCE).rows
+        rows = _expanded(rows) or settle(chunk, moments, _LINK_TOLERANCE).rows
         pseudo = pseudo_at(chunk, moments, rows)
         parts, masks = [], []
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
