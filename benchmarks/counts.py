@@ -1,8 +1,8 @@
-"""Sparse counts: speed and accuracy beside fastglmpca and beside PCA of logarithms, and growth with the cells.
+"""Sparse counts: speed and accuracy beside fastglmpca and PCA of logarithms, and growth with the cells.
 
-fastglmpca and PCA are given the number of factors, and probgm finds it. "Span" is the mean multiple correlation
-of the true factors with those found. "Neighbours" is the five-fold accuracy of 15 nearest neighbours for the
-cell type.
+Those two are given the number of factors, and probgm finds it. Accuracy on simulated counts is the span: the
+mean multiple correlation of the true factors with those found. On real ones it is the five-fold accuracy of
+15 nearest neighbours for the cell type.
 """
 
 import os
@@ -96,10 +96,11 @@ def compare(
 def atlas(folder: Path, n: int) -> dict:
     """The whole process's memory, the libraries and the CSR matrix included."""
     counts, side = sparse.load_npz(folder / f"{n}.npz"), np.load(folder / "side.npz")
+    loaded = peak_mb()
     with threadpool_limits(1):
         found, seconds = timed(lambda: ours(counts, side["depths"][:n]))
     row = {"cells": n, "seconds": seconds.cpu, "peak MB": peak_mb(), "dense MB": 8e-6 * n * counts.shape[1]}
-    return row | {"factors": found.shape[1], "span": span(side["factors"][:n], found)}
+    return row | {"MB before": loaded, "factors": found.shape[1], "span": span(side["factors"][:n], found)}
 
 
 if __name__ == "__main__":

@@ -106,7 +106,8 @@ def signal_ends(
     prob: float,
 ) -> dict[str, np.ndarray]:
     """For each view with a link, (cells, 2) intervals of the expected values, found before the link."""
-    linked, ends = [name for name, coding in codings.items() if not coding.family.conjugate], {}
+    linked = [name for name, coding in codings.items() if not coding.family.conjugate]
+    ends: dict[str, np.ndarray] = {}
     if not linked:
         return ends
     means, sds = _modelled(members, codings, samples, samples.views, linked, False, _before_link)
