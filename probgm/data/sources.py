@@ -2,8 +2,9 @@
 
 import math
 import mmap
+import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,30 @@ def open_table(data: Any, name: str = "the data") -> Table:
     return RowSource.of(data, name).table() if is_out_of_core(data) else as_table(data, name)
 
 
+@dataclass(eq=False)
+class Marks:
+    """A checksum of each run of rows as a fit first read it. Once `sealed`, later reads must match."""
+
+    sums: dict[range, int] = field(default_factory=dict)
+    sealed: bool = False
+
+    def agree(self, rows: range, values: np.ndarray) -> bool:
+        if rows not in self.sums:
+            self.sums[rows] = _checksum(values)
+            return True
+        return not self.sealed or self.sums[rows] == _checksum(values)
+
+
+def _checksum(values: np.ndarray) -> int:
+    """Of one projection of each row, as hashing every byte would take longer than reading it."""
+    probe = np.sqrt(np.arange(values.shape[1], dtype=values.dtype) + 2)
+    with np.errstate(all="ignore"):
+        marks = np.einsum("nd,d->n", values, probe)  # unlike BLAS, it rounds alike whatever the threads
+        if (gaps := np.isnan(marks)).any():
+            marks[gaps] = np.einsum("nd,d->n", np.where(np.isnan(some := values[gaps]), np.e, some), probe)
+    return zlib.crc32(marks.data)
+
+
 @dataclass(frozen=True, eq=False)
 class RowSource:
     """Some consecutive rows of an array that is only ever sliced, and never written to."""
@@ -55,12 +80,14 @@ class RowSource:
     rows: range
     features: pd.Index
     is_shard: bool = False
+    hidden: tuple[np.ndarray, np.ndarray] | None = None  # the rows, rising, and columns of cells read as NaN
+    marks: Marks = field(default_factory=Marks)
 
     @classmethod
     def of(cls, source: Any, name: str = "the data") -> "RowSource":
         """Every row of an array, with numbered features."""
         if isinstance(source, RowSource):
-            return replace(source, name=name)
+            return replace(source, name=name, marks=Marks())
         if len(source.shape) != 2 or 0 in source.shape or np.dtype(source.dtype).kind not in "biuf":
             raise InputError(
                 f"The array for {name} is {source.dtype} of shape {source.shape}.",
@@ -104,9 +131,23 @@ class RowSource:
             ) from error
         values = np.asarray(values.toarray() if hasattr(values, "toarray") else values, self.dtype)
         _release_pages(self.array)
+        if span != slice(None) and not self.marks.agree(rows, values):
+            raise InputError(
+                f"Rows {rows.start} to {rows.stop} of {self.name} have changed since they were fitted.",
+                "Restore them, or fit again. `transform` gives the factors of other data.",
+            )
         if check:
             check_finite(Table(values, pd.RangeIndex.from_range(rows), self.features), self.name)
+        if self.hidden is not None:
+            (at, columns), first = self.hidden, rows.start - self.rows.start
+            if len(at[inside := slice(*np.searchsorted(at, (first, first + len(rows))))]):
+                values = values.copy()
+                values[at[inside] - first, columns[inside]] = np.nan
         return values
+
+    def without(self, rows: np.ndarray, columns: np.ndarray) -> "RowSource":
+        """With these cells missing, and no longer those of an earlier call. `rows` are in rising order."""
+        return replace(self, hidden=(rows, columns))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.read(slice(None)), dtype, copy=copy)

@@ -10,11 +10,14 @@ from probgm.core.fit import Run
 from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.errors import InputError, Remedy, listed
+from probgm.gfa.alternation import alternate
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, MeanField, find_solution
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
+from probgm.gfa.posterior.suitability import suitability_notes
+from probgm.gfa.posterior.wild_names import outlier_notes
 from probgm.gfa.result import FactorFit, Selection
 from probgm.gfa.settings import Settings
 from probgm.gfa.simulate import SimulatedFactors, simulate_factors
@@ -36,7 +39,8 @@ class GFA(Settings):
     prior : Prior, default ARD()
         On the loadings.
     noise : GammaNoise, default GammaNoise()
-        A precision for each feature, or with `per="view"` one for each view.
+        A precision for each feature, or with `per="view"` one for each view. Wild rows and cells are allowed
+        for and named, unless it has `outliers=False`.
     likelihoods : dict of str or Likelihood, optional
         For the views that are not Gaussian, by name: "bernoulli", "poisson" or a `pg.Likelihood`.
     scale : bool, default True
@@ -72,12 +76,12 @@ class GFA(Settings):
         Returns
         -------
         GFA
-            With Gamma(1e-14, 1e-14) priors, one noise level a view, and centred but unscaled data.
+            With Gamma(1e-14, 1e-14) priors, one noise level a view, no allowance for outliers, and centred
+            but unscaled data.
         """
         vague = 1e-14
-        return cls(
-            max_factors, ARD(vague, vague), GammaNoise(vague, vague, "view"), scale=False, intercept=False
-        )
+        noise = GammaNoise(vague, vague, "view", outliers=False)
+        return cls(max_factors, ARD(vague, vague), noise, scale=False, intercept=False)
 
     def fit(  # type: ignore[override]
         self,
@@ -169,7 +173,7 @@ class GFA(Settings):
             return views
         # Only a feature's own precision can grow without bound to explain its duplicate.
         given = views, self._families, groups, covariates, offsets, self.scale, self.noise.per == "feature"
-        return prepare(*given, shards)
+        return prepare(*given, shards, {} if self.noise.contaminated else None)
 
     def declare(
         self,
@@ -248,12 +252,17 @@ class GFA(Settings):
             )
 
     def solve(self, data: Study, job: Job, /) -> FactorFit:
-        fit = self._closed_form(data, job)
-        pairs = [] if fit.interrupted else near_duplicates(self, data, fit.estimate)
-        if (completed := with_duplicates_completed(data, pairs)) is not None:
-            fit = self._closed_form(self.prepare(completed, **job.side), job)
+        fit = self._with_outliers(data, job)
+        pairs = [] if fit.interrupted else near_duplicates(self, fit.study, fit.estimate)
+        if (completed := with_duplicates_completed(fit.study, pairs)) is not None:
+            fit = self._with_outliers(self.prepare(completed, **job.side), job)
             pairs = near_duplicates(self, fit.study, fit.estimate)
-        return replace(fit, notes=(*fit.study.notes, *duplicate_notes(fit.study, pairs)))
+        notes = [*fit.study.notes, *duplicate_notes(fit.study, pairs), *outlier_notes(fit.study)]
+        if not fit.interrupted:
+            notes += suitability_notes(fit.study, fit.estimate, self.likelihoods)
+        for source in fit.study.streamed.sources.values() if fit.study.streamed else ():
+            source.marks.sealed = True
+        return replace(fit, notes=tuple(notes))
 
     def refine(self, data: Study, start: FactorFit, job: Job, /) -> FactorFit:
         from probgm.gfa.methods.refine import refine
@@ -273,14 +282,24 @@ class GFA(Settings):
     def _refines(self, job: Job) -> bool:
         return super()._refines(job) or not self.prior.conjugate
 
-    def _closed_form(self, study: Study, job: Job) -> FactorFit:
+    def _with_outliers(self, study: Study, job: Job) -> FactorFit:
+        if not self.noise.contaminated:
+            return self._closed_form(study, job)
+
+        def solve(study: Study, start: FactorFit | None, growing: bool, restarts: bool) -> FactorFit:
+            own = replace(job, init=start or job.init, restarts=job.restarts if restarts else 1)
+            return self._closed_form(study, own, growing)
+
+        return alternate(study, solve, self.scale, job.restarts > 1, job.placement.shards)
+
+    def _closed_form(self, study: Study, job: Job, growing: bool = True) -> FactorFit:
         given = None if job.init is None else _start_at(self, job.init, study)
         with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
             rng = np.random.default_rng(job.seed)
 
             def solve(study: Study, start: Estimate | None) -> MeanField:
                 return find_solution(
-                    self, study, rng, job.restarts, start or given, bar.update, job.placement
+                    self, study, rng, job.restarts, start or given, bar.update, job.placement, growing
                 )
 
             if any(coding.family.variables for coding in study.codings.values()):

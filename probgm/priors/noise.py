@@ -1,6 +1,6 @@
 """Gaussian noise with a Gamma prior on its precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ class GammaNoise(Part):
         Of the Gamma. By default it is 0.05 times the variance, so that it follows the data's units.
     per : {"feature", "view"}, default "feature"
         Whether each feature has its own precision, or each view has one.
+    outliers : bool, default True
+        Allow for wild rows and cells: a sample's noise in a view may be larger than the others', and a cell
+        may have nothing to do with the factors. A fit's `outliers` names them. False fits every value as it
+        is, as does a subclass that rewrites `distribution`.
 
     Attributes
     ----------
@@ -60,6 +64,7 @@ class GammaNoise(Part):
     shape: float = 1.0
     rate: float | None = None
     per: Literal["feature", "view"] = "feature"
+    outliers: bool = field(default=True, kw_only=True)
     rests_on: ClassVar = {"is_gaussian": ("distribution",), "conjugate": ("precision",)}
     is_gaussian: ClassVar[bool] = True
     conjugate: ClassVar[bool] = True
@@ -69,6 +74,12 @@ class GammaNoise(Part):
         if self.rate is not None:
             check_positive("The rate of GammaNoise", self.rate)
         check_choice("per", self.per, ("feature", "view"))
+        check_choice("outliers", self.outliers, (True, False))
+
+    @property
+    def contaminated(self) -> bool:
+        """bool: whether some rows and cells may be wild."""
+        return self.outliers and self.is_gaussian
 
     def hyperprior(self, variances: np.ndarray) -> Gamma:
         """The Gamma prior on one view's precisions.

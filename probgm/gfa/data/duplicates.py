@@ -10,10 +10,18 @@ import numpy as np
 
 _DISTANCE = 4e-3  # between unit vectors; copies rounded to three digits are within it
 COPY_CORRELATION = 1 - _DISTANCE**2 / 2  # the same limit: 0.999992
+_BULK_DISTANCE = 0.1  # in interquartile ranges
 _PROBES = 8
 _LEAST_ROWS = 10  # with fewer values, columns agree by chance
 
 Column = tuple[int, int]  # a matrix, and a column of it
+
+
+def _alike_in_bulk(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two columns agree in their ordinary rows too, as a few remote ones make any correlation 1."""
+    both = np.array([first, first - second])[:, :: len(first) // 1024 + 1]
+    spread, difference = np.diff(np.quantile(both, [0.25, 0.75], axis=1), axis=0)[0]
+    return bool(spread < 1e-15 or difference < _BULK_DISTANCE * spread)
 
 
 def find_duplicates(
@@ -55,6 +63,8 @@ def find_duplicates(
         for other in tree.query_ball_point(marks[:, first], window, p=np.inf):
             if other > first and other not in found:
                 correlation = float(reference @ unit(other))
-                if 2 - 2 * abs(correlation) < _DISTANCE**2:
+                if 2 - 2 * abs(correlation) < _DISTANCE**2 and _alike_in_bulk(
+                    reference, np.sign(correlation) * unit(other)
+                ):
                     found[other] = first, float(np.sign(correlation))
     return {tuple(columns[copy]): (tuple(columns[first]), sign) for copy, (first, sign) in found.items()}

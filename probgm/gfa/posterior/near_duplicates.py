@@ -19,6 +19,7 @@ _SUSPECTS = 60  # where values are missing, the features of most leverage that a
 _ROWS = 1000  # at least so many are compared
 _LEAST_VALUES = 10
 _NEAR = 0.995
+_NEAR_IN_RANK = 0.98
 
 Feature = tuple[str, int]  # a view, and a position among its fitted columns
 
@@ -67,7 +68,13 @@ def _column(study: Study, feature: Feature, rows: slice) -> np.ndarray:
 
 
 def _correlations(columns: np.ndarray) -> np.ndarray:
-    return np.abs(pd.DataFrame(columns).corr(min_periods=_LEAST_VALUES).to_numpy())
+    """0 where the ranks disagree, as a few remote rows make any correlation 1."""
+    frame = pd.DataFrame(columns)
+    correlations = np.abs(frame.corr(min_periods=_LEAST_VALUES).to_numpy())
+    for i, j in np.argwhere(np.triu(correlations > _NEAR, 1)):
+        ranks = frame[[i, j]].dropna().rank().to_numpy()
+        correlations[i, j] *= abs(np.corrcoef(ranks.T)[0, 1]) > _NEAR_IN_RANK
+    return correlations
 
 
 def _column_name(study: Study, feature: Feature) -> object:

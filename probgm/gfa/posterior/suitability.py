@@ -1,0 +1,167 @@
+"""Data that the model was not told enough about: repeated rows, binary or count values, and depths."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from probgm.data.views import place_of
+from probgm.errors import Message, Remedy, listed
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.data.coding import Coding, View
+from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.posterior.labelled import factor_names
+from probgm.gfa.posterior.predict import factor_moments
+
+_ROWS = 2000  # that are enough to tell a kind of value, or a correlation; of a stream, the first so many
+_ROUNDING = 1e-9  # of values that have been to the modelled scale and back
+_KEY_COLUMNS = 8  # rows that differ in these need not be compared further
+_BY_CHANCE = 1e-3
+_MANY_REPEATS = 0.05  # of the rows; fewer are no surprise in correlated columns of a few levels
+_FOLLOWS = 0.8  # a correlation
+_ONE_SIGN = 0.9  # of a view's loadings
+_OVERDISPERSED = 1.5  # the noise variance over the mean
+
+
+def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str]) -> list[str]:
+    """`chosen` are the views whose likelihood the user has named."""
+    samples, notes = _at_hand(study), list[str]()
+    for name, view in samples.views.items():
+        coding = study.codings[name]
+        notes += _repeated_rows(coding, view, samples)
+        counts = coding.family.takes_offsets and name not in study.typical_log_depths
+        if coding.family.conjugate and name not in chosen:
+            likelihood = _better_likelihood(coding, view, samples.design, estimate)
+            counts = likelihood in ("poisson", "negative_binomial")
+            if likelihood:
+                kind = "counts" if counts else "0 or 1"
+                problem = f"The values of {place_of(name)} are {kind}, and were fitted as Gaussian."
+                remedy = Remedy("Use {likelihoods}.", likelihoods={name: likelihood})
+                notes.append(Message(problem, remedy, "Naming it as 'gaussian' ends this warning."))
+        if counts:
+            notes += _depth_factor(coding, samples, estimate)
+    return notes
+
+
+def _at_hand(study: Study) -> Samples:
+    if study.streamed is None:
+        return study.samples
+    samples = study.samples
+    rows = min(len(samples.names), _ROWS, next(study.streamed.spans()).stop)
+    [(span, views)] = study.pieces(at=[slice(0, rows)])
+    return Samples(samples.names[span], views, samples.design[span], {}, {})
+
+
+def _as_given(
+    coding: Coding, view: View, design: np.ndarray, rows: slice | np.ndarray, width: int | None = None
+) -> np.ndarray:
+    """Some rows of the first fitted columns in the data's units, with NaN for missing."""
+    columns, values = coding.fitted[:width], view.values[rows, :width]
+    if coding.family.conjugate:
+        values = values * coding.scale[columns] + design[rows] @ coding.baseline[:, columns]
+    if len(view.incomplete) or not view.present.all():
+        return np.where(view.mask(rows)[:, :width], values, np.nan)
+    return values
+
+
+def _spaced(count: int) -> slice:
+    return slice(None, None, count // _ROWS + 1)
+
+
+def _better_likelihood(coding: Coding, view: View, design: np.ndarray, estimate: Estimate) -> str | None:
+    first = int(view.present.argmax())
+    for rows in (slice(first, first + 1), _spaced(len(design))):
+        values = _as_given(coding, view, design, rows)
+        if (np.abs(values - np.abs(np.rint(values))) > _ROUNDING * (1 + np.abs(values))).any():
+            return None
+    if np.isnan(values).all():
+        return None
+    least, most, columns = round(np.nanmin(values)), round(np.nanmax(values)), coding.fitted
+    if most == 1:
+        return "bernoulli"
+    mean, scale = coding.mean[columns], coding.scale[columns] ** 2
+    variance = estimate.totals(coding.name) * scale
+    # Ratings have a few levels and vary less than counts do. Counts far from 0 are near normal.
+    ratings = most <= 10 and (least > 0 or np.median(variance / mean) < 0.8)
+    if ratings or np.median(variance / mean**2) < 1 / 3**2:
+        return None
+    dispersion = np.median(scale / estimate.views[coding.name].noise / mean)
+    return (
+        "negative_binomial"
+        if dispersion > _OVERDISPERSED or np.median(variance / mean) > 2 * _OVERDISPERSED
+        else "poisson"
+    )
+
+
+def _depth_factor(coding: Coding, samples: Samples, estimate: Estimate) -> Iterator[str]:
+    """A factor that moves nearly all of a view's counts one way, and follows the log of their total."""
+    rising = (estimate.loadings(coding.name) > 0).mean(axis=0)
+    if not (one_sign := np.maximum(rising, 1 - rising) >= _ONE_SIGN).any():
+        return
+    rows = _spaced(len(samples.names))
+    views = {name: view.take(rows) for name, view in samples.views.items()}
+    factors = factor_moments([estimate], Samples(samples.names[rows], views, samples.design[rows], {}, {}))[0]
+    counts = _as_given(coding, samples.views[coding.name], samples.design, rows)
+    expected = ~np.isnan(counts) @ coding.mean[coding.fitted]
+    if (seen := expected > 0).sum() < 10:
+        return
+    depths = np.log((np.nansum(counts[seen], axis=1) + 0.5) / expected[seen])
+    design = samples.design[rows][seen]
+    depths -= design @ np.linalg.lstsq(design, depths)[0]  # factors are what groups and covariates leave
+    factors = factors[seen] - factors[seen].mean(axis=0)
+    sizes = np.linalg.norm(factors, axis=0) * np.linalg.norm(depths)
+    correlations = np.abs(depths @ factors) / np.maximum(sizes, 1e-300) * one_sign
+    if correlations.max() >= _FOLLOWS:
+        yield Message(
+            f"{factor_names(estimate.n_factors)[correlations.argmax()]} follows the total count, or "
+            f"sequencing depth, of {place_of(coding.name)}: their correlation is {correlations.max():.2f}.",
+            Remedy(
+                "If that is technical, give each sample's total as {offsets} of a count view.", offsets=...
+            ),
+        )
+
+
+def _repeated_rows(coding: Coding, view: View, samples: Samples) -> Iterator[str]:
+    """Rows of one view that equal an earlier one, beyond what its columns' ties would give by chance."""
+    rows = np.flatnonzero(view.present)
+    for width in (_KEY_COLUMNS, None):
+        at = rows if len(rows) < len(view.present) else slice(None)
+        values, columns = _as_given(coding, view, samples.design, at, width), coding.fitted[:width]
+        units = np.abs(coding.mean[columns]) + (np.abs(coding.scale[columns]))
+        weights = np.sqrt(np.arange(len(columns)) + np.pi) / units
+        keys = values @ weights
+        if np.isnan(keys).any():
+            keys = np.where(np.isnan(values), np.e * units, values) @ weights
+        if not (np.diff(np.sort(keys)) <= 1e-13 * len(columns)).any():
+            return
+        order = np.argsort(keys, kind="stable")
+        equal = np.diff(keys[order]) <= 1e-13 * len(columns)
+        tied = np.sort(order[np.append(equal, False) | np.append(False, equal)])
+        rows = rows[tied]
+    levels = np.rint(np.nan_to_num(values[tied] / units, nan=np.e) / _ROUNDING + 1 / np.pi)
+    _, first, kind = np.unique(levels, axis=0, return_index=True, return_inverse=True)
+    later = np.flatnonzero(first[kind] != np.arange(len(rows)))
+    others = np.setdiff1d(np.flatnonzero(view.present), rows[later])
+    chances = _log_frequencies(
+        values[tied][later], _as_given(coding, view, samples.design, others[_spaced(len(others))]), units
+    )
+    surprising = np.nansum(chances, axis=1) + 2 * np.log(view.present.sum()) < np.log(_BY_CHANCE)
+    continuous = np.nansum(np.where(chances < np.log(_MANY_REPEATS), 1, -1) * ~np.isnan(chances), axis=1) > 0
+    if surprising.sum() < _MANY_REPEATS * view.present.sum():
+        surprising &= continuous
+    if len(later := later[surprising]):
+        names = samples.names[rows]
+        copies, originals = listed(names[later]), listed(names[first[kind[later]]])
+        yield Message(
+            f"Samples {copies} repeat {originals} in {place_of(coding.name)}. "
+            "Noise that is copied passes for factors, and makes intervals too narrow.",
+            "Keep each row once, and write its copies in that view as missing.",
+        )
+
+
+def _log_frequencies(values: np.ndarray, reference: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Of each value among its column's `reference` values; NaN where it is missing."""
+    logs, ordered = np.empty(values.shape), np.sort(reference.T, axis=1)
+    for d, (column, unit) in enumerate(zip(ordered, _ROUNDING * units, strict=True)):
+        count = np.searchsorted(column, values[:, d] + unit) - np.searchsorted(column, values[:, d] - unit)
+        logs[:, d] = np.log(np.maximum(count, 1) / max(np.searchsorted(column, np.inf), 1))
+    return np.where(np.isnan(values), np.nan, logs)
