@@ -32,7 +32,8 @@ def alternate(study: Study, solve: Solver, standardise: bool, restarts: bool, sh
         cells, negligible, fewer = contamination(study).n_cells, 0.0, False
         for count in range(_ROUNDS):
             # Factors that wild rows had to themselves can hide more of their kind.
-            wild, change = outliers.update(fit.study, fit.estimate, fewer or not count, shards)
+            proposing, bounded = fewer or not count, fit.n_factors == fit.max_factors
+            wild, change = outliers.update(fit.study, fit.estimate, proposing, bounded, shards)
             if change <= negligible:
                 break
             last, study = fit, reweighed(fit.study, wild, standardise, shards)

@@ -27,6 +27,7 @@ class Contamination(NamedTuple):
     n_cells: float
     wild_rows: float = 0  # whose weight is not 1
     wild_cells: float = 0  # given only for new samples
+    caution: float = 1.0  # for the search alone: how many times its penalty a weight must gain
 
     @property
     def rate(self) -> float:
@@ -57,7 +58,8 @@ class Contamination(NamedTuple):
         """
         best = np.divide(counts, squares, out=np.ones(counts.shape), where=(squares > 0) & (counts > 0))
         best = np.minimum(best, MOST_WEIGHT if self.wild_rows else 1)
-        return np.where(self.row_objective(best, squares, counts) > -squares / 2, best, 1.0)
+        gain = self.row_objective(best, squares, counts) + squares / 2
+        return np.where(gain > (self.caution - 1) * self.row_penalty, best, 1.0)
 
     def row_objective(self, weights: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(counts log u - u squares) / 2 + log p(u), where `squares` is sum_d tau_d E[residual_d^2]."""

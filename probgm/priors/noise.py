@@ -57,6 +57,8 @@ class GammaNoise(Part):
     ----------
     is_gaussian : bool
         Whether `distribution` is normal. If not, only "svi", "map" and "nuts" apply.
+    contaminated : bool
+        Whether some rows and cells may be wild: `outliers`, if `is_gaussian`.
     conjugate : bool
         Whether `precision` declares the Gamma of `hyperprior`. If not, only "nuts" applies.
     """

@@ -10,7 +10,7 @@ import numpy as np
 from probgm.gfa.data.coding import Coding
 
 _positions = partial(np.empty, 0, int)
-BLOCK_ROWS = 16
+BLOCK_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Wild:
     columns: np.ndarray = field(default_factory=_positions)  # among all the view's columns
     values: np.ndarray = field(default_factory=partial(np.empty, 0))  # as given
     weights: np.ndarray | None = None  # (samples,) each one's noise precision, over an ordinary sample's
-    # Fitted features that mostly have one value. Any other is far out, and yet is all that they have to say.
+    # Fitted features that are skewed or mostly one value. Their remote values are not wild, unless gross.
     exempt: np.ndarray = field(default_factory=_positions)
 
     @property
@@ -45,7 +45,7 @@ class Blocks(NamedTuple):
     """How large the values are in each few rows. It comes free with the variances, and saves a pass."""
 
     starts: np.ndarray  # (blocks + 1,)
-    sizes: np.ndarray  # (Gaussian views, blocks)
+    sizes: np.ndarray  # (2 x Gaussian views, blocks)
 
     @classmethod
     def of(cls, views: list[list[tuple[int, np.ndarray]]]) -> "Blocks | None":
@@ -54,8 +54,8 @@ class Blocks(NamedTuple):
             return None
         ends = np.cumsum([0, *(count for count, _ in views[0])])
         starts = [np.arange(first, last, BLOCK_ROWS) for first, last in pairwise(ends)]
-        sizes = [np.concatenate([sizes for _, sizes in chunks]) for chunks in views]
-        return cls(np.concatenate([*starts, ends[-1:]]), np.array(sizes))
+        sizes = [np.hstack([sizes for _, sizes in chunks]) for chunks in views]
+        return cls(np.concatenate([*starts, ends[-1:]]), np.vstack(sizes))
 
     def largest(self, count: int) -> list[slice]:
         """The rows of the blocks that stand out most in any view."""
@@ -66,12 +66,13 @@ class Blocks(NamedTuple):
 
 
 def sums_of_squares(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's, and each block's mean over its rows with the columns standardised."""
+    """Each column's; and (2, blocks) the mean square and the largest sum, with the columns standardised."""
     (count, width), whole = values.shape, len(values) // BLOCK_ROWS
     blocks, rest = np.split(values, [whole * BLOCK_ROWS])
     blocks, squares = blocks.reshape(whole, BLOCK_ROWS, width), np.empty((whole + bool(len(rest)), width))
     np.einsum("bnd,bnd->bd", blocks, blocks, out=squares[:whole])
     squares[whole:] = np.einsum("nd,nd->d", rest, rest)
     totals = np.ones(len(squares)) @ squares
-    sizes = squares @ (count / np.maximum(totals, 1e-290))
-    return totals, sizes / np.minimum(count - BLOCK_ROWS * np.arange(len(sizes)), BLOCK_ROWS)
+    squares *= count / np.maximum(totals, 1e-290)
+    lengths = np.minimum(count - BLOCK_ROWS * np.arange(len(squares)), BLOCK_ROWS)
+    return totals, np.array([squares @ np.ones(width) / lengths, squares.max(axis=1)])

@@ -4,7 +4,7 @@ Both are set at their posterior mode under `priors/contamination.py`.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,16 +13,18 @@ from scipy.special import chdtri
 
 from probgm.data.shards import Shards
 from probgm.gfa.cavi.estimate import Estimate
-from probgm.gfa.data.coding import View
+from probgm.gfa.data.coding import Coding, View
 from probgm.gfa.data.reweigh import baselines, contamination, gaussian_views, modelled_cells
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.data.wild import BLOCK_ROWS, Wild
-from probgm.gfa.posterior.row_factors import Candidates, held_out_squares
+from probgm.gfa.posterior.row_factors import Candidates, dependence, held_out_squares
 from probgm.gfa.posterior.wild_modes import Modes, Rows
 from probgm.priors.contamination import CHANCE, MOST_WEIGHT, Contamination
 
-_EXAMINED_BLOCKS = 24  # of rows, for a first look at a study
+_EXAMINED_CELLS, _EXAMINED_BLOCKS = 400_000, (3, 12)  # for a first look at a study
 _LEVEL_STEPS = 20
+_SHAPE_ROWS = 2000
+_TAIL, _SKEWED = 0.05, 3  # one such quantile is so many times as far from the median as the other
 
 
 class _Pass(NamedTuple):
@@ -52,10 +54,12 @@ def looks_wild(study: Study, estimate: Estimate, shards: Shards) -> bool:
 def _largest_rows(study: Study) -> Iterator[tuple[np.ndarray, dict[str, View]]]:
     """The design and the views of the blocks that stand out most in any view."""
     samples = study.samples
-    if study.blocks is None or len(samples.names) <= _EXAMINED_BLOCKS * BLOCK_ROWS:
+    width = sum(map(len, study.variances.values()))
+    count = int(np.clip(_EXAMINED_CELLS // (BLOCK_ROWS * width), *_EXAMINED_BLOCKS))
+    if study.blocks is None or len(samples.names) <= count * BLOCK_ROWS:
         yield from ((samples.design[span], views) for span, views in study.pieces(cells=1 << 30))
         return
-    spans = study.blocks.largest(_EXAMINED_BLOCKS)
+    spans = study.blocks.largest(count)
     if study.streamed is None:
         rows = np.r_[tuple(spans)]
         yield samples.design[rows], {name: view.take(rows) for name, view in samples.views.items()}
@@ -64,17 +68,20 @@ def _largest_rows(study: Study) -> Iterator[tuple[np.ndarray, dict[str, View]]]:
 
 
 def update(
-    study: Study, estimate: Estimate, proposing: bool, shards: Shards
+    study: Study, estimate: Estimate, proposing: bool, bounded: bool, shards: Shards
 ) -> tuple[dict[str, Wild], float]:
     """The wild rows and cells of every Gaussian view, and how many nats the changes are worth.
 
     While `proposing`, the rows that have factors to themselves are weighted as they would be without those.
+    `bounded` says that every factor allowed is in use, so that the residuals may hold others.
     """
     old = {name: study.wild.get(name, Wild()) for name in gaussian_views(study)}
     prior, exempt = contamination(study, shards), {name: own.exempt for name, own in old.items()}
     squares, counts, cells, far = _pass(study, Modes(prior, estimate, study, exempt))
+    at, widths = np.s_[:, far.positions], [len(study.variances[name]) for name in old]
+    if bounded:
+        prior = prior._replace(caution=dependence(far, widths))
     if proposing and estimate.n_factors:
-        at, widths = np.s_[:, far.positions], [len(study.variances[name]) for name in old]
         eager = prior._replace(wild_rows=prior.n_rows)
         held_out = held_out_squares(eager, far, widths, estimate.n_factors, squares[at], counts[at])
         if prior.wild_rows or shards.sum((prior.weights(held_out, counts[at]) < 1).sum()):
@@ -107,23 +114,22 @@ def _pass(study: Study, modes: Modes) -> _Pass:
         modes.readmit(rows, views, design)
         factors = modes.settle(rows, views, design)
         positions, sizes = np.arange(span.start, span.stop), np.vecdot(factors, factors)
-        top, whitened, seen = Candidates.among(positions, sizes, n_rows), [], []
+        top, whitened, residuals = Candidates.among(positions, sizes, n_rows), [], []
         for m, (name, own) in enumerate(rows.items()):
             squares[m, span], counts[m, span] = own.squares, own.counts
             at, features = np.nonzero(own.wild)
             cells[name].append((at + span.start, features, own.values[at, features]))
             view = modes.estimate.views[name]
             terms = modes.estimate.n_terms
-            seen.append(own.kept(top))
             centred = own.values[top] - design[top, :terms] @ view.mean[:, :terms].T
-            whitened.append(
-                np.where(seen[-1], centred, factors[top] @ view.mean[:, terms:].T) * np.sqrt(view.noise)
-            )
+            fitted, root = factors[top] @ view.mean[:, terms:].T, np.sqrt(view.noise)
+            residuals.append((centred - fitted) * own.kept(top) * root)
+            whitened.append(fitted * root + residuals[-1])
         here = Candidates(
             positions[top],
             sizes[top],
             np.hstack(whitened),
-            np.hstack(seen),
+            np.hstack(residuals),
             design[top] / math.sqrt(study.n_samples),
         )
         far = here if far is None else far.with_those_of(here, n_rows)
@@ -175,28 +181,29 @@ def _with_cells(
 
 
 def with_exempt_features(study: Study, shards: Shards) -> Study:
-    """Marks the features in which most values are equal, as in binary or sparse data."""
+    """Marks the features whose remote values are their nature: the skewed, and those of mostly one value."""
+    names, stride = gaussian_views(study), study.n_samples // _SHAPE_ROWS + 1
 
-    def ties(span: slice, views: Mapping[str, View], name: str) -> np.ndarray:
-        coding, view, rows = (
-            study.codings[name],
-            views[name],
-            slice(None, None, len(views[name].values) // 512 + 1),
+    def votes(span: slice, view: View, coding: Coding) -> np.ndarray:
+        """Each feature's values in some rows, counted for or against it."""
+        rows, columns = slice(None, None, min(stride, len(view.values) // 128 + 1)), coding.fitted
+        values = view.values[rows] * coding.scale[columns]
+        values += study.samples.design[span][rows] @ coding.baseline[:, columns]
+        ordered = np.sort(np.where(view.mask(rows), values, np.nan), axis=0)
+        counts, every = (~np.isnan(ordered)).sum(axis=0), np.arange(len(columns))
+        low, middle, high = (
+            ordered[np.rint(q * (counts - 1)).astype(int), every] for q in (_TAIL, 0.5, 1 - _TAIL)
         )
-        values = view.values[rows] + study.samples.design[span][rows] @ (
-            coding.baseline[:, coding.fitted] / coding.scale[coding.fitted]
-        )
-        values = np.sort(np.where(view.mask(rows), values, np.nan), axis=0)
-        counts = (~np.isnan(values)).sum(axis=0)
-        middle = values[counts // 2, np.arange(len(counts))]
-        return 2.0 * (np.abs(values - middle) < 1e-9 * np.sqrt(study.variances[name])).sum(axis=0) - counts
+        short, long = np.sort([middle - low, high - middle], axis=0)
+        tied = 2 * (np.abs(ordered - middle) < 1e-9 * np.fmax.reduce(np.abs(ordered))).sum(axis=0) >= counts
+        return np.where(tied | (long > _SKEWED * short), counts, -counts)
 
-    excess = shards.sum_over(
-        [ties(span, views, name) for name in gaussian_views(study)] for span, views in study.pieces()
+    totals = shards.sum_over(
+        [votes(span, views[name], study.codings[name]) for name in names] for span, views in study.pieces()
     )
     wild = {
-        name: replace(study.wild.get(name, Wild()), exempt=np.flatnonzero(own >= 0))
-        for name, own in zip(gaussian_views(study), excess, strict=True)
+        name: replace(study.wild.get(name, Wild()), exempt=np.flatnonzero(own > 0))
+        for name, own in zip(names, totals, strict=True)
     }
     return replace(study, wild=wild)
 

@@ -23,7 +23,7 @@ class Candidates(NamedTuple):
     positions: np.ndarray
     sizes: np.ndarray  # |E[z]|^2
     values: np.ndarray  # (rows, features) of all Gaussian views, in sds of the noise; fitted where not seen
-    seen: np.ndarray
+    residuals: np.ndarray  # of those values; 0 where not seen
     design: np.ndarray  # (rows, terms), scaled so that all rows' X'X is I
 
     @staticmethod
@@ -54,7 +54,7 @@ def held_out_squares(
         return squares
     # Rows of like size go to different folds, so that a subgroup is never held out whole.
     folds = np.argsort(np.argsort(rows.sizes)) % _FOLDS
-    residuals = np.empty_like(rows.values)
+    residuals, leverages = np.empty_like(rows.values), np.empty(n_rows)
     for fold in range(_FOLDS):
         out = folds == fold
         # The held-out rows had a part in the means, through which the others would betray their noise.
@@ -64,17 +64,36 @@ def held_out_squares(
             + hat @ np.linalg.pinv(np.eye(out.sum()) - hat[out], 1e-6, hermitian=True) @ rows.values[out]
         )
         axes = _principal_axes(values[~out], rank)
-        residuals[out] = values[out] - values[out] @ axes @ axes.T
-    sums = np.add.reduceat(residuals**2 * rows.seen, np.cumsum([0, *widths[:-1]]), axis=1).T
-    raised = squares.copy()
+        scores = values @ axes
+        residuals[out] = values[out] - scores[out] @ axes.T
+        leverages[out] = scores[out] ** 2 @ (1 / np.maximum((scores[~out] ** 2).sum(axis=0), 1e-300))
+    sums = np.add.reduceat(residuals**2 * (rows.residuals != 0), np.cumsum([0, *widths[:-1]]), axis=1).T
+    # The components' own error grows with a row's distance along them, as in regression.
+    raised, expected = squares.copy(), np.maximum((1 + leverages) / (1 + np.median(leverages)), 1)
     for own, fitted, count in zip(sums, raised, counts, strict=True):
         if (some := count > 0).sum() < 2 * _FOLDS:
             continue
         own *= np.median(fitted[some] / count[some]) / max(np.median(own[some] / count[some]), 1e-300)
         free = 1 - rank / width  # the share of the cells that the residual is worth
-        wild = prior.weights(own * free, count * free) < 1
+        wild = prior.weights(own * free / expected, count * free) < 1
         fitted[wild] = np.maximum(fitted, own)[wild]
     return raised
+
+
+def dependence(rows: Candidates, widths: list[int]) -> float:
+    """The residuals' largest variance in any direction of a view, over what independent noise would show.
+
+    Where the bound on the factors leaves some in the residuals, the rows' sums of squares have a tail that is
+    so many times longer.
+    """
+    found = 1.0
+    for own in np.split(rows.residuals, np.cumsum(widths[:-1]), axis=1):
+        own = own[own.any(axis=1)]
+        if len(own):
+            own = own / np.sqrt((own**2).mean(axis=1, keepdims=True))  # or a wild row would be that direction
+            edge = (np.sqrt(own.shape[0]) + np.sqrt(own.shape[1])) ** 2
+            found = max(found, float(((own @ _principal_axes(own, 1)) ** 2).sum() / edge))
+    return found
 
 
 def _principal_axes(values: np.ndarray, rank: int) -> np.ndarray:

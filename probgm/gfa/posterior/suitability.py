@@ -14,12 +14,12 @@ from probgm.gfa.posterior.predict import factor_moments
 
 _ROWS = 2000  # that are enough to tell a kind of value, or a correlation; of a stream, the first so many
 _ROUNDING = 1e-9  # of values that have been to the modelled scale and back
-_KEY_COLUMNS = 8  # rows that differ in these need not be compared further
+_KEY_COLUMNS = (1, 8, None)  # rows that differ in the first so many need not be compared further
 _BY_CHANCE = 1e-3
 _MANY_REPEATS = 0.05  # of the rows; fewer are no surprise in correlated columns of a few levels
 _FOLLOWS = 0.8  # a correlation
 _ONE_SIGN = 0.9  # of a view's loadings
-_OVERDISPERSED = 1.5  # the noise variance over the mean
+_OVERDISPERSED = 1.5  # the noise variance over the mean, in a tenth of the features
 
 
 def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str]) -> list[str]:
@@ -27,7 +27,7 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
     samples, notes = _at_hand(study), list[str]()
     for name, view in samples.views.items():
         coding = study.codings[name]
-        notes += _repeated_rows(coding, view, samples)
+        notes += _repeated_rows(coding, view, samples, study.variances[name])
         counts = coding.family.takes_offsets and name not in study.typical_log_depths
         if coding.family.conjugate and name not in chosen:
             likelihood = _better_likelihood(coding, view, samples.design, estimate)
@@ -57,7 +57,7 @@ def _as_given(
     """Some rows of the first fitted columns in the data's units, with NaN for missing."""
     columns, values = coding.fitted[:width], view.values[rows, :width]
     if coding.family.conjugate:
-        values = values * coding.scale[columns] + design[rows] @ coding.baseline[:, columns]
+        values = values * coding.scale[columns] + np.dot(design[rows], coding.baseline[:, columns])
     if len(view.incomplete) or not view.present.all():
         return np.where(view.mask(rows)[:, :width], values, np.nan)
     return values
@@ -84,7 +84,7 @@ def _better_likelihood(coding: Coding, view: View, design: np.ndarray, estimate:
     ratings = most <= 10 and (least > 0 or np.median(variance / mean) < 0.8)
     if ratings or np.median(variance / mean**2) < 1 / 3**2:
         return None
-    dispersion = np.median(scale / estimate.views[coding.name].noise / mean)
+    dispersion = np.quantile(scale / estimate.views[coding.name].noise / mean, 0.9)
     return (
         "negative_binomial"
         if dispersion > _OVERDISPERSED or np.median(variance / mean) > 2 * _OVERDISPERSED
@@ -120,15 +120,15 @@ def _depth_factor(coding: Coding, samples: Samples, estimate: Estimate) -> Itera
         )
 
 
-def _repeated_rows(coding: Coding, view: View, samples: Samples) -> Iterator[str]:
+def _repeated_rows(coding: Coding, view: View, samples: Samples, variances: np.ndarray) -> Iterator[str]:
     """Rows of one view that equal an earlier one, beyond what its columns' ties would give by chance."""
     rows = np.flatnonzero(view.present)
-    for width in (_KEY_COLUMNS, None):
+    for width in _KEY_COLUMNS:
         at = rows if len(rows) < len(view.present) else slice(None)
         values, columns = _as_given(coding, view, samples.design, at, width), coding.fitted[:width]
-        units = np.abs(coding.mean[columns]) + (np.abs(coding.scale[columns]))
+        units = np.abs(coding.mean[columns]) + coding.scale[columns] * np.sqrt(variances[:width])
         weights = np.sqrt(np.arange(len(columns)) + np.pi) / units
-        keys = values @ weights
+        keys = np.dot(values, weights)
         if np.isnan(keys).any():
             keys = np.where(np.isnan(values), np.e * units, values) @ weights
         if not (np.diff(np.sort(keys)) <= 1e-13 * len(columns)).any():

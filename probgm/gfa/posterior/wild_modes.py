@@ -16,6 +16,7 @@ from probgm.priors.contamination import Contamination
 
 _TILE_CELLS = 1 << 15  # a tile of residuals stays in the processor's cache
 _ROW_STEPS = 3  # between a wild row's factors and its cells
+_SKEWED_CELLS = 3
 _CELL_STEPS = 8  # between a row's weight and its cells
 
 
@@ -141,6 +142,7 @@ class Modes(NamedTuple):
         """Update the wild cells of some rows. Returns the others' sums and counts, and if any moved."""
         sums, counts = np.empty(len(where)), np.full(len(where), float(len(view.noise)))
         moved, whole = np.zeros(len(where), bool), len(where) == len(own.values) and where[0] == 0
+        exempt, tails = self.exempt[name], np.zeros(len(where))
         least = _limit(np.array(self.prior.cell_penalty), view.noise_shape.min(), True) / view.noise
         for tile in stacks.tiles(len(where), max(8, _TILE_CELLS // len(view.noise))):
             at = tile if whole else where[tile]
@@ -151,6 +153,8 @@ class Modes(NamedTuple):
                 squares *= own.observed[at]
                 counts[tile] = own.observed[at].sum(axis=1)
             sums[tile] = squares @ view.noise
+            if len(exempt):
+                tails[tile] = _excess(squares[:, exempt] * view.noise[exempt] * ~own.wild[at][:, exempt])
             if not (far := (squares > least) | own.wild[at]).any():
                 continue
             some = np.flatnonzero(far.any(axis=1))
@@ -159,7 +163,7 @@ class Modes(NamedTuple):
             wild = self._wild(name, view, own, rows, squares, far[some], counts[index], spread[index])
             moved[index], own.wild[rows] = (wild != own.wild[rows]).any(axis=1), wild
             sums[index], counts[index] = squares.sum(axis=1, where=~wild), counts[index] - wild.sum(axis=1)
-        return sums, counts, moved
+        return np.maximum(sums - tails, 0), counts, moved
 
     def _wild(
         self,
@@ -191,6 +195,15 @@ class Modes(NamedTuple):
                 break
         far[row, feature] = wild
         return far
+
+
+def _excess(squares: np.ndarray) -> np.ndarray:
+    """What each row's largest few of tau r^2 have beyond 1.
+
+    A sample in the long tail of a few skewed features is a case of something, and not a noisy measurement.
+    """
+    few = min(_SKEWED_CELLS, squares.shape[1])
+    return np.maximum(np.partition(squares, -few, axis=1)[:, -few:] - 1, 0).sum(axis=1)
 
 
 def _limit(penalty: np.ndarray, shape: np.ndarray, fitted: np.ndarray | bool) -> np.ndarray:

@@ -57,3 +57,13 @@ def test_rare_events_that_agree_by_chance_are_not_copies(truth):
     rare[0], rare[1], rare[2] = [1, 1], [1, np.nan], [np.nan, 1]
     fit = pg.GFA(1).fit(view.assign(first=rare[:, 0], second=rare[:, 1]))
     assert fit.training_views()["view1"][["first", "second"]].isna().sum().tolist() == [1, 1]
+
+
+def test_a_remote_subgroup_makes_no_column_a_duplicate():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 12))
+    x[:30] += 2000 * rng.uniform(1, 2, 12)
+    x[:30, :3] += 2000
+    assert np.corrcoef(x.T).min() > 0.999992
+    study = pg.GFA(noise=pg.GammaNoise(outliers=False)).prepare(np.vstack([x[:5], x[30:]]))
+    assert not study.notes
