@@ -22,7 +22,7 @@ data = truth.views["view1"] + rng.normal(0, 5, (100, 20)) * (rng.random((100, 20
 signal = truth.factors @ truth.loadings["view1"].T
 
 errors = []
-for noise, method in [(pg.GammaNoise(), "closed_form"), (StudentNoise(), "svi")]:
+for noise, method in [(pg.GammaNoise(outliers=False), "closed_form"), (StudentNoise(), "svi")]:
     fit = pg.GFA(noise=noise).fit(data, method=method)
     errors.append(((fit.signal().mean["view1"] - signal) ** 2).mean(axis=None))
     print(f"{type(noise).__name__}: the signal's squared error is {errors[-1]:.3f}")

@@ -14,6 +14,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from probgm.errors import InputError, counted
+from probgm.gfa.data.reweigh import contamination
 from probgm.gfa.data.study import Study
 from probgm.gfa.distributions import ByFactor, FactorNormal
 from probgm.gfa.settings import INTERCEPT_SD, Settings
@@ -50,6 +51,10 @@ def declare(
                 precision = model.noise.precision(study.variances[info.name])
         views[info.name] = Parameters(loadings, effects, jnp.broadcast_to(precision, shape[:1]))
 
+    if study.wild:  # which rows and cells are wild is held at its mode, as the number of factors is
+        cells = [wild.cauchy(study.codings[name], study.variances[name]) for name, wild in study.wild.items()]
+        weights = [np.ones(len(design)) if w.weights is None else w.weights for w in study.wild.values()]
+        contamination(study).declare(np.concatenate(weights), *map(np.concatenate, zip(*cells, strict=True)))
     latents: dict[str, Any] = {
         part: {name: getattr(view, field) for name, view in views.items()}
         for part, field in zip(("loadings", "effects", "noise_precision"), Parameters._fields, strict=True)
@@ -137,6 +142,8 @@ def _observe(
     """A Gaussian view is observed in its own units, less its baseline."""
     view, scale = study.samples.views[name], _scale(study, name)
     values, sd, mask = _rows(view.values, rows), precision**-0.5, view.mask()
+    if view.weights is not None:
+        sd = sd * _rows(view.weights, rows)[:, None] ** -0.5
     if view.offset is None:
         cells, values = model.noise.distribution(scale * signal, scale * sd), scale * values
     else:
@@ -166,6 +173,9 @@ def _observe_jointly(
     mask = np.hstack([view.mask() for view in study.samples.views.values()])
     mean = _rows(design, rows) @ effects.T * scale
     observed = None if mask.all() else _rows(mask, rows)
+    if any(view.weights is not None for view in study.samples.views.values()):
+        weights = np.hstack([view.weigh(np.ones(view.values.shape)) for view in study.samples.views.values()])
+        precision, observed = precision * _rows(weights, rows), _rows(mask, rows)
     joint = FactorNormal(mean, loadings * scale[:, None], precision / scale**2, observed)
     numpyro.sample("y", joint, obs=_rows(values, rows))
 

@@ -18,8 +18,9 @@ from probgm.data.design import ANY_GROUP
 from probgm.errors import InputError, Remedy, check_choice, counted
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.data.reweigh import as_given
 from probgm.gfa.data.study import Samples, Study
-from probgm.gfa.posterior import checks, labelled, uncertainty
+from probgm.gfa.posterior import checks, labelled, uncertainty, wild_names
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
@@ -28,6 +29,7 @@ from probgm.gfa.posterior.hedge import Hedged, hedge
 from probgm.gfa.posterior.information import with_fisher_information
 from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
 from probgm.gfa.posterior.labelled import training_samples
+from probgm.gfa.posterior.outliers import screened
 from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, training_moments
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import Finding, draw_findings
@@ -170,6 +172,19 @@ class FactorFit(Fit[Settings]):
         return table.rename_axis("restart").assign(elbo=self.selection.restart_elbos)
 
     @property
+    def outliers(self) -> pd.DataFrame:
+        """DataFrame: each wild "row" or "cell", by `kind`, `view`, `sample`, `feature` and `noise_ratio`.
+
+        The ratio is of the noise's sd to the median sample's: at least 2, and infinite for what is left out.
+        """
+        return wild_names.outlier_table(self.study)
+
+    @property
+    def sample_weights(self) -> pd.DataFrame:
+        """DataFrame, samples by Gaussian views: each row's noise precision over an ordinary row's."""
+        return wild_names.sample_weights(self.study)
+
+    @property
     def parameters(self) -> dict[str, np.ndarray]:
         """dict of ndarray: the posterior means on the modelled scale, for the sites of `numpyro_model()`."""
         values = as_sites(self.estimate, self.model, self.study.codings) | local_sites(
@@ -213,7 +228,7 @@ class FactorFit(Fit[Settings]):
         DataFrame
             Samples by factors: the posterior means.
         """
-        samples = self.study.new_samples(views, groups, covariates, offsets)
+        samples = self._screened(self.study.new_samples(views, groups, covariates, offsets))
         return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
@@ -237,7 +252,7 @@ class FactorFit(Fit[Settings]):
         >>> pg.GFA().fit(views).predict({"mrna": views["mrna"][:5]})
         Prediction with .mean and .sd for protein (5 x 20)
         """
-        samples = self.study.new_samples(views, groups, covariates, offsets)
+        samples = self._screened(self.study.new_samples(views, groups, covariates, offsets))
         run = partial(predict_views, self._predictors(new=True), self.study.codings, samples, new=True)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
@@ -270,10 +285,13 @@ class FactorFit(Fit[Settings]):
         """
         if views is None:
             samples = training_samples(self.study, "imputing them")
+            kept = as_given(self.study)
         else:
-            samples = self.study.new_samples(views, groups, covariates, offsets)
+            samples = self._screened(kept := self.study.new_samples(views, groups, covariates, offsets))
         codings, new = self.study.codings, views is not None
-        return predict_views(self._predictors(new), codings, samples, samples.views, codings, new, "imputed")
+        return predict_views(
+            self._predictors(new), codings, samples, samples.views, codings, new, "imputed", kept
+        )
 
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z.
@@ -421,6 +439,7 @@ class FactorFit(Fit[Settings]):
         yield checks.factor_limit(self.model, self.n_factors, self.max_factors)
         yield checks.restarts(self.selection.restart_elbos, self.selection.recurrence)
         yield from checks.equal_noise(self.model)
+        yield from wild_names.outlier_findings(self.model.noise, self.study)
         if self.draws is not None:
             yield from draw_findings(self.draws, identified(self.draws, self.estimate))
         elif isinstance(self.method, ClosedForm):
@@ -491,9 +510,13 @@ class FactorFit(Fit[Settings]):
         some = self.draws.thinned(math.ceil(_MEMBERS / self.draws.shape[0]))
         return [as_estimate(draw, self.study.codings) for draw in some]
 
+    def _screened(self, samples: Samples) -> Samples:
+        return screened(self.study, self.estimate, samples)[0]
+
     def _log_density(self, samples: Samples) -> np.ndarray:
+        samples, wild = screened(self.study, self.estimate, samples)
         each = [log_density(member, self.study.codings, samples) for member in self._members]
-        return np.logaddexp.reduce(each) - np.log(len(each))
+        return np.logaddexp.reduce(each) - np.log(len(each)) + wild
 
     def _predictors(self, new: bool) -> list[Hedged]:
         if not new or self.draws is not None or self.estimate.factors is not None:

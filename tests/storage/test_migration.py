@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -42,11 +43,13 @@ def test_the_settings_come_back_given_the_users_parts(version, name):
     model, _, options, _ = CASES[name]
     own = {key: x for key, x in vars(model).items() if type(x).__name__.startswith("Own")}
     fit = pg.load(FOLDER / f"{name}-{version}.nc", **own, **MAKE["needed"](model))
+    if version < 3 and isinstance(model, pg.GFA) and "noise" not in own:
+        model = replace(model, noise=replace(model.noise, outliers=False))
     assert (fit.model, fit.method) == (model, options.get("method", pg.ClosedForm()))
     for key, part in own.items():
-        assert f"{key}={repr(part).rpartition('<locals>.')[2]}" in repr(
+        assert f"{key}={repr(part).rpartition('<locals>.')[2]}".replace(", outliers=True", "") in repr(
             pg.load(FOLDER / f"{name}-{version}.nc").model
-        )
+        ).replace(", outliers=True", "")
 
 
 @pytest.mark.parametrize("version", VERSIONS)

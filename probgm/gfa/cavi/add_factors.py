@@ -140,7 +140,7 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                         casting="same_kind",
                     )
             if mask is not None:
-                out *= mask
+                out *= mask if view.weights is None else np.sqrt(chunk.weigh(view, mask))
         if not block.family.has_noise:
             scale = _score_sd(variances, block.counts)
             columns /= scale.astype(np.float32)

@@ -91,9 +91,9 @@ def infer_factors(
     design = chunk.design[chunk.rows]
     xp, terms, size = namespace(design), design.shape[1], moments[0].weighted_mean.shape[1]
     mean = xp.zeros((len(design), size))
-    for view_moments, response in zip(moments, values, strict=True):
-        if response is not None:
-            mean += response @ view_moments.weighted_mean
+    for view, view_moments, response in zip(chunk.views, moments, values, strict=True):
+        if view is not None and response is not None:
+            mean += chunk.weigh(view, response @ view_moments.weighted_mean)
     if chunk.uniform:
         precision = xp.eye(size)
         for view_moments, response in zip(moments, values, strict=True):
@@ -128,9 +128,9 @@ def _row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> t
 
 
 def presence(chunk: Chunk) -> np.ndarray:
-    """A row of ones, and then for each view in the chunk whether each row has it."""
-    xp = namespace(chunk.design)
-    present = [view.present[chunk.rows] for view in chunk.views if view is not None]
+    """A row of ones, and then for each view in the chunk each row's weight, or 0 if it lacks it."""
+    xp, views = namespace(chunk.design), [view for view in chunk.views if view is not None]
+    present = [chunk.weigh(view, view.present[chunk.rows, None])[:, 0] for view in views]
     return xp.array([xp.ones(chunk.count), *present])
 
 
@@ -148,9 +148,9 @@ def cell_weights(
         if cells is not None and cells.weights is not None:
             yield tile, cells.weights[:, tile]
         elif times_noise:
-            yield tile, view.observed[chunk.rows, tile] * view_moments.own_noise[tile]
+            yield tile, chunk.weigh(view, view.observed[chunk.rows, tile] * view_moments.own_noise[tile])
         else:
-            yield tile, view.observed[chunk.rows, tile].astype(view.values.dtype)
+            yield tile, chunk.weigh(view, view.observed[chunk.rows, tile].astype(view.values.dtype))
 
 
 def packed_second(factors: Factors) -> np.ndarray:

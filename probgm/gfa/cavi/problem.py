@@ -37,6 +37,10 @@ class Chunk:
     count: int  # the samples that the rows stand for, which is more than the rows once they are compressed
     uniform: bool
 
+    def weigh(self, view: View | None, values: np.ndarray) -> np.ndarray:
+        """(rows, any) values times their rows' weights in one view. Those of uniform rows are all 1."""
+        return values if self.uniform or view is None else view.weigh(values, self.rows)
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -167,6 +171,7 @@ def split_rows(views: Sequence[View | None], design: np.ndarray, width: int) -> 
     alone = np.zeros(n_rows, bool)
     for view in given:
         alone |= view.present & ((not view.family.has_noise) or ~view.observed.all(axis=1))
+        alone |= view.weights is not None and view.weights != 1
     present = np.array([view.present for view in given])
     if present.all() and not alone.any() and all(view.family.conjugate for view in given):
         return [Chunk(views, design, slice(None), n_rows, uniform=True)]

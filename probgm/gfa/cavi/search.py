@@ -51,6 +51,7 @@ class Search:
     max_sweeps: int
     rng: np.random.Generator
     on_sweep: Callable[[], object]
+    growing: bool = True  # whether to look for more factors than a start has
     _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
 
     def so_far(self, exact: Problem) -> list[Solution]:
@@ -95,7 +96,7 @@ class Search:
 
     def _grow(self, best: Solution) -> Solution:
         self._reached = [best]
-        while (n_factors := best.ascent.state.n_factors) < self.limit:
+        while self.growing and (n_factors := best.ascent.state.n_factors) < self.limit:
             added = new_loadings(best.problem, best.ascent.state, self.limit - n_factors, self.rng)
             if not added[0].shape[1]:
                 break

@@ -78,6 +78,7 @@ def find_solution(
     start: Estimate | None,
     on_sweep: Callable[[], object],
     placement: Placement,
+    growing: bool = True,
 ) -> MeanField:
     """Under a prior that is not conjugate, ARD still chooses the number of factors and the start."""
     limit = factor_limit(model, study)
@@ -90,7 +91,7 @@ def find_solution(
     tolerance = tolerance_of(model, problem)
     if small.stream is not None and placement.precision == "float32":
         tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
-    search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep)
+    search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep, growing)
 
     solutions, interrupted = [], False
     try:
@@ -127,7 +128,7 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     (views, design), blocks = problem.stream.sample(count), []
     for view in views:
         tally = view.tally()
-        variances = np.einsum("nd,nd->d", view.values, view.values) / np.maximum(tally.counts, 1)
+        variances = np.einsum("nd,nd->d", view.weigh(view.values), view.values) / np.maximum(tally.counts, 1)
         if not view.family.conjugate:
             variances[:] = 1
         if not variances.all() or not tally.counts.all():
@@ -171,7 +172,8 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
 def log_jacobian(study: Study) -> float:
     """What turns a log density of the scaled training data into one of the data as given."""
     tallies = study.tallies
-    return -sum(float(tallies[name].counts @ np.log(c.scale[c.fitted])) for name, c in study.codings.items())
+    units = sum(float(tallies[name].counts @ np.log(c.scale[c.fitted])) for name, c in study.codings.items())
+    return study.wild_density - units
 
 
 def _within_span(loadings: np.ndarray, others: np.ndarray) -> np.ndarray:

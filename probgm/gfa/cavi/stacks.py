@@ -10,10 +10,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from probgm.data.arrays import namespace
 
 _TILE_CELLS = 150_000  # an unpacked tile stays in the processor's cache
+_SMALL_SIZE, _FEW_MATRICES = 4, 64
 _FEW_CELLS = 256  # below it, a loop costs more than the copies that it saves
 
 
@@ -95,6 +97,8 @@ def invert(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(stack, np.ndarray):
         return _invert_on_device(stack)
     size = len(stack)
+    if size > _SMALL_SIZE and stack.shape[2] < _FEW_MATRICES:  # too few for the loop to pay
+        return _invert_each(stack)
     root = np.zeros_like(stack)
     for j in range(size):
         known = root[:j, :j]
@@ -106,6 +110,14 @@ def invert(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         np.einsum("ijb,ib->jb", root[j:, : j + 1], root[j:, j], out=inverse[j, : j + 1])
         inverse[:j, j] = inverse[j, :j]
     return inverse, 2 * np.log(np.einsum("iib->ib", root)).sum(axis=0)
+
+
+def _invert_each(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    roots = np.linalg.cholesky(stack.T)
+    log_dets = -2 * np.log(np.einsum("bii->bi", roots)).sum(axis=1)
+    for root in roots:
+        root[:] = lapack.dtrtri(root.T)[0].T
+    return np.ascontiguousarray((roots.mT @ roots).T), log_dets
 
 
 def _invert_on_device(stack: Any) -> tuple[Any, Any]:

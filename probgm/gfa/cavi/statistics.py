@@ -106,7 +106,9 @@ def add_chunk(
     views = list(sums.views)
     for position, m in enumerate(inside, start=1):
         (cross, uniform, other, own, misfit, squares, weights), cells = views[m], pseudo[m]
-        cross += factors.mean.T @ (values[m] if cells is None else cells.response)
+        cross += chunk.weigh(chunk.views[m], factors.mean).T @ (
+            values[m] if cells is None else cells.response
+        )
         if cells is not None:
             bound += xp.sum(cells.bound)
             squares = squares + cells.squares
@@ -156,7 +158,9 @@ def finish(
 
 
 def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m: int) -> DeferredSeconds:
-    parts = [(view, chunk.rows, each) for chunk, each in seconds if (view := chunk.views[m]) is not None]
+    parts = [
+        (view, c.rows, c.weigh(view, each.T).T) for c, each in seconds if (view := c.views[m]) is not None
+    ]
     observed = parts[0][0].observed
     rows = np.concatenate([np.arange(len(observed))[rows] for _, rows, _ in parts])
     return DeferredSeconds(common, np.hstack([each for _, _, each in parts]), rows, observed)

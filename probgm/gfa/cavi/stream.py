@@ -47,6 +47,7 @@ class StreamedPasses:
         self.study, self.placement, self.n_terms = study, placement, problem.n_terms
         blocks = problem.blocks
         uniform = all(block.n_present == problem.n_samples and not len(block.own) for block in blocks)
+        uniform &= all(wild.weights is None for wild in study.wild.values())
         self.layout = Layout(tuple(block.family for block in blocks), uniform)
         row_bytes = sum(block.size * (9 if block.family.conjugate else 17) for block in blocks)
         self.passes = Passes(self._pieces, row_bytes * len(study.samples.names), placement)
@@ -87,7 +88,7 @@ class StreamedPasses:
             rows[own] = np.concatenate(arrays)
             return shards.sum(rows).astype(rows.dtype, copy=False)
 
-        fields = ("values", "present", "observed", "offset")
+        fields = ("values", "present", "observed", "offset", "weights")
         sampled = [
             replace(column[0], **{name: whole([getattr(view, name) for view in column]) for name in fields})
             for column in zip(*parts, strict=True)
@@ -96,7 +97,9 @@ class StreamedPasses:
 
     def _pieces(self) -> Iterator[Piece]:
         for span, views in self.study.pieces(self.placement.piece_cells):
-            arrays = [(v.values, v.present, v.incomplete, v.observed, v.offset) for v in views.values()]
+            arrays = [
+                (v.values, v.present, v.incomplete, v.observed, v.offset, v.weights) for v in views.values()
+            ]
             yield Piece(self.study.samples.design[span, : self.n_terms], arrays)
 
     def _arrays(self, moments: Sequence[ViewMoments]) -> list[MomentArrays]:
@@ -142,7 +145,7 @@ def _unexplained(layout: Layout, piece: Piece, moments: Sequence[MomentArrays], 
                 variances[m] = variances[m] + variance
             else:
                 part = fitted if values is None else values - fitted
-            parts.append(part * masks[m])
+            parts.append(part * masks[m] * chunk.weigh(view, xp.ones((len(part), 1))) ** 0.5)
         residuals.append(xp.concatenate(parts, axis=1))
         counts.append(xp.stack([mask.sum(axis=1) for mask in masks]))
     residual = xp.concatenate(residuals)

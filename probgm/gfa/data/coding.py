@@ -1,7 +1,7 @@
 """How a view's columns map to the scale on which they are modelled, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class View:
     incomplete: np.ndarray  # the features that miss a value in some present sample
     observed: np.ndarray  # (samples, incomplete)
     offset: np.ndarray | None = None  # (samples, features) baseline and log depth, for a link function
+    weights: np.ndarray | None = None  # (samples,) multiply the noise precision; 1 in ordinary rows
 
     @classmethod
     def of(
@@ -73,6 +74,10 @@ class View:
     def cells(self, rows: slice | np.ndarray) -> Cells:
         return Cells(self.values[rows], None if self.offset is None else self.offset[rows], self.mask(rows))
 
+    def weigh(self, values: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """(rows, any) values times their rows' weights."""
+        return values if self.weights is None else values * self.weights[rows, None]
+
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
         counts[self.incomplete] = self.observed.sum(axis=0)
@@ -83,9 +88,10 @@ class View:
 
     def take(self, rows: slice | np.ndarray) -> "View":
         offset = None if self.offset is None else self.offset[rows]
-        return View(
+        view = View(
             self.family, self.values[rows], self.present[rows], self.incomplete, self.observed[rows], offset
         )
+        return view if self.weights is None else replace(view, weights=self.weights[rows])
 
     def select(self, features: np.ndarray) -> "View":
         """The features at some positions, which are in rising order."""

@@ -5,7 +5,7 @@ for the effects of any groups and covariates.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -28,8 +28,10 @@ from probgm.gfa.data.coding import (
     subtract_product,
 )
 from probgm.gfa.data.excluded import Compared, column_notes, copies_among, copy_notes, set_aside
+from probgm.gfa.data.gross import find_gross
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
 from probgm.gfa.data.study import Samples, StreamedRows, Study, check_known, require_room
+from probgm.gfa.data.wild import Blocks, Wild, sums_of_squares
 from probgm.likelihoods.family import Family
 from probgm.likelihoods.gaussian import GaussianFamily
 
@@ -47,6 +49,11 @@ class _Learned:
     present: np.ndarray  # whether each of this process's samples has any value here
     variances: np.ndarray  # on the modelled scale; 0 for a column that has nothing to model
     centred_squares: np.ndarray | float  # sums of squares about the mean, if the design was regressed out
+    blocks: list[tuple[int, np.ndarray]] = field(default_factory=list)  # of each chunk, for `Blocks`
+
+    @property
+    def sds(self) -> np.ndarray:
+        return np.sqrt(self.variances) * self.coding.scale
 
     @cached_property
     def rounding(self) -> np.ndarray:
@@ -64,8 +71,13 @@ def prepare(
     standardise: bool,
     merge_duplicates: bool,
     shards: Shards | None = None,
+    wild: Mapping[str, Wild] | None = None,
 ) -> Study:
-    """Align, check and code the training data. Stream them if `shards` is given, even of one process."""
+    """Align, check and code the training data. Stream them if `shards` is given, even of one process.
+
+    The cells in `wild` are left out. If it is empty, gross values are looked for.
+    """
+    arguments = data, families, groups, covariates, offsets, standardise, merge_duplicates, shards
     hold, shards = shards is None, shards or Shards()
     aligned = _align(data, hold, shards)
     names = aligned.samples
@@ -81,7 +93,8 @@ def prepare(
 
     def source(name: str) -> RowSource:
         table = aligned.tables[name]
-        return RowSource.of_table(replace(table, values=aligned.spread(name, table.values)), place_of(name))
+        rows = RowSource.of_table(replace(table, values=aligned.spread(name, table.values)), place_of(name))
+        return rows.without(wild[name].rows, wild[name].columns) if wild and name in wild else rows
 
     streamed = None if hold else StreamedRows({name: source(name) for name in aligned.tables}, {})
     learned = {}
@@ -94,6 +107,12 @@ def prepare(
         family = families.get(name, GaussianFamily())
         learned[name] = _learn_baseline(chunks, name, family, table.features, matrix, log_depths[name])
     compared = _learn_scales([own for own in learned.values() if own.coding.family.conjugate], standardise)
+    if wild == {} and (
+        gross := find_gross(source, {name: learned[name].sds for name in compared}, streamed, shards)
+    ):
+        del learned, compared
+        return prepare(*arguments, gross)
+    blocks = Blocks.of([learned[name].blocks for name in compared])
 
     notes = []
     for name, own in learned.items():
@@ -113,10 +132,13 @@ def prepare(
             samples.views[name] = own.chunks.held.select(fitted)
             samples.aside[name] = aligned.spread(name, np.delete(aligned.tables[name].values, fitted, axis=1))
         present[name] = samples.views.get(name, own).present
+        if wild and name in wild:  # such a row has data, and a note of its own
+            present[name] = present[name] | np.isin(np.arange(len(names)), wild[name].rows)
     notes += copy_notes(codings) + _sample_notes(names, present, shards)
-    return Study(
+    study = Study(
         samples, design, codings, variances, typical, tuple(notes), streamed, None if hold else n_samples
     )
+    return replace(study, wild=wild or {}, blocks=blocks)
 
 
 def _align(data: Any, hold: bool, shards: Shards) -> Aligned:
@@ -291,7 +313,8 @@ def _learn_scales(gaussian: list[_Learned], standardise: bool) -> dict[str, Comp
 
 def _moments(own: _Learned, view: View, probes: np.ndarray | None) -> tuple[Any, ...]:
     """A chunk's sums of squares, its sums in the columns that may be constant, and its sketch."""
-    squares, sums = _sums_of_squares(view), np.zeros(len(own.variances))
+    (squares, sizes), sums = sums_of_squares(view.values), np.zeros(len(own.variances))
+    own.blocks.append((len(view.values), sizes))
     tiny = squares < own.rounding * own.tally.counts
     sums[tiny] = view.values[:, tiny].sum(axis=0)
     return squares, sums, None if probes is None else probes @ view.values

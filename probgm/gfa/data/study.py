@@ -1,7 +1,7 @@
 """A multi-view study, checked and ready to model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.data.coding import Coding, Tally, View
 from probgm.gfa.data.excluded import fill_from_duplicates
 from probgm.gfa.data.offsets import depths_by_view, log_depth_of
+from probgm.gfa.data.wild import Blocks, Wild
 
 _BYTES_A_CELL = 12  # the scaled copy, and a residual in single precision
 
@@ -62,6 +63,9 @@ class Study:
     notes: tuple[str, ...]
     streamed: StreamedRows | None = None  # where the rows are, if they are not in `samples.views`
     total_samples: int | None = None  # of all processes, where `samples` may be only this one's
+    wild: Mapping[str, Wild] = field(default_factory=dict)  # of every Gaussian view, or of none
+    wild_density: float = 0.0  # what they add to the solver's bound: their prior, and log u / 2 a cell
+    blocks: Blocks | None = None  # where to look first for wild rows
 
     @property
     def n_samples(self) -> int:
@@ -73,20 +77,27 @@ class Study:
             return self.streamed.tallies
         return {name: view.tally() for name, view in self.samples.views.items()}
 
-    def pieces(self, cells: int | None = None) -> Iterator[tuple[slice, dict[str, View]]]:
-        """This process's training rows on the modelled scale, about `cells` values at a time."""
+    def pieces(
+        self, cells: int | None = None, at: list[slice] | None = None
+    ) -> Iterator[tuple[slice, dict[str, View]]]:
+        """This process's training rows on the modelled scale, about `cells` values at a time.
+
+        Of streamed rows, `at` chooses some spans.
+        """
         samples, streamed = self.samples, self.streamed
         if streamed is None:
             for span in spans(len(samples.names), sum(map(len, self.variances.values())), cells=cells):
                 yield span, {name: view.take(span) for name, view in samples.views.items()}
             return
-        for span in streamed.spans(cells):
+        for span in at or streamed.spans(cells):
             views = {}
             for name, coding in self.codings.items():
                 raw, incomplete = streamed.sources[name].read(span), streamed.tallies[name].incomplete
                 views[name] = coding.encode(
                     raw, samples.design[span], samples.log_depths[name][span], incomplete
                 )
+                if name in self.wild and (weights := self.wild[name].weights) is not None:
+                    views[name] = replace(views[name], weights=weights[span])
             yield span, views
 
     def given(self, values: Mapping[str, Mapping[str, np.ndarray]]) -> "Study":

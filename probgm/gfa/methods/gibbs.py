@@ -137,7 +137,8 @@ def _draw_without_factors(
                 if d in view.incomplete
                 else view.present[chunk.rows]
             )
-            count, squares, spread = 1, errors[seen] ** 2, spread[seen]
+            squares, spread = chunk.weigh(view, np.column_stack([errors**2, spread]))[seen].T
+            count = 1
         kept = 1 - tau * spread
         variances = spread / kept + np.exp(-logs)[:, None]
         scores -= (count * np.log(variances) + squares / kept**2 / variances).sum(axis=1) / 2

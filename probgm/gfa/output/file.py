@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Duplicate, View
 from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.data.wild import Wild
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.result import FactorFit, Selection
 from probgm.inference.draws import Draws
@@ -80,6 +82,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "selection": fields_of(
             fit.selection, "max_factors", "elbo", restart_elbos=("restart",), recurrence=("restart", "factor")
         ),
+        "wild": {name: _wild_record(wild, include_data) for name, wild in study.wild.items()},
         "draws": fit.draws and _draws_record(fit.draws, codings),
         "data": _data_record(training_samples(study, "include_data=True")) if include_data else None,
     }
@@ -103,6 +106,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         record["typical_log_depths"],
         record["data_notes"],
         total_samples=record["total_samples"],
+        wild={name: Wild(**fields) for name, fields in record.get("wild", {}).items()},
     )
     return FactorFit(
         model,
@@ -131,6 +135,13 @@ def _check_private(study: Study) -> None:
             "Merge those groups to save the fit without data.",
             Remedy("Or use {include_data}.", include_data=True),
         )
+
+
+def _wild_record(wild: Wild, include_data: bool) -> Record:
+    """The cells' values are data, and their places are results."""
+    weights = None if wild.weights is None else Variable(wild.weights, ("sample",))
+    values = wild.values if include_data else np.full(len(wild.values), np.nan)
+    return {**fields_of(wild, "rows", "columns", "exempt"), "values": values, "weights": weights}
 
 
 def _results(fit: FactorFit) -> Record:
@@ -196,6 +207,8 @@ def _samples(record: Record, codings: Mapping[str, Coding]) -> Samples:
     if (data := record["data"]) is None:
         return Samples(record["samples"], {}, np.empty((0, 0)), {}, {})
     views = {name: View(coding.family, **_of_view(name, data, _DATA)) for name, coding in codings.items()}
+    for name, wild in record.get("wild", {}).items():
+        views[name] = replace(views[name], weights=wild["weights"])
     return Samples(record["samples"], views, data["design"], data["log_depths"], data["aside"])
 
 

@@ -63,6 +63,8 @@ def _normal_cells(
         squares *= squares
         if spread is not None:
             squares += spread[tile]
+        if view.weights is not None:
+            squares *= view.weights[rows][tile, None]
         if mask is None:
             total[tile] = normalisers.sum() - squares @ known.noise
         else:

@@ -49,5 +49,7 @@ def training_views(study: Study) -> dict[str, pd.DataFrame]:
     for name, coding in study.codings.items():
         values = coding.values(modelled, samples.design)
         values[:, coding.aside] = samples.aside[name]
+        if (wild := study.wild.get(name)) is not None:
+            values[wild.rows, wild.columns] = wild.values
         views[name] = coding.frame(values, samples.names)
     return views

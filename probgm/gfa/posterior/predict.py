@@ -74,8 +74,12 @@ def predict_views(
     wanted: Collection[str],
     new: bool,
     kind: Literal["signal", "value", "imputed"] = "value",
+    kept: Samples | None = None,
 ) -> Prediction:
-    """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
+    """The wanted views from the given ones: without noise, with it, or with observed cells as they are.
+
+    `kept` has those cells, if `samples` lacks the wild ones.
+    """
     needed = list({*wanted, *(duplicate.view for name in wanted for duplicate in codings[name].twins)})
     views = {name: samples.views[name] for name in given}
     # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
@@ -104,6 +108,7 @@ def predict_views(
         dict(zip(needed, part, strict=True)) for part in zip(*mixed(map(under, members)), strict=True)
     )
     if kind == "imputed":
+        samples = kept or samples
         for name in samples.views.keys() & needed:
             observed = samples.views[name].mask()
             np.copyto(means[name], samples.views[name].values, where=observed)

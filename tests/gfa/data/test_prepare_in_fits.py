@@ -39,7 +39,8 @@ def test_offsets_keep_depth_out_of_the_factors():
     depth, z = np.exp(rng.normal(8, 1, 200)), rng.normal(size=(200, 1))
     counts = rng.poisson(depth[:, None] * np.exp(z * rng.normal(0, 0.5, 40) - 6))
     model = pg.GFA(likelihoods={"rna": "poisson"})
-    assert model.fit({"rna": counts}).n_factors == 2
+    with pytest.warns(pg.FitWarning, match="sequencing depth"):
+        assert model.fit({"rna": counts}).n_factors == 2
     fit = model.fit({"rna": counts}, offsets=depth)
     assert fit.n_factors == 1
     assert span_correlation(fit.factors, z) > 0.97

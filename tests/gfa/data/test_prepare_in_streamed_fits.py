@@ -36,7 +36,8 @@ def test_a_sparse_matrix_beside_a_frame(form):
     views = simulate()
     views["view1"] = np.maximum(views["view1"], 0).round().astype(int)
     views["view2"] = pd.DataFrame(views["view2"], [f"s{n}" for n in range(N)], list("abcdefghi"))
-    assert_same(pg.GFA().fit(views | {"view1": form(views["view1"])}), pg.GFA().fit(views))
+    model = pg.GFA(likelihoods={"view1": "gaussian"})
+    assert_same(model.fit(views | {"view1": form(views["view1"])}), model.fit(views))
 
 
 @pytest.mark.parametrize("model", [pg.GFA(), pg.GFA.published(8)], ids=["default", "published"])
