@@ -58,6 +58,7 @@ def _size_prior(n_features: int) -> LogNormal:
 
 class PoissonFamily(Family):
     name = "poisson"
+    wider: str | None = "negative_binomial"
     whole_numbers = True
     value_range = (0, None)
 
@@ -105,7 +106,7 @@ class PoissonFamily(Family):
 
 
 class NegativeBinomialFamily(PoissonFamily):
-    name = "negative_binomial"
+    name, wider = "negative_binomial", None
     variables = ("size",)
 
     def space(self, n_features: int) -> LogNormals:

@@ -78,6 +78,7 @@ class Family(ABC):
     has_noise = False  # the model's Gaussian noise is added; if not, cells have their own weights
     whole_numbers = False  # so that single precision holds the values exactly
     tile_cells: int | None = 1 << 15  # expanded at once, so that temporaries stay in the processor's cache
+    wider: str | None = None  # the likelihood to use where the values are overdispersed
     variables: tuple[str, ...] = ()  # that the likelihood declares for itself
     values: Mapping[str, np.ndarray] = MappingProxyType({})  # at which those are held, and any constants
     value_range: tuple[float | None, float | None] = (None, None)

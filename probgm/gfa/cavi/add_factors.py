@@ -164,7 +164,8 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
                     np.subtract(values[tile], fitted, out=fitted), scale, out=out[tile], casting="same_kind"
                 )
             if not chunk.uniform:
-                out *= view.mask(chunk.rows)
+                mask = view.mask(chunk.rows)
+                out *= mask if view.weights is None else np.sqrt(chunk.weigh(view, mask))
     units = [tau**-0.5 for tau in state.noise]
     for m, block in enumerate(problem.blocks):
         if not block.family.has_noise:

@@ -13,6 +13,7 @@ from probgm.gfa.data.coding import View
 from probgm.likelihoods.family import Family
 
 _MOST_MISSING = 0.3  # of a view's cells; beyond it, filled cells hold the fit back
+_LEAST_INCOMPLETE = 0.1  # of the rows; the others already share their covariances, and may be compressed
 _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
 
 
@@ -33,7 +34,9 @@ def relax(problem: Problem) -> Problem | None:
     if problem.stream is not None or problem.n_cells < _LEAST_CELLS:
         return None
     chosen = [_can_fill(block) for block in problem.blocks]
-    if not any(chosen):
+    alone = sum(chunk.count for chunk in problem.chunks if not chunk.uniform)
+    whole = all(len(view.values) == problem.n_samples for view in problem.views)  # none is only compressed
+    if not any(chosen) or not whole or alone < _LEAST_INCOMPLETE * problem.n_samples:
         return None
     parts = [
         _fill(view, block) if fill else (view, block)
@@ -59,6 +62,7 @@ def _fill(view: View, block: Block) -> tuple[View, Block]:
         view.present,
         none,
         view.observed[:, :0],
+        weights=view.weights,
         seen=seen,
         share_seen=block.counts.sum() / (block.n_present * block.size),
     )

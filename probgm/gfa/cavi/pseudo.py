@@ -105,7 +105,7 @@ def _filled(view: Any, rows: Any, eta: Any, noise: np.ndarray) -> Pseudo:
     counts = np.einsum("nd->d", missing.view(np.uint8), dtype=np.int32)
     eta *= missing
     eta += view.values[rows]
-    squares = np.einsum("nd,nd->d", eta, eta) + counts / noise
+    squares = np.einsum("nd,nd->d", view.weigh(eta, rows), eta) + counts / noise
     return Pseudo(eta, None, squares, (counts * np.log(2 * math.pi * math.e / noise)).sum() / 2)
 
 

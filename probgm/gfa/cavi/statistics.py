@@ -138,7 +138,7 @@ def add_chunk(sums: Sums, chunk: Chunk, moments: AllMoments, inferred: Inferred)
             pseudo[m],
         )
         response: Any = values[m]
-        cross += factors.mean.T.astype(response.dtype, copy=False) @ response
+        cross += chunk.weigh(chunk.views[m], factors.mean).T.astype(response.dtype, copy=False) @ response
         if cells is not None:
             bound += xp.sum(cells.bound)
             squares, score, information = (
@@ -204,7 +204,9 @@ def finish(
 
 
 def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m: int) -> DeferredSeconds:
-    parts = [(view, chunk.rows, each) for chunk, each in seconds if (view := chunk.views[m]) is not None]
+    parts = [
+        (view, c.rows, c.weigh(view, each.T).T) for c, each in seconds if (view := c.views[m]) is not None
+    ]
     observed = parts[0][0].observed
     rows = np.concatenate([np.arange(len(observed))[rows] for _, rows, _ in parts])
     return DeferredSeconds(common, np.hstack([each for _, _, each in parts]), rows, observed)

@@ -39,6 +39,7 @@ class View:
     observed: np.ndarray  # (samples, incomplete)
     log_depth: Any = None  # (samples, 1) under a link; with the level, it is the signal's known part
     level: Any = None  # (features,)
+    weights: np.ndarray | None = None  # (samples,) multiply the noise precision; 1 in ordinary rows
 
     @classmethod
     def of(
@@ -82,6 +83,10 @@ class View:
         """(rows, features): the known part of the signal, under a link."""
         return self.log_depth[rows].astype(self.values.dtype) + self.level.astype(self.values.dtype)
 
+    def weigh(self, values: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """(rows, any) values times their rows' weights."""
+        return values if self.weights is None else values * self.weights[rows, None]
+
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))
         counts[self.incomplete] = self.observed.sum(axis=0)
@@ -91,9 +96,9 @@ class View:
         return Tally(self.family, self.counts(), int(self.present.sum()), self.incomplete)
 
     def take(self, rows: slice | np.ndarray) -> "View":
-        log_depth = None if self.log_depth is None else self.log_depth[rows]
+        log_depth, weights = (None if x is None else x[rows] for x in (self.log_depth, self.weights))
         parts = self.values[rows], self.present[rows], self.incomplete, self.observed[rows]
-        return View(self.family, *parts, log_depth, self.level)
+        return View(self.family, *parts, log_depth, self.level, weights)
 
     def select(self, features: np.ndarray) -> "View":
         """The features at some positions, which are in rising order."""

@@ -57,6 +57,8 @@ def _normal_cells(view: View, known: ViewEstimate, local: Local, scale: np.ndarr
         squares = factors[tile] @ known.mean.T
         squares -= values[tile]
         squares *= squares
+        if view.weights is not None:
+            squares *= view.weights[rows][tile, None]
         if mask is None:
             total[tile] = normalisers.sum() - squares @ known.noise
         else:

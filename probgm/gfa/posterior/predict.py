@@ -74,13 +74,18 @@ def predict_views(
     wanted: Collection[str],
     new: bool,
     kind: Literal["signal", "value", "imputed"] = "value",
+    kept: Samples | None = None,
 ) -> Prediction:
-    """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
+    """The wanted views from the given ones: without noise, with it, or with observed cells as they are.
+
+    `kept` has those cells, if `samples` lacks the wild ones.
+    """
     needed = list({*wanted, *(duplicate.view for name in wanted for duplicate in codings[name].twins)})
     means, sds = _modelled(
         members, codings, samples, given, needed, new, partial(_cells, noisy=kind != "signal")
     )
     if kind == "imputed":
+        samples = kept or samples
         for name in samples.views.keys() & needed:
             observed = samples.views[name].mask()
             np.copyto(means[name], samples.views[name].values, where=observed)

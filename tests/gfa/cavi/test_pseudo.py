@@ -98,6 +98,13 @@ def test_each_features_dispersion_is_learned():
     assert 0.75 < np.mean((draws[0] < size) & (size < draws[1])) < 1
 
 
+def test_overdispersed_counts_under_a_poisson_are_named():
+    views, depths, *_ = overdispersed(150, 30)
+    with pytest.warns(pg.FitWarning) as caught:
+        pg.GFA(3, likelihoods={"y": "poisson"}).fit(views, offsets=depths)
+    assert any("negative_binomial" in str(each.message) for each in caught)
+
+
 def test_a_users_likelihood_with_variables_gives_the_built_in_fit():
     @dataclass(frozen=True)
     class Counts(pg.Likelihood):
