@@ -140,8 +140,8 @@ def _overdispersion(coding: Coding, samples: Samples, estimate: Estimate) -> Ite
     wide = (found > _OVERDISPERSED * allowed) & (found - allowed > _FAR * np.sqrt(spread))
     if wide.mean() > _MANY_WIDE:
         yield Message(
-            f"{wide.sum()} features of {place_of(name)} vary more than its {coding.family.name} likelihood allows. "
-            "That passes for factors, and makes intervals too narrow.",
+            f"{wide.sum()} features of {place_of(name)} vary more than its {coding.family.name} "
+            "likelihood allows. That passes for factors, and makes intervals too narrow.",
             Remedy("Use {likelihoods}.", likelihoods={name: coding.family.wider}),
         )
 
