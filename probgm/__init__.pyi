@@ -7,6 +7,7 @@ from .core.prediction import Prediction as Prediction
 from .core.validation import cross_validate as cross_validate
 from .data.files import read_annotations as read_annotations
 from .data.files import read_table as read_table
+from .data.gene_sets import read_gene_sets as read_gene_sets
 from .data.shards import shard as shard
 from .data.views import split_views as split_views
 from .errors import FitWarning as FitWarning
@@ -44,6 +45,7 @@ from .priors.penalties import MCP as MCP
 from .priors.penalties import SCAD as SCAD
 from .priors.penalties import Lasso as Lasso
 from .priors.penalties import Penalty as Penalty
+from .priors.sparse import FeatureSets as FeatureSets
 from .priors.sparse import Horseshoe as Horseshoe
 from .priors.sparse import SpikeAndSlab as SpikeAndSlab
 from .storage import load as load

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any, NamedTuple
@@ -19,7 +19,8 @@ from probgm.errors import InputError, Remedy, check_choice, counted
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Samples, Study
-from probgm.gfa.posterior import checks, labelled, uncertainty
+from probgm.gfa.naming import Naming
+from probgm.gfa.posterior import basis, checks, labelled, uncertainty
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
@@ -53,20 +54,23 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FactorFit(Fit[Settings]):
+class FactorFit(Naming, Fit[Settings]):
     """Factors by falling variance explained, and what they do in each view.
 
     Factors have unit variance. Loadings are in their feature's units or, under a likelihood that is not
     Gaussian, in those of its signal: logits for a binary view and log counts for a count view.
 
     `tables()` has `factors`, `factor_sd`, `loadings`, `loading_sd`, `noise`, `activity`, `active` and
-    `variance_explained`.
+    `variance_explained`; and `effects` and `inclusion` where the fit has any.
 
     Attributes
     ----------
     quantities : tuple of str
         `intervals` takes "loadings" by (view, feature, factor), "factors" by (sample, factor), "noise"
-        variances by (view, feature), and "signal" by (view, sample, feature).
+        variances by (view, feature), "signal" by (view, sample, feature), and "effects" by (view, feature,
+        term).
+    names : tuple of str
+        Internal: the factors' names, where `select` has left gaps in them.
     study, estimate, selection, mean_field, scores, variables
         Internal: the prepared data, and the posterior on the modelled scale.
     """
@@ -77,8 +81,9 @@ class FactorFit(Fit[Settings]):
     mean_field: MeanField | None = None  # absent from a loaded fit
     scores: Moments | None = None  # the training samples' factors, where they cannot be inferred again
     variables: Mapping[str, Variable] = field(default_factory=dict)  # absent from a loaded fit
+    names: tuple[str, ...] = field(default=(), kw_only=True)
     kind = "gfa"
-    quantities = ("loadings", "factors", "noise", "signal")
+    quantities = ("loadings", "factors", "noise", "signal", "effects")
 
     @property
     def n_factors(self) -> int:
@@ -102,8 +107,8 @@ class FactorFit(Fit[Settings]):
 
     @property
     def factor_names(self) -> pd.Index:
-        """Index: `factor1`, `factor2` and so on."""
-        return labelled.factor_names(self.n_factors)
+        """Index: `factor1`, `factor2` and so on, after any that the prior has named."""
+        return labelled.factor_names(self.n_factors, self.names or self.model.prior.named_factors)
 
     @property
     def factors(self) -> pd.DataFrame:
@@ -119,14 +124,14 @@ class FactorFit(Fit[Settings]):
     def loadings(self) -> dict[str, pd.DataFrame]:
         """dict of DataFrame: by view, features by factors. The posterior means, in each feature's units."""
         return labelled.by_feature(
-            {v: self.estimate.loadings(v) for v in self.view_names}, self.study.codings
+            {v: self.estimate.loadings(v) for v in self.view_names}, self.study.codings, self.factor_names
         )
 
     @property
     def loading_sd(self) -> dict[str, pd.DataFrame]:
         """dict of DataFrame: by view, features by factors. The posterior sds of `loadings`."""
         sds = {view: np.sqrt(x) for view, x in self._loading_variances.items()}
-        return labelled.by_feature(sds, self.study.codings, signed=False)
+        return labelled.by_feature(sds, self.study.codings, self.factor_names, signed=False)
 
     @property
     def noise_variance(self) -> dict[str, pd.Series]:
@@ -368,7 +373,7 @@ class FactorFit(Fit[Settings]):
 
         if self.mean_field is None:
             raise InputError(
-                "A saved fit has no covariances to build a guide from.",
+                "A saved or selected fit has no covariances to build a guide from.",
                 Remedy("Fit again, with it as {init}.", init=...),
             )
         training_samples(self.study, "the NumPyro guide")
@@ -407,6 +412,10 @@ class FactorFit(Fit[Settings]):
             return normal_intervals(self.factors, self.factor_sd, prob)
         if what == "signal":
             return self.signal().intervals(prob)
+        if what == "effects":
+            means, sds = self._effects()
+            tables = {view: normal_intervals(mean, sds[view], prob) for view, mean in means.items()}
+            return pd.concat(tables, names=["view", "feature", "term"])
         if what == "noise":
             tables = noise_intervals(self.estimate, self.draws, self.study.codings, prob)
             return pd.concat(tables, names=["view", "feature"]) if tables else pd.DataFrame()
@@ -414,7 +423,7 @@ class FactorFit(Fit[Settings]):
             sds = self.loading_sd
             tables = {view: normal_intervals(mean, sds[view], prob) for view, mean in self.loadings.items()}
         else:
-            tables = loading_intervals(self.draws, self.study.codings, prob)
+            tables = loading_intervals(self.draws, self.study.codings, self.factor_names, prob)
         return pd.concat(tables, names=["view", "feature", "factor"])
 
     def _checks(self) -> Iterator[Finding]:
@@ -451,7 +460,8 @@ class FactorFit(Fit[Settings]):
         return Draws(values, f"{source}, {uncertainty.CORRECTED}")
 
     def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
-        return export(self.model, self.study, self.estimate, self.variables, draws, rng)
+        found = export(self.model, self.study, self.estimate, self.variables, draws, rng)
+        return found._replace(coords={**found.coords, "factor": self.factor_names})
 
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> dict[str, pd.DataFrame]:
         names = training_samples(self.study, "simulating their like").names
@@ -506,3 +516,92 @@ class FactorFit(Fit[Settings]):
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)
+
+    def _rotated(self) -> "FactorFit":
+        return RotatedFit.of(
+            self, basis.varimax_transform(self.estimate, len(self.model.prior.named_factors))
+        )
+
+    def _selected(self, kept: np.ndarray) -> "FactorFit":
+        names, study, draws = tuple(self.factor_names[kept]), self.study, self.draws
+        has_rows = study.samples.views or study.streamed is not None
+        return self._as(
+            FactorFit,
+            model=replace(self.model, prior=self.model.prior.keeping(names)),
+            estimate=basis.selected(self.estimate, kept, study, self.model.noise.per == "view", bool(draws)),
+            selection=self.selection._replace(recurrence=self.selection.recurrence[:, kept]),
+            mean_field=None,
+            scores=None if has_rows else (self._scores[0][:, kept], self._scores[1][:, kept]),
+            variables={name: x._replace(order=x.order[kept]) for name, x in self.variables.items()},
+            draws=draws and basis.selected_draws(draws, self.estimate, kept, self.variables),
+            names=names,
+        )
+
+    def _as(self, kind: type["FactorFit"], **changes: Any) -> "FactorFit":
+        return kind(**{each.name: getattr(self, each.name) for each in fields(FactorFit)} | changes)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RotatedFit(FactorFit):
+    """What `rotate` returns: the loadings are the `source`'s times `rotation`.
+
+    An estimate has no covariances between factors' loadings, which a rotation would need to be exact. So all
+    that no rotation changes is left to the source.
+    """
+
+    source: FactorFit
+    rotation: np.ndarray
+
+    @classmethod
+    def of(cls, source: FactorFit, rotation: np.ndarray) -> FactorFit:
+        estimate = basis.rotated(source.estimate, rotation)
+        draws = source.draws and basis.rotated_draws(source.draws, source.estimate, rotation)
+        recurrence = basis.recurrence_after(source.selection.recurrence, rotation)
+        return source._as(
+            cls,
+            source=source,
+            rotation=rotation,
+            estimate=basis.with_variances_of(draws, estimate) if draws else estimate,
+            selection=source.selection._replace(recurrence=recurrence),
+            mean_field=None,
+            scores=None,
+            variables={},
+            draws=draws,
+            names=(),
+        )
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        return self.source.parameters
+
+    def canonical(self, first: str, second: str) -> Canonical:
+        return self.source.canonical(first, second)
+
+    def transform(self, views: Any, **side: Any) -> pd.DataFrame:
+        factors = self.source.transform(views, **side)
+        return (factors @ np.linalg.inv(self.rotation).T).set_axis(self.factor_names, axis=1)
+
+    def predict(self, views: Any, **side: Any) -> Prediction:
+        return self.source.predict(views, **side)
+
+    def impute(self, views: Any = None, **side: Any) -> Prediction:
+        return self.source.impute(views, **side)
+
+    def signal(self) -> Prediction:
+        return self.source.signal()
+
+    def numpyro_guide(self) -> Callable[[], None]:
+        return self.source.numpyro_guide()
+
+    def _checks(self) -> Iterator[Finding]:
+        return self.source._checks()
+
+    @cached_property
+    def _scores(self) -> Moments:
+        return self.estimate.factors or basis.moved(self.source._scores, np.linalg.inv(self.rotation).T)
+
+    def _log_density(self, samples: Samples) -> np.ndarray:
+        return self.source._log_density(samples)
+
+    def _rotated(self) -> "RotatedFit":
+        return self

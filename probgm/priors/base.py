@@ -1,9 +1,13 @@
 """What a prior on the loadings is: a piece of NumPyro program, run once for each view."""
 
 from abc import abstractmethod
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from probgm.parts import Part
+from probgm.priors.gamma import Gamma
 
 
 class ViewInfo(NamedTuple):
@@ -31,6 +35,15 @@ class ViewInfo(NamedTuple):
     features: Any = None
 
 
+class TwoNormals(NamedTuple):
+    """One view's spike and slab. A slab's precision, and the share of loadings in it, are one a factor."""
+
+    spike: float  # its precision
+    slab: Gamma  # the prior on its precision
+    learned: np.ndarray  # (features, factors): whether a loading's chance of the slab is the uniform share
+    otherwise: float  # the chance where it is not
+
+
 class Prior(Part):
     """A prior on the loadings. Subclass it as a frozen dataclass, and write `loadings`.
 
@@ -44,6 +57,9 @@ class Prior(Part):
     conjugate : bool
         Whether it declares only `alpha`, a precision for each factor with the Gamma prior of `hyperprior`.
         That adds Gibbs and streaming, and lets it choose the number of factors itself.
+    spike_and_slab : bool
+        Whether it declares only `share` and `slab`, as `two_normals` describes them. That adds "closed_form"
+        and a fit's `inclusion`.
 
     Examples
     --------
@@ -55,9 +71,43 @@ class Prior(Part):
     ('svi', 'map', 'nuts')
     """
 
-    rests_on: ClassVar = {"scale_mixture": ("loadings",), "conjugate": ("loadings", "precision", "shared")}
+    rests_on: ClassVar = {
+        "scale_mixture": ("loadings",),
+        "conjugate": ("loadings", "precision", "shared"),
+        "spike_and_slab": ("loadings", "shared"),
+    }
     scale_mixture: ClassVar[bool] = False
     conjugate: ClassVar[bool] = False
+    spike_and_slab: ClassVar[bool] = False
+
+    @property
+    def named_factors(self) -> tuple[str, ...]:
+        """tuple of str: the first factors' names, where a `spike_and_slab` prior gives them a meaning."""
+        return ()
+
+    def check(self, views: Sequence[ViewInfo]) -> None:
+        """Refuse, before any fitting, data that the prior cannot apply to. Optional.
+
+        Parameters
+        ----------
+        views : sequence of ViewInfo
+            Each view's name and features. The number of factors is not yet known.
+        """
+
+    def keeping(self, factors: Collection[str]) -> "Prior":
+        """The prior of a model that has only some of the `named_factors`.
+
+        Parameters
+        ----------
+        factors : collection of str
+            The names of the factors that stay.
+
+        Returns
+        -------
+        Prior
+            This one, unless it names factors.
+        """
+        return self
 
     def shared(self, n_factors: int) -> Any:
         """Declare the variables that all views have in common. Optional.
@@ -101,6 +151,21 @@ class Prior(Part):
         -------
         tuple
             Its shape, a number, and its rate, which has the shape of `variance`.
+        """
+        raise NotImplementedError
+
+    def two_normals(self, view: ViewInfo) -> TwoNormals:
+        """The constants of a `spike_and_slab` prior.
+
+        Parameters
+        ----------
+        view : ViewInfo
+            The view's name, shape, variance and features.
+
+        Returns
+        -------
+        TwoNormals
+            The spike's precision, the Gamma prior on the slab's, and each loading's chance of the slab.
         """
         raise NotImplementedError
 

@@ -21,9 +21,11 @@ class Plotter:
     def __init__(self, fit: Any) -> None:
         self._plots = cache(lambda: fit.plot)  # one object, so that the networks share one layout
 
-    def __call__(self, method: str, caption: str, *arguments: Any, suffix: object = None) -> Plot:
+    def __call__(
+        self, method: str, caption: str, *arguments: Any, suffix: object = None, **options: Any
+    ) -> Plot:
         name = method if suffix is None else f"{method}_{suffix}"
-        return Plot(name, caption, lambda: getattr(self._plots(), method)(*arguments))
+        return Plot(name, caption, lambda: getattr(self._plots(), method)(*arguments, **options))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,9 +20,10 @@ from probgm.gfa.cavi.problem import Problem, pose
 from probgm.gfa.cavi.rotation import PriorTerm
 from probgm.gfa.cavi.solve import MeanField, log_jacobian, tolerance_of
 from probgm.gfa.cavi.sweep import Effort, State, sweep
-from probgm.gfa.data.coding import View
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import loading_prior, scope, view_infos
+from probgm.gfa.data.view_info import view_infos
+from probgm.gfa.declaration import loading_prior, scope
+from probgm.gfa.methods.spike_and_slab import each_on_its_own
 from probgm.gfa.methods.variables import Normals, VariableUpdates
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.settings import Settings
@@ -64,9 +65,7 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
         scales = updates.update(updates.start, sizes, _FIRST_STEPS)
         if model.prior.scale_mixture:
             entrywise = any(np.ptp(alpha, axis=0).any() for alpha in _precisions(scales, study.codings))
-            views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
-            apart = replace(study, samples=replace(study.samples, views=views))
-            problem = pose(apart, ARD(), model.noise, model.intercept, n_factors)
+            problem = pose(each_on_its_own(study), ARD(), model.noise, model.intercept, n_factors)
             start = replace(
                 start_from(problem, [part.mean for part in rotated], found.state.noise), scales=scales
             )
@@ -147,11 +146,6 @@ class _Step:
                 return after, after.elbo
         after = self.sweep(state)
         return after, after.elbo
-
-
-def _each_on_its_own(view: View) -> View:
-    """Marks every feature as one with its own Cov(w), since each has its own prior precisions."""
-    return replace(view, incomplete=np.arange(view.values.shape[1]), observed=view.mask())
 
 
 def _precisions(scales: Normals, views: Any) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """What the command line does with a factor model: `probgm gfa`, and its parts of `predict` and `demo`."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,19 @@ from probgm.cli.inputs import Inputs
 from probgm.cli.logarithms import take_logs
 from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import Run, given, running
+from probgm.data.censoring import censored_times
+from probgm.data.gene_sets import check_overlap, read_gene_sets
 from probgm.data.table import positions_in
 from probgm.data.views import align, split_views
 from probgm.errors import InputError, Message, Remedy, listed, warn
 from probgm.gfa.model import GFA
-from probgm.gfa.output.summary import TABLES
+from probgm.gfa.output.summary import OPTIONAL_TABLES, TABLES
 from probgm.gfa.result import FactorFit
 from probgm.gfa.simulate import simulate_factors
 from probgm.priors.ard import ARD
+from probgm.priors.base import Prior
 from probgm.priors.low_rank import LowRankARD
-from probgm.priors.sparse import Horseshoe, SpikeAndSlab
+from probgm.priors.sparse import FeatureSets, Horseshoe, SpikeAndSlab
 
 PREDICTED = ("factors", "scores", "predicted", "predicted_sd")
 _PRIORS = {"ard": ARD, "horseshoe": Horseshoe, "spike-and-slab": SpikeAndSlab, "low-rank": LowRankARD}
@@ -40,6 +44,10 @@ def fit_files(
     offsets: str | None,
     by: str | None,
     color: str | None,
+    survival: tuple[str, ...],
+    gene_sets: str | None,
+    min_variance: float | None,
+    rotate: str | None,
     coordinates: str | None,
     likelihoods: tuple[str, ...],
     prior: str | None,
@@ -47,13 +55,18 @@ def fit_files(
     **settings: Any,
 ) -> None:
     """`probgm gfa`."""
-    settings |= {"prior": prior and _PRIORS[prior](), "likelihoods": _by_view(likelihoods)}
+    sets = None if gene_sets is None else read_gene_sets(gene_sets, encoding=reading.encoding)
+    settings |= {"prior": _prior(prior, sets), "likelihoods": _by_view(likelihoods)}
     model = replace(GFA.published() if published else GFA(), **given(settings))
     inputs = Inputs(files, [groups, covariates, offsets, by, color, coordinates], reading)
-    with running("gfa", output, TABLES, inputs.paths) as run:
+    tables = [*TABLES, *OPTIONAL_TABLES, *["associations"] * bool(color), *["enrichment"] * bool(sets)]
+    with running("gfa", output, tables, [*inputs.paths, *([Path(gene_sets)] if gene_sets else [])]) as run:
         views = take_logs(_read_views(inputs, by, run.progress), logarithm)
         check_views("--likelihood", settings["likelihoods"], views)
         known = inputs.colors(color, _all_samples(views))
+        censored = _censored(survival, known)
+        if sets:
+            check_overlap(sets, (view.columns for view in views.values()))
         places = inputs.annotation(coordinates)
         if places is not None:  # a fault in them should not wait for the fit
             from probgm.gfa.output.slices import volumes
@@ -61,7 +74,15 @@ def fit_files(
             volumes({name: view.columns for name, view in views.items()}, places)
         design = _design(inputs, groups, covariates, offsets)
         fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
-        run.write(fit, logarithm, color=known, coordinates=places)
+        fit = fit if min_variance is None else fit.select(min_variance)
+        fit = fit if rotate is None else fit.rotate(rotate)
+        # Factors that were built on the sets are enriched for them by design.
+        tested = None if model.prior.named_factors else sets
+        run.write(fit, logarithm, color=known, coordinates=places, survival=censored, gene_sets=tested)
+        if known is not None:
+            run.write_tables({"associations": fit.associate(known, censored).set_index("variable")})
+        if tested:
+            run.write_tables({"enrichment": fit.enrichment(tested).set_index("view")})
 
 
 def predict(run: Run, fit: FactorFit, inputs: Inputs, logarithm: Logarithm, **side: str | None) -> Frames:
@@ -90,6 +111,23 @@ def demo(run: Run) -> None:
         f"\nPlanted: {len(planted)} factors, {(planted > 1).sum()} of them shared. "
         f"Found: {len(found)}, {(found > 1).sum()} of them shared."
     )
+
+
+def _prior(name: str | None, sets: dict[str, list[str]] | None) -> Prior | None:
+    if name != "feature-sets":
+        return None if name is None else _PRIORS[name]()
+    if sets is None:
+        raise InputError("That prior needs sets of features.", Remedy("Give {gene_sets}.", gene_sets=...))
+    return FeatureSets(sets)
+
+
+def _censored(survival: tuple[str, ...], known: pd.DataFrame | None) -> dict[str, str] | None:
+    """Checked now, so that a fault does not wait for the fit."""
+    if not survival:
+        return None
+    if known is None or not all("=" in pair for pair in survival):
+        raise InputError("--survival takes TIME=EVENT, where both are columns of --color.")
+    return censored_times(known, dict(pair.split("=", 1) for pair in survival))
 
 
 def _design(

@@ -19,6 +19,20 @@ _PARAMETERS = [
     *shared.out("probgm-gfa"),
     shared.PLOTS,
     shared.COLOR,
+    option(
+        "--survival",
+        multiple=True,
+        metavar="TIME=EVENT",
+        help="Columns of --color that are a censored time and its event. Repeatable.",
+    ),
+    option("--gene-sets", metavar="FILE", help="A GMT file of sets to test each factor for."),
+    option(
+        "--min-variance",
+        type=click.FloatRange(0, 1, max_open=True),
+        metavar="X",
+        help="Keep the factors that explain this fraction of some view.",
+    ),
+    choice("--rotate", ["varimax"], help="Turn the factors so that each loads on few features."),
     option("--coordinates", metavar="FILE:X,Y,Z", help="Each feature's voxel, for plots on brain slices."),
     count("--max-factors", help="The most factors there may be."),
     option(
@@ -29,7 +43,9 @@ _PARAMETERS = [
         help="bernoulli or poisson. Repeatable.",
     ),
     choice(
-        "--prior", ["ard", "horseshoe", "spike-and-slab", "low-rank"], help="On the loadings.  [default: ard]"
+        "--prior",
+        ["ard", "horseshoe", "spike-and-slab", "low-rank", "feature-sets"],
+        help="On the loadings; feature-sets has a factor for each of --gene-sets.  [default: ard]",
     ),
     option("--published", is_flag=True, help="The published model: unscaled, one noise level a view."),
     shared.SCALE,

@@ -16,7 +16,7 @@ from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Duplicate, View
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.labelled import training_samples
-from probgm.gfa.result import FactorFit, Selection
+from probgm.gfa.result import FactorFit, RotatedFit, Selection
 from probgm.inference.draws import Draws
 from probgm.priors.noise import Tails
 from probgm.storage.draws import DRAW, draws_in, draws_record
@@ -35,6 +35,7 @@ _ESTIMATE = {
     "variance": ((_FITTED, "term_or_factor"), _FITTED),
     **dict.fromkeys(("noise", "noise_shape", "residual"), ((_FITTED,), _FITTED)),
 }
+_OPTIONAL = {"inclusion": ((_FITTED, "factor"), _FITTED)}  # formats 1 and 2 have none
 _DATA = {
     "values": (("sample", _FITTED), _FITTED),
     "present": (("view", "sample"), "view"),
@@ -42,10 +43,24 @@ _DATA = {
     "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
     "offset": (("sample", "linked_feature"), "linked_feature"),
 }
-_LAST_AXIS = {"w": "factor", "alpha": "factor", "b": "term"}  # of the draws
+_LAST_AXIS = {
+    "w": "factor",
+    "alpha": "factor",
+    "share": "factor",
+    "slab": "factor",
+    "b": "term",
+}  # of the draws
 
 
 def to_record(fit: FactorFit, include_data: bool) -> Record:
+    if isinstance(fit, RotatedFit):  # `results` are what the user sees, and the rest is the fit before it
+        record = to_record(fit.source, include_data)
+        rotation = Variable(fit.rotation, ("unrotated_factor", "factor"), "the loadings' transform")
+        return record | {
+            "coords": record["coords"] | {"factor": fit.factor_names},
+            "results": _results(fit),
+            "unrotated": record["results"] | {"rotation": rotation},
+        }
     study, estimate, codings = fit.study, fit.estimate, fit.study.codings
     if not include_data:
         _check_private(study)
@@ -60,15 +75,18 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
             "feature_view": Variable(np.repeat(fit.view_names.to_numpy(), widths), ("feature",)),
         },
         "results": _results(fit),
+        "factor_names": fit.names,
         "samples": study.samples.names,
         "data_notes": study.notes,
         **fields_of(study, "total_samples", "typical_log_depths"),
         "variances": Variable(study.variances, (_FITTED,), along=_FITTED),
         "codings": _joined(codings, _CODING),
-        "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
+        "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",))
+        | {"spread": None if study.design.spread is None else Variable(study.design.spread, ("column",))},
         "estimate": {
             "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
             **_joined(estimate.views, _ESTIMATE),
+            **_joined(estimate.views, _OPTIONAL),
             "variables": {
                 name: dict(view.variables) for name, view in estimate.views.items() if view.variables
             },
@@ -86,6 +104,9 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
 
 
 def from_record(record: Record, model: Any, run: Record) -> FactorFit:
+    if unrotated := record.get("unrotated"):
+        source = from_record(record | {"results": unrotated, "unrotated": None}, model, run)
+        return RotatedFit.of(source, unrotated["rotation"])
     results, codings, views = record["results"], {}, {}
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
@@ -94,7 +115,8 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         coding = codings[name] = Coding(name, model._likelihood(name).family().given(variables), **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
-        views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE), variables=variables)
+        fields = _of_view(name, record["estimate"], _ESTIMATE | _OPTIONAL)
+        views[name] = ViewEstimate(mean, **fields, variables=variables)
     study = Study(
         _samples(record, codings),
         Design(**record["design"]),
@@ -118,6 +140,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         notes=record["notes"],
         draws=record["draws"] and _draws(record["draws"]),
         scores=(results["factors"], results["factor_sd"]),
+        names=tuple(record.get("factor_names", ())),
     )
 
 
@@ -180,7 +203,7 @@ def _joined(views: Mapping[str, Any], fields: Mapping[str, Any]) -> Record:
 
 
 def _of_view(name: str, record: Record, fields: Mapping[str, Any]) -> Record:
-    return {field: record[field].get(name) for field in fields}
+    return {field: record.get(field, {}).get(name) for field in fields}
 
 
 def _data_record(samples: Samples) -> Record:
@@ -210,7 +233,7 @@ def _draws_record(draws: Draws, codings: Mapping[str, Coding]) -> Record:
         shapes, last = [x.shape[2:] for x in sites.values()], _LAST_AXIS.get(name, "")
         widths = [(len(codings[site.rpartition(".")[0]].fitted),) for site in sites if name != "shared."]
         if (
-            name != "alpha"
+            name not in ("alpha", "share", "slab")
             and [shape[:1] for shape in shapes] == widths
             and len({x[1:] for x in shapes}) == 1
         ):

@@ -1,9 +1,9 @@
 """The plots of a group factor analysis: `fit.plot.<name>()`."""
 
 import math
+import re
 from collections.abc import Iterable
 from functools import cached_property
-from numbers import Integral
 from statistics import NormalDist
 from typing import Any
 
@@ -13,10 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from probgm.errors import InputError, check_choice, check_count, listed
+from probgm.errors import InputError, check_choice, check_count
 from probgm.gfa.output.plate import draw_plates
 from probgm.gfa.output.slices import draw_slices, voxel_values
 from probgm.gfa.output.standardised import ByView, standardised_loadings
+from probgm.gfa.posterior.labelled import factor_name
 from probgm.gfa.result import FactorFit
 from probgm.inference.methods import ClosedForm, Sampler
 from probgm.report import plotting as draw
@@ -37,13 +38,15 @@ class Plots:
     def __init__(self, fit: FactorFit) -> None:
         self._fit = fit
 
-    def activity(self, ax: Axes | None = None) -> Axes:
+    def activity(self, ax: Axes | None = None, *, factors: Iterable[Any] | None = None) -> Axes:
         """Which views each factor ties together.
 
         Parameters
         ----------
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
+        factors : list of str or int, optional
+            The names or positions of those to show; by default all.
 
         Returns
         -------
@@ -51,33 +54,36 @@ class Plots:
             Views by factors, sorted by column norm and shaded by the scale of the loadings, alpha^-1/2. A dot
             marks where a factor is active.
         """
-        activity = _numbered(self._fit.activity)
+        factors = self._factors(factors)
+        activity = _numbered(self._fit.activity[factors])
         ax = _map_axes(ax, activity)
         if activity.empty:
             return draw.say(ax, _NO_FACTORS)
         order = np.argsort(-np.linalg.norm(activity, axis=0), kind="stable")
         image = draw.heat_map(ax, activity.iloc[:, order])
-        rows, columns = np.nonzero(self._fit.active.to_numpy()[:, order])
+        rows, columns = np.nonzero(self._fit.active[factors].to_numpy()[:, order])
         size = np.clip(600 / max(activity.shape), 7, 25)
         ax.scatter(columns, rows, s=size, color="black", edgecolors="white", linewidths=0.5)
         draw.color_bar(image, ax, r"Scale of the loadings, $\alpha^{-1/2}$")
         ax.set(xlabel="Factor", ylabel="View", title="Activity (dots: active)")
         return ax
 
-    def variance_explained(self, ax: Axes | None = None) -> Axes:
+    def variance_explained(self, ax: Axes | None = None, *, factors: Iterable[Any] | None = None) -> Axes:
         """How much of each view's variance each factor explains.
 
         Parameters
         ----------
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
+        factors : list of str or int, optional
+            The names or positions of those to show; by default all.
 
         Returns
         -------
         Axes
             Views by factors, in percent.
         """
-        percent = 100 * _numbered(self._fit.variance_explained)
+        percent = 100 * _numbered(self._fit.variance_explained[self._factors(factors)])
         ax = _map_axes(ax, percent)
         if percent.empty:
             return draw.say(ax, _NO_FACTORS)
@@ -87,7 +93,9 @@ class Plots:
         ax.set(xlabel="Factor", ylabel="View", title="Variance explained")
         return ax
 
-    def hinton(self, view: Any = None, top: int = 50, ax: Axes | None = None) -> Axes:
+    def hinton(
+        self, view: Any = None, top: int = 50, ax: Axes | None = None, *, factors: Iterable[Any] | None = None
+    ) -> Axes:
         """A Hinton diagram of the standardised loadings.
 
         Parameters
@@ -98,6 +106,8 @@ class Plots:
             About how many features to show: the strongest, with an equal share from each view.
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
+        factors : list of str or int, optional
+            The names or positions of those to show; by default all.
 
         Returns
         -------
@@ -106,7 +116,8 @@ class Plots:
         """
         check_count("top", top)
         views = self._views(view)
-        blocks = [self._standardised[0][name] for name in views]
+        factors = self._factors(factors)
+        blocks = [self._standardised[0][name][factors] for name in views]
         total, share = sum(map(len, blocks)), max(top // len(views), 2)
         if total > top:
             blocks = [_strongest(block, share) for block in blocks]
@@ -206,7 +217,7 @@ class Plots:
             One line for each factor, six prior standard deviations apart.
         """
         scores = self._fit.factors
-        scores = scores.iloc[:, :8] if factors is None else scores[[self._factor(f) for f in factors]]
+        scores = scores.iloc[:, :8] if factors is None else scores[self._factors(factors)]
         ax = draw.one_axes(ax, 10.0, draw.inches(scores.shape[1], 0.65, 1.2, most=24))
         if scores.empty:
             return draw.say(ax, _NO_FACTORS)
@@ -402,20 +413,16 @@ class Plots:
         check_choice("view", view, self._fit.view_names)
         return [view]
 
-    def _factor(self, factor: Any) -> Any:
-        names = self._fit.factor_names
-        if isinstance(factor, Integral) and 0 <= int(factor) < len(names):
-            return names[int(factor)]
-        if factor not in list(names):
-            raise InputError(
-                f"There is no factor {factor!r}.", f"Give a position from 0, or one of {listed(names)}."
-            )
-        return factor
+    def _factor(self, factor: Any) -> str:
+        return factor_name(self._fit.factor_names, factor)
+
+    def _factors(self, factors: Iterable[Any] | None) -> list[str]:
+        return list(self._fit.factor_names if factors is None else map(self._factor, factors))
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     """Factors by their number alone, for an axis that says "Factor"."""
-    return table.rename(columns=lambda name: name.removeprefix("factor"))
+    return table.rename(columns=lambda name: re.sub(r"^factor(?=\d+$)", "", name))
 
 
 def _extremes(traces: np.ndarray) -> np.ndarray:

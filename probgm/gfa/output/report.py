@@ -5,32 +5,50 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgm.errors import counted
+from probgm.errors import InputError, Remedy, counted
+from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.output.standardised import standardised_loadings
+from probgm.gfa.output.summary import leading, minor_factors
 from probgm.gfa.result import FactorFit
+from probgm.report.association import CORRELATION, HAZARD
 from probgm.report.content import Block, Plotter, Report, Table, in_words
-from probgm.report.known import explained_share, known_columns
+from probgm.report.known import known_columns, known_frame
 
 _MOST_PLOTTED = 4  # factors with plots of their own
 _MOST_SCATTERS = 6
+_MOST_TRACES = 8
 _TOP_FEATURES = 3
-_SUBSTANTIAL = 0.01  # the share of a view's variance
-_NOTABLE = 0.2  # the share of a factor's variance that a known label must account for
+_MOST_NAMED = 3  # factors or sets in one sentence
 
 
-def describe(fit: FactorFit, color: Any = None, coordinates: Any = None) -> Report:
+def describe(
+    fit: FactorFit, color: Any = None, coordinates: Any = None, survival: Any = None, gene_sets: Any = None
+) -> Report:
+    if survival and color is None:
+        raise InputError(
+            "Censored times are columns of the known labels.", Remedy("Give {color}.", color=...)
+        )
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.factors.index)
     findings, sections = _findings(fit), {}
     if fit.n_factors:
-        shares = pd.DataFrame({column.name: explained_share(fit.factors, column) for column in known})
-        findings += [_association(shares[name]) for name in shares] + remarks
-        followed = [share.idxmax() for _, share in shares.items() if share.max() >= _NOTABLE]
+        tests = fit.associate(known_frame(color, fit.factors.index, "color"), survival) if known else None
+        by_variable = (
+            {}
+            if tests is None
+            else dict(list(tests.dropna(subset="p_value").groupby("variable", sort=False)))
+        )
+        findings += [_association(rows) for rows in by_variable.values()] + remarks
+        followed = [rows["factor"].iloc[0] for rows in by_variable.values() if rows["significant"].any()]
         sections = {
             "Factors": _factors(fit, plot),
-            "Samples": _samples(fit, plot, known, shares),
+            "Samples": _samples(fit, plot, known, by_variable),
             "Features": _features(fit, plot, followed, coordinates),
         }
+        if gene_sets is not None:
+            enriched = fit.enrichment(gene_sets)
+            findings.append(_enrichment(enriched))
+            sections["Gene sets"] = _gene_sets(enriched)
     sections["Diagnostics"] = [
         f"The method was {fit.method.name}. The evidence lower bound (ELBO) is {fit.elbo:,.1f}.",
         plot("elbo", "The course of the fit."),
@@ -40,22 +58,24 @@ def describe(fit: FactorFit, color: Any = None, coordinates: Any = None) -> Repo
 
 
 def _findings(fit: FactorFit) -> list[str]:
-    views, active = list(fit.loadings), fit.active
+    views, active = list(fit.loadings), fit.active[leading(fit)]
     features = counted(sum(map(len, fit.loadings.values())), "feature")
     size = f"{counted(len(fit.factors), 'sample')} with {features} in {counted(len(views), 'view')}"
     if not fit.n_factors:
         return [f"No factor was found in {size}: the features are no more correlated than noise would be."]
     findings = [f"The fit found {counted(fit.n_factors, 'factor')} in {size}."]
+    if minor := minor_factors(fit):
+        findings.append(f"This page leads with {in_words(active.columns, 8)}. {minor[0]}")
     if len(views) > 1:
         patterns: dict[tuple[str, ...], list[str]] = {}
         for factor, flags in active.items():
             patterns.setdefault(tuple(active.index[flags]), []).append(factor)
         findings += _ties(patterns, len(views))
         shared = active.columns[active.sum() > 1]
-        strong = shared[(fit.variance_explained[shared] >= _SUBSTANTIAL).sum() > 1]
+        strong = shared[(fit.variance_explained[shared] >= SUBSTANTIAL).sum() > 1]
         if len(strong) < len(shared):
             findings.append(
-                f"Some sharing is slight. The factors that explain {_SUBSTANTIAL:.0%} or more of at least "
+                f"Some sharing is slight. The factors that explain {SUBSTANTIAL:.0%} or more of at least "
                 f"two views are: {in_words(strong, 8) or 'none'}."
             )
     explained = fit.variance_explained_by_view.sort_values(ascending=False)
@@ -90,18 +110,64 @@ def _ties(patterns: dict[tuple[str, ...], list[str]], n_views: int) -> list[str]
     return sentences
 
 
-def _association(shares: pd.Series) -> str:
-    notable = shares[shares >= _NOTABLE].nlargest(3)
-    if notable.empty:
-        return f"No factor follows {shares.name} closely: it accounts for at most {shares.max():.0%} of any."
-    parts = in_words(f"{share:.0%} of {factor}" for factor, share in notable.items())
-    return f"Differences in {shares.name} account for {parts}."
+def _association(tests: pd.DataFrame) -> str:
+    """Of one variable's rows of `associate`."""
+    name, measure, event = tests.iloc[0][["variable", "measure", "event"]]
+    subject = f"the time to {event} ({name}, censored)" if measure == HAZARD else name
+    found = tests[tests["significant"]]
+    if found.empty:
+        return f"No factor goes with {subject} beyond chance, in {counted(tests['n'].iloc[0], 'sample')}."
+    wording = {
+        HAZARD: "{0} (hazard ratio {1:.2f} for one sd, q = {2:.0e})",
+        CORRELATION: "{0} (r = {1:.2f}, q = {2:.0e})",
+    }
+    each = wording.get(measure, "{1:.0%} of {0} (q = {2:.0e})")
+    parts = in_words(
+        (each.format(*row) for row in found[["factor", "effect", "q_value"]].to_numpy()), _MOST_NAMED
+    )
+    if measure == HAZARD:
+        return f"The time to {event} ({name}, censored) is predicted by {parts}."
+    return (
+        f"{name} correlates with {parts}."
+        if measure == CORRELATION
+        else f"Differences in {name} account for {parts}."
+    )
+
+
+def _enrichment(tests: pd.DataFrame) -> str:
+    found, sets = tests[tests["significant"]], counted(tests["set"].nunique(), "gene set")
+    if found.empty:
+        return f"No factor is enriched for any of {sets}, beyond chance."
+    best = found.drop_duplicates("factor")
+    parts = in_words(
+        (f"{factor} for {name}" for factor, name in best[["factor", "set"]].to_numpy()), _MOST_NAMED
+    )
+    return f"Of {sets}, some are enriched: {parts}."
+
+
+def _gene_sets(tests: pd.DataFrame) -> list[Block]:
+    shown = _discoveries(tests, ["factor", "set", "view"], ["size", "direction", "mean_loading", "strength"])
+    return [
+        "Each set is compared with the view's other features, allowing for the correlation between its "
+        "genes. Strength is the size of its loadings over theirs.",
+        Table("Enriched sets, at a false discovery rate of 5%.", shown),
+    ]
+
+
+def _discoveries(tests: pd.DataFrame, index: list[str], columns: list[str]) -> pd.DataFrame:
+    found = tests[tests["significant"]].sort_values("p_value").set_index(index)
+    shown = found[columns].rename(columns=_heading).rename_axis(index=_heading)
+    return shown.assign(q=found["q_value"].map("{:.0e}".format).to_numpy())
+
+
+def _heading(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
 def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
     loadings = pd.concat(standardised_loadings(fit)[0].values())
-    rows, active = {}, fit.active
-    for factor, explained in fit.variance_explained.items():
+    rows, active, main = {}, fit.active, leading(fit)
+    for factor, explained in fit.variance_explained.loc[:, active.any()].items():
         top = loadings[factor].iloc[np.argsort(-loadings[factor].abs().to_numpy())[:_TOP_FEATURES]]
         explained = explained[active[factor]].sort_values(ascending=False)
         rows[factor] = {
@@ -112,29 +178,50 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
                 f"{name} ({value:+.2f})" for name, value in top.items()
             ),
         }
+    table = pd.DataFrame(rows).T.rename_axis("Factor")
+    leads = table.index.isin(main)
     return [
         "A factor's sign is arbitrary. Factors that are active in the same views can be rotated into each "
         "other with little loss of fit, so read them as a set.",
-        plot("activity", "Which views each factor ties together."),
-        plot("variance_explained", "The percentage of each view's variance that each factor explains."),
-        Table("The factors, by falling variance explained.", pd.DataFrame(rows).T.rename_axis("Factor")),
+        plot("activity", "Which views each factor ties together.", factors=main),
+        plot(
+            "variance_explained",
+            "The percentage of each view's variance that each factor explains.",
+            factors=main,
+        ),
+        Table("The leading factors.", table[leads]),
+        Table(f"Minor factors, each under {SUBSTANTIAL:.0%} of every view.", table[~leads]),
     ]
 
 
-def _samples(fit: FactorFit, plot: Plotter, known: list[pd.Series], shares: pd.DataFrame) -> list[Block]:
+def _largest(fit: FactorFit) -> list[str]:
+    """The leading factors by falling variance explained, and then the rest."""
+    order = fit.variance_explained_by_factor.sort_values(ascending=False, kind="stable").index
+    main = order.isin(leading(fit))
+    return [*order[main], *order[~main]]
+
+
+def _samples(
+    fit: FactorFit, plot: Plotter, known: list[pd.Series], tests: dict[str, pd.DataFrame]
+) -> list[Block]:
     blocks: list[Block] = []
+    largest, columns = _largest(fit), {column.name: column for column in known}
+    if tests:
+        shown = _discoveries(
+            pd.concat(tests), ["variable", "factor"], ["measure", "n", "effect", "lower", "upper"]
+        )
+        caption = "What goes with each factor, at a false discovery rate of 5%, with 90% intervals."
+        blocks.append(Table(caption, shown))
     if fit.n_factors > 1:
         if not known:
-            blocks.append(plot("scatter", "The samples on the two largest factors."))
-        for column in known[:_MOST_SCATTERS]:
-            caption = f"The samples on the two factors that follow {column.name} most closely."
-            x, y = shares[column.name].nlargest(2).index
-            blocks.append(plot("scatter", caption, x, y, column, suffix=column.name))
-    if known:
-        caption = "The share of each factor's variance that goes with each known column (adjusted R\u00b2)."
-        blocks.append(Table(caption, shares.rename_axis("Factor"), ".0%"))
+            blocks.append(plot("scatter", "The samples on the two largest factors.", *largest[:2]))
+        for name, rows in list(tests.items())[:_MOST_SCATTERS]:
+            caption = f"The samples on the two factors that follow {name} most closely."
+            x, y, *_ = dict.fromkeys([*rows["factor"], *largest])
+            blocks.append(plot("scatter", caption, x, y, columns[name], suffix=name))
+    known = [columns[name] for name in tests]  # the closest first
     caption = "The largest factors, with the samples in the order given."
-    blocks.append(plot("traces", caption, None, known[0] if known else None))
+    blocks.append(plot("traces", caption, largest[:_MOST_TRACES], known[0] if known else None))
     # The pair of views whose common factors explain the most.
     weights = np.sqrt(fit.variance_explained.clip(lower=0) * fit.active).to_numpy()
     common = np.triu(weights @ weights.T, 1)
@@ -147,10 +234,10 @@ def _samples(fit: FactorFit, plot: Plotter, known: list[pd.Series], shares: pd.D
 
 def _features(fit: FactorFit, plot: Plotter, followed: list[str], coordinates: Any) -> list[Block]:
     """Plots of the largest factors, and of those that follow a known column."""
-    largest = dict.fromkeys([*fit.factor_names[:_MOST_PLOTTED], *followed[:_MOST_SCATTERS]])
+    largest = dict.fromkeys([*_largest(fit)[:_MOST_PLOTTED], *followed[:_MOST_SCATTERS]])
     blocks: list[Block] = [
         "A standardised loading is about the correlation of a feature with a factor.",
-        plot("hinton", "Each square's area is the size of a standardised loading."),
+        plot("hinton", "Each square's area is the size of a standardised loading.", factors=leading(fit)),
     ]
     blocks += [
         plot("loadings", f"The strongest features of {factor}.", factor, suffix=factor) for factor in largest

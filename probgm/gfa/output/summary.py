@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
@@ -16,6 +17,8 @@ TABLES = {
     "active": "active",
     "variance_explained": "variance_explained",
 }
+OPTIONAL_TABLES = ("effects", "inclusion")
+_LEAST_LEADING = 3  # factors that lead where none is substantial
 
 
 def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
@@ -26,12 +29,36 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
             found[name] = table
         elif table:  # binary views have no noise
             found[name] = pd.DataFrame(pd.concat(table, names=["view", "feature"]))
+    if len(fit.study.design.centre):
+        found["effects"] = fit.intervals("effects")
+    if inclusion := fit._inclusion():
+        found["inclusion"] = pd.concat(inclusion, names=["view", "feature"])
     return found
+
+
+def leading(fit: FactorFit) -> pd.Index:
+    """The factors that matter: those that explain much of some view, and named ones that are in use."""
+    largest = fit.variance_explained.max()
+    named = fit.factor_names.isin(fit.model.prior.named_factors) & fit.active.any()
+    chosen = (largest >= SUBSTANTIAL) | named
+    return fit.factor_names[chosen if chosen.any() else largest.rank(ascending=False) <= _LEAST_LEADING]
+
+
+def minor_factors(fit: FactorFit) -> list[str]:
+    """A sentence on the factors that do not lead, if there are any."""
+    count = fit.n_factors - len(leading(fit))
+    if not count:
+        return []
+    share = fit.variance_explained_by_factor.drop(leading(fit)).sum()
+    others = "The other factor explains" if count == 1 else f"Each of the other {count} factors explains"
+    return [f"{others} under {SUBSTANTIAL:.0%} of every view; in all, {share:.1%} of the variance."]
 
 
 def lines(fit: FactorFit) -> list[str]:
     table = (
-        [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), ""] if fit.n_factors else []
+        [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), *minor_factors(fit), ""]
+        if fit.n_factors
+        else []
     )
     return [*table, f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
 
@@ -42,5 +69,9 @@ def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:
 
 def _percent_explained(fit: FactorFit) -> pd.DataFrame:
     percent = (100 * fit.variance_explained).T.map("{:.1f}".format).where(fit.active.T, ".")
+    if len(others := fit.factor_names.drop(leading(fit))):
+        percent = percent.drop(others)
+        together = 100 * fit.variance_explained[others].sum(axis=1)
+        percent.loc[f"{len(others)} more"] = together.map("{:.1f}".format)
     percent.loc["all"] = (100 * fit.variance_explained_by_view).map("{:.1f}".format)
     return percent.rename_axis(index=None, columns=None)

@@ -1,29 +1,64 @@
 """From the modelled scale to the data's own names and units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probgm.core.fit import data_needed
+from probgm.errors import InputError, listed
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
 
 
-def factor_names(count: int) -> pd.Index:
-    return pd.Index([f"factor{k + 1}" for k in range(count)], dtype=str, name="factor")
+def factor_names(count: int, named: Sequence[str] = ()) -> pd.Index:
+    """Those that a prior has named, and then numbers."""
+    numbered = (name for k in range(count) if (name := f"factor{k + 1}") not in named)
+    return pd.Index([*named, *numbered][:count], dtype=str, name="factor")
+
+
+def factor_name(names: pd.Index, factor: Any) -> str:
+    """Of a factor given by its name or position."""
+    if isinstance(factor, Integral) and 0 <= int(factor) < len(names):
+        return names[int(factor)]
+    if not isinstance(factor, str) or factor not in names:
+        remedy = f"Give a position from 0, or one of {listed(names)}." if len(names) else "The fit has none."
+        raise InputError(f"There is no factor {factor!r}.", remedy)
+    return factor
 
 
 def by_feature(
-    modelled: Mapping[str, np.ndarray], codings: Mapping[str, Coding], signed: bool = True
+    modelled: Mapping[str, np.ndarray], codings: Mapping[str, Coding], factors: pd.Index, signed: bool = True
 ) -> dict[str, pd.DataFrame]:
     """Each view's (fitted features, K) values, as a frame of every feature that has results."""
     by_factor = {name: values.T for name, values in modelled.items()}
-    return {
-        name: coding.frame(coding.restore(by_factor, signed), factor_names(len(by_factor[name]))).T
-        for name, coding in codings.items()
-    }
+    return {name: c.frame(c.restore(by_factor, signed), factors).T for name, c in codings.items()}
+
+
+def unitless(
+    modelled: Mapping[str, np.ndarray], codings: Mapping[str, Coding], factors: pd.Index
+) -> dict[str, pd.DataFrame]:
+    """As `by_feature`, for values such as probabilities, which no change of units touches."""
+    ones = {name: np.ones(len(values)) for name, values in modelled.items()}
+    return _over(by_feature(modelled, codings, factors, signed=False), ones, codings)
+
+
+def standardised(
+    frames: Mapping[str, pd.DataFrame], estimate: Estimate, codings: Mapping[str, Coding]
+) -> dict[str, pd.DataFrame]:
+    """Loadings or their sds, over each feature's sd on the signal's scale, the link's own included."""
+    return _over(frames, {name: np.sqrt(estimate.totals(name)) for name in codings}, codings)
+
+
+def _over(
+    frames: Mapping[str, pd.DataFrame], sizes: Mapping[str, np.ndarray], codings: Mapping[str, Coding]
+) -> dict[str, pd.DataFrame]:
+    """Each feature's row over its size, which is on the modelled scale. A constant feature has none."""
+    restored = {name: c.restore(sizes, signed=False)[c.reported, None] for name, c in codings.items()}
+    return {name: frame / np.where(restored[name] > 0, restored[name], 1.0) for name, frame in frames.items()}
 
 
 def noise_variances(estimate: Estimate, codings: Mapping[str, Coding]) -> dict[str, pd.Series]:
