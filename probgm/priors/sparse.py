@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -96,16 +97,16 @@ class FeatureSets(_SpikeAndSlab):
     """A spike and slab with one factor for each set of features, such as a pathway's genes.
 
     Those factors come first, under their sets' names and in their order, and one that the data do not support
-    has loadings near zero. Free factors follow, for what the sets leave unexplained. In a view that has no
-    member of any set, every factor is free to load on any feature.
+    has loadings of zero. Free factors follow, for what the sets leave unexplained; `max_factors` bounds only
+    the search for those. In a view that has no member of any set, every factor may load on any feature.
 
     Parameters
     ----------
     sets : dict of list of str, or path
         Each set's features by name, or a GMT file of them. Names that the data lack are ignored.
-    outside : float, default 0.001
-        The prior probability that a feature outside a set loads on its factor. The share of the members that
-        do is learned.
+    outside : float, optional
+        The prior probability that a feature outside a set loads on its factor. By default about one in each
+        view is expected to. The share of the members that do is learned.
     spike_scale, slab_scale : float, default 0.005 and 0.5
         As for `SpikeAndSlab`. The spike is narrower, as every set adds one to each feature.
 
@@ -120,16 +121,15 @@ class FeatureSets(_SpikeAndSlab):
     """
 
     sets: Mapping[str, Any] = field(hash=False, repr=False)
-    outside: float = 0.001
+    outside: float | None = None
     spike_scale: float = 0.005
     slab_scale: float = 0.5
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sets", as_sets(self.sets))
         check_count("The number of sets", len(self.sets), most=_MOST_SETS)
-        check_positive("outside", self.outside)
-        if self.outside >= 1:
-            raise InputError(f"outside must be a probability below 1, not {self.outside!r}.")
+        if self.outside is not None and not (isinstance(self.outside, Real) and 0 < self.outside < 1):
+            raise InputError(f"outside must be a probability between 0 and 1, not {self.outside!r}.")
         _check_scales(self.spike_scale, self.slab_scale)
 
     @property
@@ -152,7 +152,7 @@ class FeatureSets(_SpikeAndSlab):
         normals = _two_normals(self.spike_scale, self.slab_scale, view)
         if (members := membership(self.sets, view.features)).any():
             normals.learned[:, : len(self.sets)] = members
-        return normals._replace(otherwise=self.outside)
+        return normals._replace(otherwise=self.outside or 1 / (view.n_features + 1))
 
 
 def _check_scales(spike_scale: float, slab_scale: float) -> None:

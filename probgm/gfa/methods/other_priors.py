@@ -23,7 +23,7 @@ from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.gfa.data.study import Study
 from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.declaration import loading_prior, scope
-from probgm.gfa.methods.spike_and_slab import each_on_its_own
+from probgm.gfa.methods.spike_and_slab import LOOSE, each_on_its_own
 from probgm.gfa.methods.variables import Normals, VariableUpdates
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.settings import Settings
@@ -38,7 +38,6 @@ _FIRST_STEPS = 60
 _STEPS = 4
 _FAINT = 30  # squared standard errors, below which a loading starts out shrunk
 _MOMENTUM = 0.75
-_LOOSE = 80  # times the model's tolerance, as local scales creep on long after the loadings have settled
 
 
 def under_prior(model: Settings, study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
@@ -70,7 +69,7 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
                 start_from(problem, [part.mean for part in rotated], found.state.noise), scales=scales
             )
             step = _Step(problem, _GradientScales(updates, list(study.codings)))
-            ascent = ascend(step, start, _LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
+            ascent = ascend(step, start, LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
             state, scales = ascent.state, ascent.state.scales
             found = replace(
                 found,
