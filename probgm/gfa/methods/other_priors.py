@@ -19,7 +19,7 @@ from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Problem, pose
 from probgm.gfa.cavi.rotation import PriorTerm
 from probgm.gfa.cavi.solve import MeanField, log_jacobian, tolerance_of
-from probgm.gfa.cavi.sweep import Effort, State, sweep
+from probgm.gfa.cavi.sweep import Effort, ScaleUpdates, State, sweep
 from probgm.gfa.data.study import Study
 from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.declaration import loading_prior, scope
@@ -101,7 +101,7 @@ def curvatures(
         return [np.asarray(x) for x in compiled(jax.grad(slopes))(loadings)]
 
 
-class _GradientScales:
+class _GradientScales(ScaleUpdates):
     """A scale mixture's `ScaleUpdates`. Its log density at the root of E[w^2] is the expected one."""
 
     def __init__(self, updates: VariableUpdates, views: Sequence[str]) -> None:

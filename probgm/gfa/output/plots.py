@@ -437,7 +437,12 @@ def _extremes(traces: np.ndarray) -> np.ndarray:
 def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
     views, factors = table.shape
     widest = draw.inches(factors, 0.135, 2.6, 11, 16)
-    return draw.one_axes(ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(views, 0.24, 2.0))
+    names = 0.085 * max(
+        (len(draw.label(name)) for name in table.columns if len(name) > 3), default=0
+    )  # upright
+    return draw.one_axes(
+        ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(views, 0.24, 2.0) + names
+    )
 
 
 def _strongest(loadings: pd.DataFrame, count: int) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from probgm.errors import InputError, Remedy, counted
 from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.output.standardised import standardised_loadings
-from probgm.gfa.output.summary import leading, minor_factors
+from probgm.gfa.output.summary import by_size, leading, minor_factors
 from probgm.gfa.result import FactorFit
 from probgm.report.association import CORRELATION, HAZARD
 from probgm.report.content import Block, Plotter, Report, Table, in_words
@@ -65,7 +65,7 @@ def _findings(fit: FactorFit) -> list[str]:
         return [f"No factor was found in {size}: the features are no more correlated than noise would be."]
     findings = [f"The fit found {counted(fit.n_factors, 'factor')} in {size}."]
     if minor := minor_factors(fit):
-        findings.append(f"This page leads with {in_words(active.columns, 8)}. {minor[0]}")
+        findings.append(f"This page leads with {in_words(active.columns, 4)}. {' '.join(minor)}")
     if len(views) > 1:
         patterns: dict[tuple[str, ...], list[str]] = {}
         for factor, flags in active.items():
@@ -117,21 +117,13 @@ def _association(tests: pd.DataFrame) -> str:
     found = tests[tests["significant"]]
     if found.empty:
         return f"No factor goes with {subject} beyond chance, in {counted(tests['n'].iloc[0], 'sample')}."
-    wording = {
-        HAZARD: "{0} (hazard ratio {1:.2f} for one sd, q = {2:.0e})",
-        CORRELATION: "{0} (r = {1:.2f}, q = {2:.0e})",
-    }
-    each = wording.get(measure, "{1:.0%} of {0} (q = {2:.0e})")
-    parts = in_words(
-        (each.format(*row) for row in found[["factor", "effect", "q_value"]].to_numpy()), _MOST_NAMED
-    )
+    pairs = found[["factor", "effect"]].to_numpy()
     if measure == HAZARD:
+        parts = in_words((f"{factor} (hazard ratio {ratio:.2f})" for factor, ratio in pairs), _MOST_NAMED)
         return f"The time to {event} ({name}, censored) is predicted by {parts}."
-    return (
-        f"{name} correlates with {parts}."
-        if measure == CORRELATION
-        else f"Differences in {name} account for {parts}."
-    )
+    power = 2 if measure == CORRELATION else 1
+    parts = in_words((f"{effect**power:.0%} of {factor}" for factor, effect in pairs), _MOST_NAMED)
+    return f"Differences in {name} account for {parts}."
 
 
 def _enrichment(tests: pd.DataFrame) -> str:
@@ -179,7 +171,6 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
             ),
         }
     table = pd.DataFrame(rows).T.rename_axis("Factor")
-    leads = table.index.isin(main)
     return [
         "A factor's sign is arbitrary. Factors that are active in the same views can be rotated into each "
         "other with little loss of fit, so read them as a set.",
@@ -189,16 +180,14 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
             "The percentage of each view's variance that each factor explains.",
             factors=main,
         ),
-        Table("The leading factors.", table[leads]),
-        Table(f"Minor factors, each under {SUBSTANTIAL:.0%} of every view.", table[~leads]),
+        Table("The leading factors.", table.reindex(main)),
+        Table(f"Minor factors, each under {SUBSTANTIAL:.0%} of every view.", table.drop(main)),
     ]
 
 
 def _largest(fit: FactorFit) -> list[str]:
-    """The leading factors by falling variance explained, and then the rest."""
-    order = fit.variance_explained_by_factor.sort_values(ascending=False, kind="stable").index
-    main = order.isin(leading(fit))
-    return [*order[main], *order[~main]]
+    """The leading factors, and then the rest."""
+    return list(dict.fromkeys([*leading(fit), *by_size(fit)]))
 
 
 def _samples(
@@ -210,7 +199,10 @@ def _samples(
         shown = _discoveries(
             pd.concat(tests), ["variable", "factor"], ["measure", "n", "effect", "lower", "upper"]
         )
-        caption = "What goes with each factor, at a false discovery rate of 5%, with 90% intervals."
+        caption = (
+            "What goes with each factor, at a false discovery rate of 5%, with 90% intervals. A hazard ratio "
+            "is for one standard deviation of the factor."
+        )
         blocks.append(Table(caption, shown))
     if fit.n_factors > 1:
         if not known:

@@ -37,21 +37,29 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
 
 
 def leading(fit: FactorFit) -> pd.Index:
-    """The factors that matter: those that explain much of some view, and named ones that are in use."""
-    largest = fit.variance_explained.max()
-    named = fit.factor_names.isin(fit.model.prior.named_factors) & fit.active.any()
-    chosen = (largest >= SUBSTANTIAL) | named
-    return fit.factor_names[chosen if chosen.any() else largest.rank(ascending=False) <= _LEAST_LEADING]
+    """Those that explain much of some view, and named ones that are in use; by falling variance explained."""
+    order = by_size(fit)
+    largest, used = fit.variance_explained.max()[order], fit.active.any()[order]
+    chosen = (largest >= SUBSTANTIAL) | (order.isin(fit.model.prior.named_factors) & used)
+    return order[chosen] if chosen.any() else order[used][:_LEAST_LEADING]
+
+
+def by_size(fit: FactorFit) -> pd.Index:
+    return fit.variance_explained_by_factor.sort_values(ascending=False, kind="stable").index
 
 
 def minor_factors(fit: FactorFit) -> list[str]:
-    """A sentence on the factors that do not lead, if there are any."""
-    count = fit.n_factors - len(leading(fit))
-    if not count:
-        return []
-    share = fit.variance_explained_by_factor.drop(leading(fit)).sum()
-    others = "The other factor explains" if count == 1 else f"Each of the other {count} factors explains"
-    return [f"{others} under {SUBSTANTIAL:.0%} of every view; in all, {share:.1%} of the variance."]
+    """Sentences on the factors that do not lead, if there are any."""
+    others, named, sentences = fit.factor_names.drop(leading(fit)), fit.model.prior.named_factors, []
+    if named:
+        sentences.append(f"Sets whose factor is in use: {len(set(named) - set(others))} of {len(named)}.")
+    if count := len(others.drop(list(named), errors="ignore")):
+        share = fit.variance_explained_by_factor[others].sum()
+        subject = "One more factor explains" if count == 1 else f"{count} more factors each explain"
+        sentences.append(
+            f"{subject} under {SUBSTANTIAL:.0%} of every view, and {share:.1%} of the variance in all."
+        )
+    return sentences
 
 
 def lines(fit: FactorFit) -> list[str]:
@@ -70,7 +78,7 @@ def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:
 def _percent_explained(fit: FactorFit) -> pd.DataFrame:
     percent = (100 * fit.variance_explained).T.map("{:.1f}".format).where(fit.active.T, ".")
     if len(others := fit.factor_names.drop(leading(fit))):
-        percent = percent.drop(others)
+        percent = percent.loc[leading(fit)]
         together = 100 * fit.variance_explained[others].sum(axis=1)
         percent.loc[f"{len(others)} more"] = together.map("{:.1f}".format)
     percent.loc["all"] = (100 * fit.variance_explained_by_view).map("{:.1f}".format)

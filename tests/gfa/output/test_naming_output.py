@@ -16,7 +16,9 @@ def folder(tmp_path_factory):
     z, loadings = rng.normal(size=(1500, 3)), np.zeros((3, 200))
     loadings[0, :20], loadings[1, 20:40], loadings[2, 40:] = 1.3, 1, rng.choice([-0.1, 0.1], 160)
     names = pd.Index([f"s{i}" for i in range(1500)], name="sample")
-    pd.DataFrame(z @ loadings + rng.normal(size=(1500, 200)), names).add_prefix("g").to_csv(folder / "rna.csv")
+    pd.DataFrame(z @ loadings + rng.normal(size=(1500, 200)), names).add_prefix("g").to_csv(
+        folder / "rna.csv"
+    )
     times, ends = rng.exponential(np.exp(-z[:, 0])), rng.exponential(0.5, 1500)
     known = pd.DataFrame({"os_months": np.minimum(times, ends), "os_status": times < ends}, names)
     known.to_csv(folder / "known.csv")
