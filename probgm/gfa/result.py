@@ -593,6 +593,10 @@ class RotatedFit(FactorFit):
     def numpyro_guide(self) -> Callable[[], None]:
         return self.source.numpyro_guide()
 
+    def _intervals(self, what: str, prob: float) -> pd.DataFrame:
+        turns = what in ("loadings", "factors")
+        return super()._intervals(what, prob) if turns else self.source._intervals(what, prob)
+
     def _checks(self) -> Iterator[Finding]:
         return self.source._checks()
 

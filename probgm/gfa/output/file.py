@@ -43,13 +43,8 @@ _DATA = {
     "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
     "offset": (("sample", "linked_feature"), "linked_feature"),
 }
-_LAST_AXIS = {
-    "w": "factor",
-    "alpha": "factor",
-    "share": "factor",
-    "slab": "factor",
-    "b": "term",
-}  # of the draws
+_BY_FACTOR = ("alpha", "share", "slab")
+_LAST_AXIS = dict.fromkeys(("w", *_BY_FACTOR), "factor") | {"b": "term"}  # of the draws
 
 
 def to_record(fit: FactorFit, include_data: bool) -> Record:
@@ -233,7 +228,7 @@ def _draws_record(draws: Draws, codings: Mapping[str, Coding]) -> Record:
         shapes, last = [x.shape[2:] for x in sites.values()], _LAST_AXIS.get(name, "")
         widths = [(len(codings[site.rpartition(".")[0]].fitted),) for site in sites if name != "shared."]
         if (
-            name not in ("alpha", "share", "slab")
+            name not in _BY_FACTOR
             and [shape[:1] for shape in shapes] == widths
             and len({x[1:] for x in shapes}) == 1
         ):
