@@ -532,7 +532,10 @@ class FactorFit(Naming, Fit[Settings]):
             selection=self.selection._replace(recurrence=self.selection.recurrence[:, kept]),
             mean_field=None,
             scores=None if has_rows else (self._scores[0][:, kept], self._scores[1][:, kept]),
-            variables={name: x._replace(order=x.order[kept]) for name, x in self.variables.items()},
+            variables={
+                name: x._replace(order=x.order[kept]) if x.site.factor_axes else x
+                for name, x in self.variables.items()
+            },
             draws=draws and basis.selected_draws(draws, self.estimate, kept, self.variables),
             names=names,
         )
@@ -565,7 +568,7 @@ class RotatedFit(FactorFit):
             selection=source.selection._replace(recurrence=recurrence),
             mean_field=None,
             scores=None,
-            variables={},
+            variables={name: x for name, x in source.variables.items() if not x.site.factor_axes},
             draws=draws,
             names=(),
         )
