@@ -180,7 +180,7 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
             "The percentage of each view's variance that each factor explains.",
             factors=main,
         ),
-        Table("The leading factors.", table.reindex(main)),
+        Table("The leading factors.", table.loc[list(main)]),
         Table(f"Minor factors, each under {SUBSTANTIAL:.0%} of every view.", table.drop(main)),
     ]
 

@@ -55,7 +55,7 @@ def minor_factors(fit: FactorFit) -> list[str]:
         sentences.append(f"Sets whose factor is in use: {len(set(named) - set(others))} of {len(named)}.")
     if count := len(others.drop(list(named), errors="ignore")):
         share = fit.variance_explained_by_factor[others].sum()
-        subject = "One more factor explains" if count == 1 else f"{count} more factors each explain"
+        subject = "The other factor explains" if count == 1 else f"The other {count} factors each explain"
         sentences.append(
             f"{subject} under {SUBSTANTIAL:.0%} of every view, and {share:.1%} of the variance in all."
         )
@@ -80,6 +80,6 @@ def _percent_explained(fit: FactorFit) -> pd.DataFrame:
     if len(others := fit.factor_names.drop(leading(fit))):
         percent = percent.loc[leading(fit)]
         together = 100 * fit.variance_explained[others].sum(axis=1)
-        percent.loc[f"{len(others)} more"] = together.map("{:.1f}".format)
+        percent.loc["others"] = together.map("{:.1f}".format)
     percent.loc["all"] = (100 * fit.variance_explained_by_view).map("{:.1f}".format)
     return percent.rename_axis(index=None, columns=None)

@@ -41,7 +41,7 @@ def test_the_summary_and_the_report_lead_with_the_factors_that_matter(run, tmp_p
     printed, page = run("").output, (tmp_path / "report.html").read_text("utf-8")
     assert "3 factors" in printed
     assert "factor3" not in printed
-    assert "1 more" in printed
+    assert "The other factor explains under 1%" in printed
     assert "leads with factor1 and factor2." in page
     assert page.index("Minor factors") < page.index("factor3")
 
