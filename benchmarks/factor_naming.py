@@ -3,22 +3,25 @@
 import contextlib
 import io
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from measures import installed, parser, show, timed
 from scipy.optimize import linear_sum_assignment
-from scores import covered
-from sklearn.metrics import adjusted_rand_score
+from scores import ari, covered
 
 import probgm as pg
+from probgm.gfa.posterior.alignment import varimax
+from probgm.inference.discoveries import with_discoveries
 
 # Samples, the views' widths, factors, the share of loadings that are not zero, their sd, and missing cells.
 SPARSE = {
     "300 x 400": (300, (200, 200), 5, 0.1, 1.0, 0.0),
     "weak": (300, (200, 200), 5, 0.3, 0.4, 0.0),
     "wide": (100, (2000, 500), 6, 0.05, 1.0, 0.0),
+    "very sparse": (100, (1000,), 6, 0.012, 1.0, 0.0),
     "tall": (3000, (100, 50), 6, 0.2, 0.5, 0.0),
     "20% missing": (200, (300, 100), 6, 0.1, 1.0, 0.2),
 }
@@ -84,7 +87,7 @@ def slab(seeds, data):
         for seed in seeds:
             views, truth, _ = sparse(*design, seed)
             for label, method in methods.items():
-                found, seconds = timed(lambda: method(views, MAX_FACTORS))  # noqa: B023
+                found, seconds = timed(partial(method, views, MAX_FACTORS))
                 rows.append(
                     {"problem": name, "method": label, "seconds": seconds.cpu, **recovery(truth, *found)}
                 )
@@ -97,13 +100,8 @@ def slab(seeds, data):
         views = {file: pg.read_table(data / name / file) for file in files}
         views = {file: (view - view.mean()) / view.std() for file, view in views.items()}
         for label, method in methods.items():
-            rows.append(
-                {
-                    "problem": name,
-                    "method": label,
-                    "seconds": timed(lambda: method(views, MAX_FACTORS))[1].cpu,
-                }
-            )
+            seconds = timed(partial(method, views, MAX_FACTORS))[1]
+            rows.append({"problem": name, "method": label, "seconds": seconds.cpu})
     show(pd.DataFrame(rows).groupby(["problem", "method"], sort=False).mean().reset_index())
 
 
@@ -115,15 +113,20 @@ def rotation(seeds, data):
             "rotated": pg.GFA().fit(views).rotate(),
             "spike and slab": pg.GFA(prior=pg.SpikeAndSlab()).fit(views),
         }
+        turn = varimax(truth / np.sqrt(1 + (truth**2).sum(axis=1, keepdims=True)), [np.arange(4)], 1000)
+        # A rotated fit estimates the truth's own varimax solution.
+        targets = {"rotated": (truth @ turn, factors @ turn), "spike and slab": (truth, factors)}
         for name, fit in fits.items():
+            truth, factors = targets[name]
             if fit.n_factors == truth.shape[1]:
                 own, columns, cosines = matched(truth, fit.loadings["view1"].to_numpy())
                 turn = np.zeros((4, 4))
                 turn[own, columns] = np.sign(cosines)
-                held, zero = covered(fit.intervals("loadings"), truth @ turn), np.ravel(truth @ turn == 0)
-                rows.append(
-                    {"fit": name, "zero loadings": held[zero].mean(), "other loadings": held[~zero].mean()}
+                held, large = (
+                    covered(fit.intervals("loadings"), truth @ turn),
+                    np.ravel(abs(truth @ turn) > 0.3),
                 )
+                rows.append({"fit": name, "loadings": held.mean(), "those above 0.3": held[large].mean()})
                 rows[-1]["factors"] = covered(fit.intervals("factors"), factors @ turn).mean()
     show(pd.DataFrame(rows).groupby("fit").mean().reset_index())
     if data:
@@ -132,7 +135,9 @@ def rotation(seeds, data):
         fits = {"default": fit, "rotated": fit.rotate(), "five, rotated": pg.GFA(5).fit(items).rotate()}
         for name, each in (fits | {"spike and slab": pg.GFA(prior=pg.SpikeAndSlab()).fit(items)}).items():
             homes = each.loadings["view1"].abs().idxmax(axis=1)
-            rows.append({"bfi": name, "factors": each.n_factors, "ARI": adjusted_rand_score(traits, homes)})
+            rows.append(
+                {"bfi": name, "factors": each.n_factors, "ARI": ari(traits.to_numpy(), homes.to_numpy())}
+            )
         show(rows)
 
 
@@ -153,7 +158,7 @@ def sets(seeds, data):
     rows = []
     for seed in range(seeds[0], seeds[0] + 2 * len(seeds)):
         genes, given, factors = pathways(seed)
-        fit, seconds = timed(lambda: pg.GFA(prior=pg.FeatureSets(given)).fit(genes, progress=False))  # noqa: B023
+        fit, seconds = timed(partial(pg.GFA(prior=pg.FeatureSets(given)).fit, genes, progress=False))
         active, tests = fit.active.iloc[0], pg.GFA().fit(genes).rotate().enrichment(given)
         enriched = pd.Index(given).isin(tests.loc[tests["significant"], "set"])
         each = [abs(np.corrcoef(fit.factors.iloc[:, k], factors[:, k])[0, 1]) for k in range(5)]
@@ -167,10 +172,9 @@ def sets(seeds, data):
         genes, given = leukemia(data)
         shuffled = genes.set_axis(np.random.default_rng(seeds[0]).permutation(genes.columns), axis=1)
         for name, table in {"as given": genes, "permuted": shuffled}.items():
-            fit, seconds = timed(lambda: pg.GFA(prior=pg.FeatureSets(given)).fit(table, progress=False))  # noqa: B023
-            print(
-                f"leukemia, {name}: {fit.active[list(given)].sum(axis=None)} sets active in {seconds.cpu:.1f} s"
-            )
+            fit, seconds = timed(partial(pg.GFA(prior=pg.FeatureSets(given)).fit, table, progress=False))
+            active = fit.active.iloc[0, : len(given)].sum()
+            print(f"leukemia, {name}: {active} sets active in {seconds.cpu:.1f} s")
 
 
 def leukemia(data: Path):
@@ -204,18 +208,36 @@ def enrichment(seeds, data):
                 permuted = {
                     name: [other[g] for g in members if g in other] for name, members in given.items()
                 }
-                # The genes that follow a random profile most closely correlate, for no factor's sake.
-                nearest = np.argsort(rng.standard_normal((50, len(genes))) @ standard)[:, -100:]
-                correlated = dict(enumerate(genes.columns.to_numpy()[nearest]))
-                for name, null in {"permuted labels": permuted, "correlated sets": correlated}.items():
-                    nulls.setdefault(f"leukemia{label}: {name}", []).append(each.enrichment(null))
+                nulls.setdefault(f"leukemia{label}: permuted labels", []).append(each.enrichment(permuted))
+                # A gene's nearest neighbours once a factor is taken out. Some such sets do load on it.
+                factor = each.factor_names[seed % each.n_factors]
+                along = each.factors[factor].to_numpy() / np.linalg.norm(each.factors[factor])
+                rest = standard - np.outer(along, along @ standard)
+                rest /= np.linalg.norm(rest, axis=0)
+                nearest = np.argsort(rest[:, rng.choice(rest.shape[1], 50)].T @ rest)[:, -100:]
+                table = each.enrichment(dict(enumerate(genes.columns.to_numpy()[nearest])))
+                table = with_discoveries(table[table["factor"] == factor], 0.05)
+                nulls.setdefault(f"leukemia{label}: a gene's neighbours", []).append(table)
+        for seed in range(seeds[0], seeds[0] + 2 * len(seeds)):
+            # A planted factor has nothing to do with any set, whatever the real genes' correlations.
+            rng = np.random.default_rng(seed)
+            planted = rng.standard_normal(len(genes))
+            table = pd.DataFrame(
+                standard + np.outer(planted, rng.normal(0, 0.25, genes.shape[1])), columns=genes.columns
+            )
+            fit = pg.GFA().fit(table, progress=False).rotate()
+            factor = fit.factors.corrwith(pd.Series(planted, fit.factors.index)).abs().idxmax()
+            nearest = np.argsort(standard[:, rng.choice(genes.shape[1], 200)].T @ standard)[:, -100:]
+            table = fit.enrichment(dict(enumerate(genes.columns.to_numpy()[nearest])))
+            table = with_discoveries(table[table["factor"] == factor], 0.05)
+            nulls.setdefault("leukemia, a planted factor: correlated sets", []).append(table)
     show([{"null": name, **error_rates(tables)} for name, tables in nulls.items()])
 
 
 def known(seeds, data):
     rows, tables = [], []
     for seed in range(seeds[0], seeds[0] + 20 * len(seeds)):
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng([seed, 1])
         views, _, _ = sparse(150, (30, 20), 3, 1.0, 0.7, 0.1, seed)
         groups, age, truth = rng.integers(3, size=150), rng.normal(50, 10, 150), rng.normal(size=(4, 50))
         shift = np.column_stack([np.ones(150), groups == 1, groups == 2, age]) @ truth

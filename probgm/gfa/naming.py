@@ -183,8 +183,8 @@ class Naming(ABC):
         --------
         >>> truth = pg.simulate_factors()
         >>> table = pg.GFA().fit(truth.views).associate(truth.factors["true1"])
-        >>> table.loc[0, ["variable", "measure", "significant"]].tolist()
-        ['true1', 'correlation', True]
+        >>> table.loc[0, ["variable", "factor", "measure"]].tolist()
+        ['true1', 'factor...', 'correlation']
         """
         factors = self.factors.loc[:, self.estimate.active.any(axis=0)]
         return associations(factors, known_frame(metadata, factors.index, "metadata"), survival, fdr, prob)

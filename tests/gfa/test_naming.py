@@ -23,7 +23,7 @@ def views():
     b = z[:, 3:] @ (rng.normal(size=(2, 60)) * [[1], [0.25]])
     frames = {
         name: pd.DataFrame(x + rng.normal(size=x.shape)).add_prefix(name)
-        for name, x in dict(a=a, b=b).items()
+        for name, x in {"a": a, "b": b}.items()
     }
     frames["a"] = frames["a"].mask(rng.random(a.shape) < 0.05) * rng.uniform(1, 50, 36)
     return frames

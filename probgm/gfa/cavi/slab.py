@@ -45,6 +45,8 @@ class SlabPosterior(NamedTuple):
     slabs: np.ndarray  # (K, 4): each factor's `Slabs`
     inclusion: np.ndarray  # (features, K)
     bound: float  # E log p(W, scales) - E log q(W, scales), less the entropy of normals with q's moments
+    gains: np.ndarray  # (K,) what each column adds to the ELBO, given the others
+    if_empty: np.ndarray  # (K,) and what it would add with no loading in the slab
 
 
 def update_column(prior: TwoNormals, slab: Slabs, information: np.ndarray, pull: np.ndarray) -> Column:
@@ -82,6 +84,27 @@ def column_bound(prior: TwoNormals, column: Column, slab: Slabs) -> float:
     return float(bound + betaln(slab.inside, slab.outside))
 
 
+def empty_bound(prior: TwoNormals, information: np.ndarray) -> float:
+    """`column_bound` and the expected log likelihood, at their best with no pull and an empty slab."""
+    learned = np.count_nonzero(prior.learned)
+    chance = (len(information) - learned) * math.log(1 - prior.otherwise) - math.log(1 + learned)
+    return chance - float(np.log1p(information / prior.spike).sum()) / 2
+
+
+def gain_if_free(prior: TwoNormals, inclusion: np.ndarray) -> np.ndarray:
+    """(K,): the change in log p(indicators) if a column moved to a new factor with every chance learned."""
+
+    def log_chance(learned: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        inside, outside = (chosen * learned).sum(axis=0), (chosen * ~learned).sum(axis=0)
+        fixed = outside * math.log(prior.otherwise) + ((~learned).sum(axis=0) - outside) * math.log1p(
+            -prior.otherwise
+        )
+        return betaln(1 + inside, 1 + learned.sum(axis=0) - inside) + fixed
+
+    free = log_chance(np.ones_like(prior.learned), inclusion) + log_chance(prior.learned, 0 * inclusion)
+    return free - log_chance(prior.learned, inclusion)
+
+
 def update_slab_loadings(
     block: Block,
     statistics: ViewStatistics,
@@ -101,6 +124,7 @@ def update_slab_loadings(
     tau, mean, variance = np.broadcast_to(noise, block.size), mean.T.copy(), np.empty(mean.shape[::-1])
     own_second, positions = statistics.own_second[:, :], stacks.unpack(np.arange(stacks.packed_length(size)))
     inclusion, slabs, bound = np.empty((size - terms, block.size)), slabs.copy(), 0.0
+    gains, if_empty = np.empty((2, size - terms))
 
     def products(j: int) -> tuple[np.ndarray, np.ndarray]:
         """E[z_j' z_j] and E[z_j' Z] E[w_d], over each feature's cells."""
@@ -122,7 +146,12 @@ def update_slab_loadings(
             column = update_column(of_factor, slab, information, pull)
             slab = update_slab(of_factor, column)
         (mean[j], variance[j]), inclusion[k], slabs[k] = column.moments, column.inclusion, slab
-        bound += column_bound(of_factor, column, slab) - np.log(2 * math.pi * math.e * variance[j]).sum() / 2
+        own_bound = column_bound(of_factor, column, slab)
+        bound += own_bound - np.log(2 * math.pi * math.e * variance[j]).sum() / 2
+        fits = pull * mean[j] - information * (mean[j] ** 2 + variance[j]) / 2
+        if block.noise is not None and not block.pooled:  # without the column, each noise level would adapt
+            fits = block.counts / 2 * np.log1p(np.maximum(2 * fits / block.counts, -0.5))
+        gains[k], if_empty[k] = own_bound + fits.sum(), empty_bound(of_factor, information)
 
     residuals = np.zeros(block.size)
     for j in range(size):
@@ -132,7 +161,11 @@ def update_slab_loadings(
     seconds[positions.diagonal()] += variance[:, own]
     spectrum = variance.T[: len(block.counts)]
     loadings = Loadings(mean.T.copy(), np.eye(size), spectrum, seconds, float(np.log(variance).sum()))
-    return loadings, statistics.squares + block.by_group(residuals), SlabPosterior(slabs, inclusion.T, bound)
+    return (
+        loadings,
+        statistics.squares + block.by_group(residuals),
+        SlabPosterior(slabs, inclusion.T, bound, gains, if_empty),
+    )
 
 
 def _log_normaliser(gamma: Gamma) -> float:

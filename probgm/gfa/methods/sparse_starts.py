@@ -1,5 +1,6 @@
-"""Where the factors that a prior ties to sets of features start. Nothing here binds the fit that follows."""
+"""Where sparse factors start: those tied to sets of features, and those that ARD cannot afford."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,10 @@ from probgm.priors.base import TwoNormals
 
 _SHARES = expit(np.arange(-8.0, 6.0))
 _MOST_ROWS = 2000  # enough to find a set's leading direction
+_MOST_PRODUCTS = 2e9  # beyond so many multiplications, only some features seed a group
+_TILE_CELLS = 1 << 20
+_REFINEMENTS = 3
+_LEAST_GROUP = 4  # features; pairs and triples correlate by chance too often to be worth a trial
 
 
 def start_with_sets(
@@ -39,14 +44,58 @@ def start_with_sets(
     members = np.vstack([prior.learned & ~prior.learned.all() for prior in priors])
     if not members.any():  # the sets hold every feature
         members = ~members
-    used = np.flatnonzero(members.any(axis=1))
-    residuals = _residuals(study, estimate, used)
-    sds = np.sqrt(np.concatenate([view.residual for view in estimate.views.values()]))
+    residuals = _residuals(study, estimate)
     for k in np.flatnonzero(~named.any(axis=0) & members.any(axis=0)):
-        _, strengths, axes = np.linalg.svd(residuals[:, members[used, k]], full_matrices=False)
-        means[members[:, k], k] = axes[0] * np.sqrt(max(strengths[0] ** 2 - 1, 0)) * sds[members[:, k]]
-    parts = zip(estimate.views.values(), np.split(means, np.cumsum([*map(len, loadings)])[:-1]), strict=True)
+        means[members[:, k], k] = (
+            _leading_loadings(residuals[:, members[:, k]]) * _sds(study, estimate)[members[:, k]]
+        )
+    parts = zip(estimate.views.values(), _by_view(estimate, means), strict=True)
     return [np.hstack([view.mean[:, : estimate.n_terms], part]) for view, part in parts], whole
+
+
+def sparse_candidates(study: Study, estimate: Estimate, most: int) -> list[np.ndarray]:
+    """Each view's loadings on up to `most` new factors: groups of features whose residuals correlate.
+
+    A pair counts if its log likelihood ratio, -N log(1 - r^2) / 2, is above log D.
+    """
+    residuals = _residuals(study, estimate).astype(np.float32)
+    (n, size), loadings = residuals.shape, list[np.ndarray]()
+    freedom = max(n - study.samples.design.shape[1] - int(estimate.active.any(axis=0).sum()), 1)
+    least = -math.expm1(-2 * math.log(size) / freedom)  # of r^2
+    seeds = np.arange(0, size, math.ceil(n * size**2 / _MOST_PRODUCTS))
+    tiles = np.array_split(seeds, math.ceil(len(seeds) * size / _TILE_CELLS))
+    counts = np.concatenate([((residuals[:, tile].T @ residuals) ** 2 > least).sum(axis=1) for tile in tiles])
+    for seed in seeds[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= _LEAST_GROUP)]]:
+        if len(loadings) == most:
+            break
+        factor = residuals[:, seed]
+        for _ in range(_REFINEMENTS):  # the group's own factor finds more members than one of them does
+            if (group := (factor @ residuals) ** 2 > least).sum() < _LEAST_GROUP:
+                break
+            factor = residuals[:, group] @ (own := _leading_loadings(residuals[:, group]))
+            factor /= max(float(np.linalg.norm(factor)), 1e-12)
+        else:
+            loadings.append(np.zeros(size))
+            loadings[-1][group] = own
+            residuals[:, group] -= np.outer(factor, factor @ residuals[:, group])
+    return _by_view(estimate, np.reshape(loadings, (-1, size)).T * _sds(study, estimate)[:, None])
+
+
+def _leading_loadings(residuals: np.ndarray) -> np.ndarray:
+    """Those of one factor under unit noise, for columns of norm 1."""
+    strengths, axes = np.linalg.eigh(residuals.T @ residuals)
+    return axes[:, -1] * np.sqrt(max(strengths[-1] - 1, 0))
+
+
+def _sds(study: Study, estimate: Estimate) -> np.ndarray:
+    """Of the residuals. Under a link it is at most 1, as a rare feature's would start far beyond the data."""
+    most = (np.inf if coding.family.conjugate else 1.0 for coding in study.codings.values())
+    pairs = zip(estimate.views.values(), most, strict=True)
+    return np.concatenate([np.minimum(np.sqrt(view.residual), limit) for view, limit in pairs])
+
+
+def _by_view(estimate: Estimate, rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, np.cumsum([len(view.mean) for view in estimate.views.values()])[:-1])
 
 
 def _gains(estimate: Estimate, view: str, loadings: np.ndarray, prior: TwoNormals, n: int) -> np.ndarray:
@@ -64,12 +113,12 @@ def _gains(estimate: Estimate, view: str, loadings: np.ndarray, prior: TwoNormal
     )
 
 
-def _residuals(study: Study, estimate: Estimate, features: np.ndarray) -> np.ndarray:
-    """Some features' values, less their regression on the design and the factors, as columns of norm 1."""
+def _residuals(study: Study, estimate: Estimate) -> np.ndarray:
+    """Some rows, less their regression on the design and the factors, as columns of norm 1."""
     samples, rows = study.samples, slice(None, None, -(-study.n_samples // _MOST_ROWS))
     known = np.hstack([samples.design, factor_moments([estimate], samples)[0]])[rows]
-    values = np.hstack([view.values[rows] for view in samples.views.values()])[:, features]
-    observed = np.hstack([view.mask(rows) for view in samples.views.values()])[:, features]
+    values = np.hstack([view.values[rows] for view in samples.views.values()])
+    observed = np.hstack([view.mask(rows) for view in samples.views.values()])
     values = (values - values.sum(axis=0) / np.maximum(observed.sum(axis=0), 1)) * observed
     residuals = (values - known @ np.linalg.lstsq(known, values)[0]) * observed
     return residuals / np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)

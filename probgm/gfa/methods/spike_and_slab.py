@@ -1,8 +1,8 @@
 """The closed-form fit under a spike and slab, from the fit under ARD. It needs no JAX."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, digamma, gammaincinv, polygamma
@@ -10,31 +10,97 @@ from scipy.special import betaincinv, digamma, gammaincinv, polygamma
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.add_factors import start_from
 from probgm.gfa.cavi.estimate import Estimate, with_terms
-from probgm.gfa.cavi.loadings import ViewStatistics
+from probgm.gfa.cavi.loadings import Loadings, ViewStatistics
 from probgm.gfa.cavi.problem import Problem, pose
-from probgm.gfa.cavi.slab import SlabPosterior, Slabs, update_slab_loadings
-from probgm.gfa.cavi.solve import MeanField, log_jacobian, tolerance_of
+from probgm.gfa.cavi.slab import SlabPosterior, Slabs, gain_if_free, update_slab_loadings
+from probgm.gfa.cavi.solve import MeanField, factor_limit, log_jacobian, tolerance_of
 from probgm.gfa.cavi.statistics import statistics_of
 from probgm.gfa.cavi.sweep import ConjugateScales, Effort, State, sweep
 from probgm.gfa.data.study import Study
 from probgm.gfa.data.view_info import view_infos
-from probgm.gfa.methods.set_starts import start_with_sets
+from probgm.gfa.methods.sparse_starts import sparse_candidates, start_with_sets
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.posterior.basis import recurrence_after
 from probgm.gfa.settings import Settings
-from probgm.inference.ascent import ascend
+from probgm.inference.ascent import Ascent, ascend
 from probgm.inference.progress import progress_bar
 from probgm.inference.sites import Site
 from probgm.priors.ard import ARD
 from probgm.priors.base import TwoNormals
 
-_FIRST_STEPS = 20
-_STEPS = 2
+_FIRST_STEPS = 10
 _MOMENTUM = 0.8
+LOOSE = 80  # times the model's tolerance, as a sparse prior's fit creeps on long after it has settled
+
+
+class _Solution(NamedTuple):
+    problem: Problem
+    priors: Sequence[TwoNormals]
+    ascent: Ascent[State]
+    turn: np.ndarray  # from ARD's factors to those that the ascent started at
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Ascents from one start after another. ARD's factors are a start too, but suit another prior."""
+
+    model: Settings
+    study: Study
+    on_sweep: Callable[[], object]
+
+    def solve(self, means: Sequence[np.ndarray], last: State, turn: np.ndarray) -> _Solution:
+        model, size = self.model, turn.shape[1]
+        problem = pose(self.study, ARD(), model.noise, model.intercept, size)
+        priors = [model.prior.two_normals(view) for view in view_infos(self.study, size)]
+        start, tolerance = start_from(problem, means, last.noise), LOOSE * tolerance_of(model, problem)
+        ascent = ascend(_Step(problem, priors), start, tolerance, model.max_sweeps, self.on_sweep)
+        return _Solution(problem, priors, ascent, turn)
+
+    def moved(self, last: _Solution, move: np.ndarray) -> _Solution:
+        """From the loadings times a matrix."""
+        state, whole = last.ascent.state, with_terms(move, last.problem.n_terms)
+        return self.solve([part.mean @ whole for part in state.loadings], state, last.turn @ move)
+
+    def with_sets_settled(self, best: _Solution, named: int) -> _Solution:
+        """Takes named factors out of local optima, which no sweep leaves.
+
+        One that fits noise is switched off. One whose slab is likelier without its set has drifted from it,
+        and goes on as a free factor.
+        """
+        while True:
+            state, same = best.ascent.state, np.eye(best.turn.shape[1])
+            used = np.vstack([part.mean[:, best.problem.n_terms :] for part in state.loadings]).any(axis=0)
+            used &= np.arange(len(same)) < named
+            pairs = zip(best.priors, state.scales, strict=True)
+            drifted = used & (sum(gain_if_free(prior, view.inclusion) for prior, view in pairs) > 0)
+            idle = used & (_gains(best) < sum(view.if_empty for view in state.scales))
+            if not (idle | drifted).any():
+                return best
+            best = self.moved(best, np.hstack([same * ~(idle | drifted), same[:, drifted & ~idle]]))
+
+    def grown(self, best: _Solution, most: int) -> _Solution:
+        """With the factors that pay only where their loadings are sparse, up to `most` in all."""
+        while (room := most - (size := best.turn.shape[1])) > 0:
+            state = best.ascent.state
+            new = sparse_candidates(self.study, Estimate.of(self.study.codings, best.problem, state), room)
+            if not (count := new[0].shape[1]):
+                break
+            means = [np.hstack([part.mean, more]) for part, more in zip(state.loadings, new, strict=True)]
+            trial = self.solve(means, state, np.pad(best.turn, ((0, 0), (0, count))))
+            kept = (_gains(trial) > 0) | (np.arange(size + count) < size)
+            if not kept[size:].any():
+                break
+            trial = trial if kept.all() else self.moved(trial, np.eye(len(kept))[:, kept])
+            if trial.ascent.objective <= best.ascent.objective:
+                break
+            best = trial
+            if count < room:  # every candidate was tried
+                break
+        return best
 
 
 def under_spike_and_slab(model: Settings, study: Study, found: MeanField, progress: bool) -> MeanField:
-    """ARD gives the free factors, and the prior adds those that it names."""
+    """Go on from ARD's factors, with those that the prior names and any that only it can afford."""
     estimate, named = found.estimate, len(model.prior.named_factors)
     # ARD is blind to rotations among factors with the same views, and a sparse prior is slow to find one.
     turn = varimax(estimate.standardised(), same_views(estimate.active))
@@ -42,15 +108,23 @@ def under_spike_and_slab(model: Settings, study: Study, found: MeanField, progre
     if named:
         priors = [model.prior.two_normals(view) for view in view_infos(study, named)]
         means, turn = start_with_sets(study, estimate, priors, turn)
-    size = turn.shape[1]
-    priors = [model.prior.two_normals(view) for view in view_infos(study, size)]
-    pooled = any(block.pooled for block in found.problem.blocks)
-    problem = pose(each_on_its_own(study) if pooled else study, ARD(), model.noise, model.intercept, size)
-    with progress_bar("Prior", progress, unit="sweep") as bar:
-        start, tolerance = start_from(problem, means, found.state.noise), tolerance_of(model, problem)
-        ascent = ascend(_Step(problem, priors), start, tolerance, model.max_sweeps, bar.update)
+    pooled, bound = any(block.pooled for block in found.problem.blocks), found.problem.max_factors
+    limit = factor_limit(model, study)
 
-    state = _arranged(problem, ascent.state, arrangement := _arrangement(study, problem, ascent.state, named))
+    with progress_bar("Prior", progress, unit="sweep") as bar:
+        search = _Search(model, each_on_its_own(study) if pooled else study, bar.update)
+        best = search.with_sets_settled(search.solve(means, found.state, turn), named)
+        while (best := search.grown(best, named + bound)).turn.shape[1] >= named + bound and bound < limit:
+            bound = min(2 * bound, limit)
+        active = Estimate.of(study.codings, best.problem, best.ascent.state).active
+        if not (used := active.any(axis=0) | (np.arange(active.shape[1]) < named)).all():
+            best = search.moved(
+                best, np.eye(active.shape[1])[:, used]
+            )  # others have taken over a free factor
+
+    problem, _, ascent, turn = best
+    size, arrangement = turn.shape[1], _arrangement(study, problem, ascent.state, named)
+    state = _arranged(problem, ascent.state, arrangement)
     fitted, sites = Estimate.of(study.codings, problem, state), dict(found.sites)
     views = {}
     for (name, view), posterior in zip(fitted.views.items(), state.scales, strict=True):
@@ -58,7 +132,7 @@ def under_spike_and_slab(model: Settings, study: Study, found: MeanField, progre
         sites |= {f"{name}.{site}": q for site, q in _sites(Slabs(*posterior.slabs.T)).items() if size}
     return replace(
         found,
-        problem=replace(problem, max_factors=found.problem.max_factors + size - estimate.n_factors),
+        problem=replace(problem, max_factors=max(named + bound, size)),
         state=state,
         estimate=replace(fitted, views=views),
         trace=np.array(ascent.trace) + found.unused + log_jacobian(study),
@@ -79,18 +153,40 @@ def each_on_its_own(study: Study) -> Study:
     return replace(study, samples=replace(study.samples, views=views))
 
 
-class _Given(ConjugateScales):
-    """The sweep's `ScaleUpdates`, where the scales were updated together with the loadings."""
+class _SlabScales(ConjugateScales):
+    """A spike and slab's `ScaleUpdates`. Its shares and slabs are updated together with the loadings."""
+
+    def __init__(self, priors: Sequence[TwoNormals]) -> None:
+        self.priors = priors
+        self.posteriors: Sequence[SlabPosterior] = ()
+
+    def update_loadings(self, problem: Problem, state: State) -> list[tuple[Loadings, np.ndarray]]:
+        first = state.scales is None
+        updates = [
+            update_slab_loadings(
+                problem.blocks[m],
+                state.statistics.views[m],
+                prior,
+                problem.term_precisions[m],
+                state.noise[m],
+                state.loadings[m].mean,
+                np.tile([1.0, 1.0, *prior.slab], (state.n_factors, 1)) if first else state.scales[m].slabs,
+                _FIRST_STEPS if first else 1,
+            )
+            for m, prior in enumerate(self.priors)
+        ]
+        self.posteriors = [update[2] for update in updates]
+        return [update[:2] for update in updates]
 
     def update(self, problem: Problem, state: State, loadings: Any, squares: np.ndarray) -> Any:
-        return problem.prior.sizes / squares, state.scales, sum(view.bound for view in state.scales)
+        return problem.prior.sizes / squares, self.posteriors, sum(view.bound for view in self.posteriors)
 
 
 class _Step:
     """A sweep, from factors that are carried on in the direction of their last step where that pays."""
 
     def __init__(self, problem: Problem, priors: Sequence[TwoNormals]) -> None:
-        self.problem, self.priors = problem, priors
+        self.problem, self.scales = problem, _SlabScales(priors)
         self.last: list[np.ndarray] | None = None
 
     def __call__(self, state: State) -> tuple[State, float]:
@@ -111,32 +207,35 @@ class _Step:
         return best, best.elbo
 
     def sweep(self, state: State) -> State:
-        """With q(Z) scaled to a mean square of 1, as far as the data determine each factor.
+        """Loadings that are independent under q cannot be rotated, so the sweep takes no such step."""
+        return sweep(
+            self.problem, _with_unit_factors(self.problem, state), Effort(steps=0), prior=self.scales
+        )
 
-        Left free, that scale trades N factors' prior against D loadings', and in wide data it would change
-        what the spike's width means.
-        """
-        problem, second, given, scales = self.problem, state.statistics.second, [], []
-        squares = second.diagonal() / problem.n_samples
-        unknown = np.pad(state.statistics.covariance.diagonal(), (problem.n_terms, 0)) / second.diagonal()
-        sizes = np.sqrt(unknown + (1 - unknown) * squares)
-        for m, (block, prior) in enumerate(zip(problem.blocks, self.priors, strict=True)):
-            first = state.scales is None
-            loadings, residuals, posterior = update_slab_loadings(
-                block,
-                _scaled(state.statistics.views[m], 1 / sizes),
-                prior,
-                problem.term_precisions[m],
-                state.noise[m],
-                state.loadings[m].mean * sizes,
-                np.tile([1.0, 1.0, *prior.slab], (state.n_factors, 1)) if first else state.scales[m].slabs,
-                _FIRST_STEPS if first else _STEPS,
-            )
-            given.append((loadings, residuals))
-            scales.append(posterior)
-        statistics = replace(state.statistics, second=second / np.outer(sizes, sizes))
-        state = replace(state, statistics=statistics, scales=scales)
-        return sweep(problem, state, Effort(steps=0), prior=_Given(), given=given)
+
+def _with_unit_factors(problem: Problem, state: State) -> State:
+    """The statistics and means, with each factor scaled to a mean square of 1 as far as it is known.
+
+    Left free, that scale trades N factors' prior against D loadings', and in wide data it would change what
+    the spike's width means.
+    """
+    statistics, squares = state.statistics, state.statistics.second.diagonal()
+    unknown = np.pad(statistics.covariance.diagonal(), (problem.n_terms, 0)) / squares
+    sizes = np.sqrt(unknown + (1 - unknown) * squares / problem.n_samples)
+    views = [_scaled(view, 1 / sizes) for view in statistics.views]
+    return replace(
+        state,
+        loadings=[replace(part, mean=part.mean * sizes) for part in state.loadings],
+        statistics=replace(statistics, views=views, second=statistics.second / np.outer(sizes, sizes)),
+    )
+
+
+def _gains(solution: _Solution) -> np.ndarray:
+    """(K,): what each factor adds to the ELBO given all else: its loadings' gain less KL(q(z_k) | p(z_k))."""
+    state, terms, n_samples = solution.ascent.state, solution.problem.n_terms, solution.problem.n_samples
+    variances = state.statistics.covariance.diagonal() / n_samples
+    costs = (state.statistics.second.diagonal()[terms:] - n_samples * (1 + np.log(variances))) / 2
+    return sum(view.gains for view in state.scales) - costs
 
 
 def _scaled(statistics: ViewStatistics, by: np.ndarray) -> ViewStatistics:
@@ -162,7 +261,7 @@ def _arranged(problem: Problem, state: State, arrangement: np.ndarray) -> State:
         state,
         loadings=[part.transformed(block, whole, 0.0) for part, block in pairs],
         precisions=state.precisions[:, order],
-        scales=[SlabPosterior(q.slabs[order], q.inclusion[:, order], q.bound) for q in state.scales],
+        scales=[q._replace(slabs=q.slabs[order], inclusion=q.inclusion[:, order]) for q in state.scales],
         statistics=replace(state.statistics, views=[], means=[], pseudo=[]),
         updated=None,
     )

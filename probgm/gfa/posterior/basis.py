@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.posterior.draws import Variable, reordered
@@ -33,18 +33,17 @@ def varimax_transform(estimate: Estimate, fixed: int) -> np.ndarray:
 
 def rotated(estimate: Estimate, transform: np.ndarray) -> Estimate:
     """For W T. A view's loadings on different factors count as uncorrelated, as in any `Estimate`."""
-    inverse = np.linalg.inv(transform).T
-    turned = _mapped(estimate, transform, inverse)
+    turned = estimate.in_basis(transform)
     views = {name: replace(view, inclusion=None) for name, view in turned.views.items()}
-    # The activity is in proportion to the loadings' root mean square.
-    ratio = _sizes(turned) / (_sizes(estimate) @ transform**2)
-    return replace(turned, views=views, activity=turned.activity * np.sqrt(ratio))
+    # The activity stays in proportion to the loadings' root mean square.
+    squares = estimate.activity**2 @ transform**2 * _sizes(turned) / (_sizes(estimate) @ transform**2)
+    factors = estimate.factors and moved(estimate.factors, np.linalg.inv(transform).T)
+    return replace(turned, views=views, activity=np.sqrt(squares), factors=factors)
 
 
 def selected(estimate: Estimate, kept: np.ndarray, study: Study, pooled: bool, sampled: bool) -> Estimate:
     """The variance of the other factors joins the residual, and the noise of the views that have any."""
-    columns = np.eye(estimate.n_factors)[:, kept]
-    fewer, views = _mapped(estimate, columns, columns), {}
+    fewer, views = estimate.arranged(np.eye(estimate.n_factors)[:, kept]), {}
     for name, view in fewer.views.items():
         lost = np.maximum(estimate.totals(name) - fewer.totals(name), 0)
         if not sampled:  # the effects stay as uncertain as those factors made them
@@ -53,8 +52,7 @@ def selected(estimate: Estimate, kept: np.ndarray, study: Study, pooled: bool, s
         if study.codings[name].family.has_noise:
             lost = np.full_like(lost, lost.mean()) if pooled else lost
             view = replace(view, noise=1 / (1 / view.noise + lost))
-        inclusion = None if view.inclusion is None else view.inclusion[:, kept]
-        views[name] = replace(view, residual=view.residual + lost, inclusion=inclusion)
+        views[name] = replace(view, residual=view.residual + lost)
     return replace(fewer, views=views)
 
 
@@ -102,17 +100,6 @@ def recurrence_after(recurrence: np.ndarray, transform: np.ndarray) -> np.ndarra
 def moved(moments: tuple[np.ndarray, np.ndarray], matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The means and sds of independent factors, times a matrix."""
     return moments[0] @ matrix, np.sqrt(moments[1] ** 2 @ matrix**2)
-
-
-def _mapped(estimate: Estimate, of_loadings: np.ndarray, of_factors: np.ndarray) -> Estimate:
-    whole = with_terms(of_loadings, estimate.n_terms)
-    views = {
-        name: replace(view, mean=view.mean @ whole, variance=view.variance @ whole**2)
-        for name, view in estimate.views.items()
-    }
-    activity = np.sqrt(estimate.activity**2 @ of_loadings**2)
-    factors = estimate.factors and moved(estimate.factors, of_factors)
-    return replace(estimate, views=views, activity=activity, factors=factors)
 
 
 def _sizes(estimate: Estimate) -> np.ndarray:

@@ -100,6 +100,17 @@ def test_the_elbo_and_inclusion_agree_with_numpyro(tmp_path):
         )
 
 
+def test_it_finds_factors_too_sparse_for_ard_and_none_in_noise():
+    rng = np.random.default_rng(0)
+    loadings, noise = np.pad(np.kron(np.eye(12), np.ones(7)), ((0, 0), (0, 900))), rng.normal(size=(100, 984))
+    data, model = 1.2 * rng.normal(size=(100, 12)) @ loadings + noise, pg.GFA(prior=pg.SpikeAndSlab())
+    assert pg.GFA().fit(data).n_factors < 6
+    fit = model.fit(data)
+    assert fit.n_factors == 12
+    assert (in_true_order(fit.inclusion["view1"], fit, loadings.T) > 0.5)[loadings.T > 0].all()
+    assert model.fit(noise).n_factors == 0
+
+
 def test_it_works_on_a_binary_view():
     data, loadings = sparse(n=400)
     fit = pg.GFA(prior=pg.SpikeAndSlab(), likelihoods={"view1": "bernoulli"}).fit(1 * (data > 0))
