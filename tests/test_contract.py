@@ -46,6 +46,11 @@ class StudentFactors(pg.FactorPrior):
         return dist.StudentT(20, 0, 0.9**0.5)
 
 
+class Logistic(pg.Prior):
+    def loadings(self, view):
+        return dist.Logistic(0, 0.3)
+
+
 @dataclass(frozen=True)
 class Logarithmic(pg.Penalty):
     def __call__(self, t, strength):
@@ -58,7 +63,8 @@ FACTOR_ROWS = {
         "Horseshoe": pg.GFA(prior=pg.Horseshoe()),
         "LowRankARD": pg.GFA(prior=pg.LowRankARD(rank=1)),
     },
-    "`SpikeAndSlab`, any `Prior`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
+    "`SpikeAndSlab`, `FeatureSets`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
+    "Any `Prior`": {"prior": pg.GFA(prior=Logistic())},
     "Binary or count views": {"counts": pg.GFA(likelihoods=COUNTS)},
     "Noise that is not Gaussian": {"tails": pg.GFA(noise=StudentNoise())},
     "Any `Likelihood`": {"likelihood": pg.GFA(likelihoods={"view2": Normal()})},

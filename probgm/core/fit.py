@@ -268,7 +268,8 @@ class Fit(ABC, Generic[Settings]):
             Known labels or measurements of the samples to compare the results with, a column for each.
         **options
             Those of the model's own report. For GFA, `coordinates` gives each feature's voxel, as
-            `fit.plot.brain` takes them.
+            `fit.plot.brain` takes them; `survival` names the censored times in `color`, as for `associate`;
+            and `gene_sets` adds their `enrichment`.
 
         Returns
         -------

@@ -27,6 +27,7 @@ class Design:
     covariates: dict[Any, pd.Index | None]  # a categorical covariate's levels; None for a number
     centre: np.ndarray
     whitening: np.ndarray
+    spread: np.ndarray | None = None  # each term's sd; older files lack it
 
     @classmethod
     def learn(cls, samples: pd.Index, groups: Any, covariates: Any, shards: Shards) -> "Design":
@@ -63,7 +64,7 @@ class Design:
         standard = (terms - centre) / spread
         variances, axes = np.linalg.eigh(shards.sum(standard.T @ standard) / n_samples)
         kept = variances > 1e-10  # a term that others determine adds nothing
-        return cls(levels, kinds, centre, axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None])
+        return cls(levels, kinds, centre, axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None], spread)
 
     def matrix(self, samples: pd.Index, groups: Any = None, covariates: Any = None) -> np.ndarray:
         """The (samples, terms) design matrix of training or new samples."""

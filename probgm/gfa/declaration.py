@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 
 from probgm.errors import InputError, counted
 from probgm.gfa.data.study import Study
+from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.distributions import ByFactor, FactorNormal
 from probgm.gfa.settings import INTERCEPT_SD, Settings
 from probgm.likelihoods.kernels import as_observed, cellwise
@@ -71,15 +72,6 @@ def declare(
 
 def scope(view: str) -> Any:
     return numpyro.handlers.scope(prefix=view, divider=".")
-
-
-def view_infos(study: Study, n_factors: int) -> list[ViewInfo]:
-    return [
-        ViewInfo(
-            name, len(c.fitted), n_factors, float(study.variances[name].mean()), features=c.columns[c.fitted]
-        )
-        for name, c in study.codings.items()
-    ]
 
 
 def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:

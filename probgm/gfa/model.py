@@ -14,6 +14,7 @@ from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, MeanField, find_solution
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study
+from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
 from probgm.gfa.result import FactorFit, Selection
 from probgm.gfa.settings import Settings
@@ -248,6 +249,7 @@ class GFA(Settings):
             )
 
     def solve(self, data: Study, job: Job, /) -> FactorFit:
+        self.prior.check(view_infos(data, 0))
         fit = self._closed_form(data, job)
         pairs = [] if fit.interrupted else near_duplicates(self, data, fit.estimate)
         if (completed := with_duplicates_completed(data, pairs)) is not None:

@@ -63,7 +63,7 @@ class Settings(Model):
         if not self.noise.conjugate:
             return ("nuts",)  # the updates and the guides assume the Gamma
         closed_form = (
-            self.prior.scale_mixture
+            (self.prior.scale_mixture or self.prior.spike_and_slab)
             and self.noise.is_gaussian
             and self.factor_prior.standard_normal
             and all(family.closed_form for family in self._families.values())

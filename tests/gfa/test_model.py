@@ -210,7 +210,7 @@ def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
         (lambda views: pg.GFA().fit(views, method="em"), "'nuts'"),
         (lambda views: pg.GFA(prior=pg.Horseshoe()).fit(views, method="gibbs"), "'closed_form', 'svi'"),
         (
-            lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views, method="closed_form"),
+            lambda views: pg.GFA(prior=pg.SpikeAndSlab()).fit(views, method="gibbs"),
             "'svi', 'map', 'nuts'",
         ),
     ],

@@ -13,6 +13,7 @@ from probgm.gfa.data.coding import Coding
 from probgm.priors.noise import Tails
 
 _ACTIVE_NATS = 5.0  # noise alone passes the rule with a chance below exp(-5)
+_UNUSED = 0.05  # of that rule's threshold: below it in every view, a factor that a prior names is not in use
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class ViewEstimate:
     noise_shape: np.ndarray  # (features,) of the Gamma that describes tau
     residual: np.ndarray  # (features,) the variance that no factor explains, the link's own included
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)  # of its likelihood
+    inclusion: np.ndarray | None = None  # (features, K) the probability of the slab, under a spike and slab
 
     @property
     def noise_variance(self) -> np.ndarray:
@@ -91,14 +93,14 @@ class Estimate:
         """(views, K): whether sum_d E[w_dk]^2 / sum_d Var(w_dk) is above 1, and beyond what noise reaches.
 
         Under ARD that ratio is the excess of a mean chi-square over 1, and Laurent and Massart's bound on
-        it is 2 sqrt(t / D) + 2 t / D. A factor is always active in the view where it stands out most.
+        it is 2 sqrt(t / D) + 2 t / D. A factor in use is active in the view where it stands out most.
         """
         excess = []
         for view in self.views:
             ratio = (self.loadings(view) ** 2).sum(axis=0) / self.loading_variances(view).sum(axis=0)
             nats = _ACTIVE_NATS / len(self.loadings(view))
             excess.append(ratio / max(2 * math.sqrt(nats) + 2 * nats, 1))
-        return (np.array(excess) > 1) | (excess == np.max(excess, axis=0))
+        return (np.array(excess) > 1) | (excess == np.maximum(np.max(excess, axis=0), _UNUSED))
 
     def arrangement(self) -> np.ndarray:
         """The signed permutation that sorts the factors by variance explained and skews their loadings up."""
@@ -114,6 +116,9 @@ class Estimate:
             name: replace(view, mean=view.mean @ whole, variance=view.variance @ np.abs(whole))
             for name, view in self.views.items()
         }
+        for name, view in views.items():
+            if view.inclusion is not None:
+                views[name] = replace(view, inclusion=view.inclusion @ np.abs(arrangement))
         factors = self.factors and (self.factors[0] @ arrangement, self.factors[1] @ np.abs(arrangement))
         return replace(self, views=views, activity=self.activity @ np.abs(arrangement), factors=factors)
 

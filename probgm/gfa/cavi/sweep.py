@@ -76,6 +76,10 @@ class ScaleUpdates(Protocol):
     def precisions(self, problem: Problem, state: State) -> Sequence[np.ndarray]:
         """Each view's expected prior precisions, the design's first: (L,), or (features, L)."""
 
+    def update_loadings(self, problem: Problem, state: State) -> list[tuple[Loadings, np.ndarray]]:
+        """Each view's q(W) and expected squared residuals. By default q(W) is normal, given `precisions`."""
+        return update_all_loadings(problem, state, self)
+
     def rotation_term(
         self, problem: Problem, state: State, loadings: Sequence[Loadings], seconds: np.ndarray
     ) -> PriorTerm:
@@ -90,7 +94,7 @@ class ScaleUpdates(Protocol):
         """
 
 
-class ConjugateScales:
+class ConjugateScales(ScaleUpdates):
     """q(alpha_mk) = Gamma(shape + D_m / 2, rate + sum_d E[w_mdk^2] / 2), which is always its optimum."""
 
     def precisions(self, problem: Problem, state: State) -> Any:
@@ -126,7 +130,7 @@ def sweep(
     With `momentum`, the loadings' means and log tau go that much further in the direction of their last step.
     """
     blocks, statistics, terms = problem.blocks, state.statistics, problem.n_terms
-    loadings, residuals = zip(*update_all_loadings(problem, state, prior), strict=True)
+    loadings, residuals = zip(*prior.update_loadings(problem, state), strict=True)
     unused = problem.max_factors - state.n_factors
     unused_factor = _update_unused_factor(problem, statistics.views, state.noise, state.unused_factor)
     hidden = unused * unused_factor.factor_variance * np.asarray(unused_factor.loading_variances)

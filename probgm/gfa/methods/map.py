@@ -7,7 +7,7 @@ import numpy as np
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import view_infos
+from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.methods.guide import Guide
 from probgm.gfa.methods.other_priors import curvatures
 from probgm.gfa.methods.start import Outcome, Start

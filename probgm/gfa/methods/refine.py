@@ -10,6 +10,7 @@ from probgm.core.job import Job
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
+from probgm.gfa.methods.spike_and_slab import under_spike_and_slab
 from probgm.gfa.methods.start import Outcome, Start
 from probgm.gfa.posterior.alignment import best_sources
 from probgm.gfa.posterior.draws import Variable, turned
@@ -56,7 +57,9 @@ def _run(start: Start, method: Method) -> Outcome:
 
 def refine(model: Settings, study: Study, mean_field: MeanField, job: Job) -> Refined:
     tails = tails_of(model.noise)
-    if not model.prior.conjugate:
+    if model.prior.spike_and_slab:
+        mean_field = under_spike_and_slab(model, study, mean_field, job.progress)
+    elif not model.prior.conjugate:
         from probgm.gfa.methods.other_priors import under_prior
 
         mean_field = under_prior(model, study, mean_field, job.seed, job.progress)

@@ -10,16 +10,18 @@ from scipy.special import gammaincinv
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.posterior import uncertainty
-from probgm.gfa.posterior.labelled import factor_names, noise_variances
+from probgm.gfa.posterior.labelled import noise_variances
 from probgm.inference.draws import Draws
 from probgm.inference.intervals import draw_intervals, interval_table, tails
 
 
-def loading_intervals(draws: Draws, codings: Mapping[str, Coding], prob: float) -> dict[str, pd.DataFrame]:
+def loading_intervals(
+    draws: Draws, codings: Mapping[str, Coding], factors: pd.Index, prob: float
+) -> dict[str, pd.DataFrame]:
     tables = {}
     for view, coding in codings.items():
         values = restored(draws, coding, "w")[..., coding.reported, :]
-        index = pd.MultiIndex.from_product([coding.columns[coding.reported], factor_names(values.shape[-1])])
+        index = pd.MultiIndex.from_product([coding.columns[coding.reported], factors])
         tables[view] = draw_intervals(index, values.reshape(math.prod(draws.shape), len(index)), prob)
     return tables
 
