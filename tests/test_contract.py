@@ -40,6 +40,11 @@ class StudentFactors(pg.FactorPrior):
         return dist.StudentT(20, 0, 0.9**0.5)
 
 
+class Logistic(pg.Prior):
+    def loadings(self, view):
+        return dist.Logistic(0, 0.3)
+
+
 @dataclass(frozen=True)
 class Logarithmic(pg.Penalty):
     def __call__(self, t, strength):
@@ -52,11 +57,12 @@ FACTOR_ROWS = {
         "Horseshoe": pg.GFA(prior=pg.Horseshoe()),
         "LowRankARD": pg.GFA(prior=pg.LowRankARD(rank=1)),
     },
-    "`SpikeAndSlab`, any `Prior`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
     "Any `Likelihood`, built in or your own": {
         "counts": pg.GFA(likelihoods=COUNTS),
         "likelihood": pg.GFA(likelihoods={"view2": Normal()}),
     },
+    "`SpikeAndSlab`, `FeatureSets`": {"SpikeAndSlab": pg.GFA(prior=pg.SpikeAndSlab())},
+    "Any `Prior`": {"prior": pg.GFA(prior=Logistic())},
     "Noise that is not Gaussian": {"tails": pg.GFA(noise=StudentNoise())},
     "Any `FactorPrior`": {"factors": pg.GFA(factor_prior=StudentFactors())},
 }

@@ -15,6 +15,7 @@ from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study, as_numbers
+from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.posterior.draws import Variable
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
 from probgm.gfa.posterior.suitability import suitability_notes
@@ -254,6 +255,7 @@ class GFA(Settings):
             )
 
     def solve(self, data: Study, job: Job, /) -> FactorFit:
+        self.prior.check(view_infos(data, 0))
         fit = self._with_outliers(data, job)
         pairs = [] if fit.interrupted else near_duplicates(self, fit.study, fit.estimate)
         if (completed := with_duplicates_completed(fit.study, pairs)) is not None:

@@ -63,7 +63,9 @@ class Settings(Model):
         if not self.noise.conjugate:
             return ("nuts",)  # the updates and the guides assume the Gamma
         closed_form = (
-            self.prior.scale_mixture and self.noise.is_gaussian and self.factor_prior.standard_normal
+            (self.prior.scale_mixture or self.prior.spike_and_slab)
+            and self.noise.is_gaussian
+            and self.factor_prior.standard_normal
         )
         gibbs = self.prior.conjugate and self.is_gaussian
         return ("closed_form",) * closed_form + ("svi", "map", "nuts") + ("gibbs",) * gibbs

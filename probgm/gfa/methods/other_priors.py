@@ -19,10 +19,11 @@ from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Problem, pose
 from probgm.gfa.cavi.rotation import PriorTerm
 from probgm.gfa.cavi.solve import MeanField, log_jacobian, tolerance_of
-from probgm.gfa.cavi.sweep import Effort, State, sweep
-from probgm.gfa.data.coding import View
+from probgm.gfa.cavi.sweep import Effort, ScaleUpdates, State, sweep
 from probgm.gfa.data.study import Study
-from probgm.gfa.declaration import loading_prior, scope, view_infos
+from probgm.gfa.data.view_info import view_infos
+from probgm.gfa.declaration import loading_prior, scope
+from probgm.gfa.methods.spike_and_slab import LOOSE, each_on_its_own
 from probgm.gfa.methods.variables import Normals, VariableUpdates
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.settings import Settings
@@ -37,7 +38,6 @@ _FIRST_STEPS = 60
 _STEPS = 4
 _FAINT = 30  # squared standard errors, below which a loading starts out shrunk
 _MOMENTUM = 0.75
-_LOOSE = 80  # times the model's tolerance, as local scales creep on long after the loadings have settled
 
 
 def under_prior(model: Settings, study: Study, found: MeanField, seed: int, progress: bool) -> MeanField:
@@ -64,9 +64,7 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
         scales = updates.update(updates.start, sizes, _FIRST_STEPS)
         if model.prior.scale_mixture:
             entrywise = any(np.ptp(alpha, axis=0).any() for alpha in _precisions(scales, study.codings))
-            views = {name: _each_on_its_own(view) for name, view in study.samples.views.items()}
-            apart = replace(study, samples=replace(study.samples, views=views))
-            problem = pose(apart, ARD(), model.noise, model.intercept, n_factors)
+            problem = pose(each_on_its_own(study), ARD(), model.noise, model.intercept, n_factors)
             start = replace(
                 start_from(
                     problem,
@@ -77,7 +75,7 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
                 scales=scales,
             )
             step = _Step(problem, _GradientScales(updates, list(study.codings)))
-            ascent = ascend(step, start, _LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
+            ascent = ascend(step, start, LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
             state, scales = ascent.state, ascent.state.scales
             found = replace(
                 found,
@@ -109,7 +107,7 @@ def curvatures(
         return [np.asarray(x) for x in compiled(jax.grad(slopes))(loadings)]
 
 
-class _GradientScales:
+class _GradientScales(ScaleUpdates):
     """A scale mixture's `ScaleUpdates`. Its log density at the root of E[w^2] is the expected one."""
 
     def __init__(self, updates: VariableUpdates, views: Sequence[str]) -> None:
@@ -153,11 +151,6 @@ class _Step:
                 return after, after.elbo
         after = self.sweep(state)
         return after, after.elbo
-
-
-def _each_on_its_own(view: View) -> View:
-    """Marks every feature as one with its own Cov(w), since each has its own prior precisions."""
-    return replace(view, incomplete=np.arange(view.values.shape[1]), observed=view.mask())
 
 
 def _precisions(scales: Normals, views: Any) -> list[np.ndarray]:

@@ -19,7 +19,7 @@ from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.data.wild import Wild
 from probgm.gfa.output.loose_bounds import as_released
 from probgm.gfa.posterior.labelled import training_samples
-from probgm.gfa.result import FactorFit, Selection
+from probgm.gfa.result import FactorFit, RotatedFit, Selection
 from probgm.inference.draws import Draws
 from probgm.priors.noise import Tails
 from probgm.storage.draws import DRAW, draws_in, draws_record
@@ -38,16 +38,26 @@ _ESTIMATE = {
     "variance": ((_FITTED, "term_or_factor"), _FITTED),
     **dict.fromkeys(("noise", "noise_shape", "residual"), ((_FITTED,), _FITTED)),
 }
+_OPTIONAL = {"inclusion": ((_FITTED, "factor"), _FITTED)}  # formats 1 and 2 have none
 _DATA = {
     "values": (("sample", _FITTED), _FITTED),
     "present": (("view", "sample"), "view"),
     "incomplete": (("incomplete_feature",), "incomplete_feature"),
     "observed": (("sample", "incomplete_feature"), "incomplete_feature"),
 }
-_LAST_AXIS = {"w": "factor", "alpha": "factor", "b": "term"}  # of the draws
+_BY_FACTOR = ("alpha", "share", "slab")
+_LAST_AXIS = dict.fromkeys(("w", *_BY_FACTOR), "factor") | {"b": "term"}  # of the draws
 
 
 def to_record(fit: FactorFit, include_data: bool) -> Record:
+    if isinstance(fit, RotatedFit):  # `results` are what the user sees, and the rest is the fit before it
+        record = to_record(fit.source, include_data)
+        rotation = Variable(fit.rotation, ("unrotated_factor", "factor"), "the loadings' transform")
+        return record | {
+            "coords": record["coords"] | {"factor": fit.factor_names},
+            "results": _results(fit),
+            "unrotated": record["results"] | {"rotation": rotation},
+        }
     study, estimate, codings = fit.study, fit.estimate, fit.study.codings
     if not include_data:
         _check_private(study)
@@ -62,6 +72,7 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
             "feature_view": Variable(np.repeat(fit.view_names.to_numpy(), widths), ("feature",)),
         },
         "results": _results(fit),
+        "factor_names": fit.names,
         "samples": study.samples.names,
         "data_notes": study.notes,
         **fields_of(study, "total_samples", "typical_log_depths"),
@@ -73,10 +84,12 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
             }
             for name, coding in codings.items()
         },
-        "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",)),
+        "design": fields_of(study.design, "groups", "covariates", centre=("column",), whitening=("column",))
+        | {"spread": None if study.design.spread is None else Variable(study.design.spread, ("column",))},
         "estimate": {
             "effects": Variable(effects, (_FITTED, "term"), along=_FITTED),
             **_joined(estimate.views, _ESTIMATE),
+            **_joined(estimate.views, _OPTIONAL),
             "variables": {
                 name: dict(view.variables) for name, view in estimate.views.items() if view.variables
             },
@@ -95,6 +108,9 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
 
 
 def from_record(record: Record, model: Any, run: Record) -> FactorFit:
+    if unrotated := record.get("unrotated"):
+        source = from_record(record | {"results": unrotated, "unrotated": None}, model, run)
+        return RotatedFit.of(source, unrotated["rotation"])
     results, codings, views = record["results"], {}, {}
     for name, loadings in results["loadings"].items():
         fields = _of_view(name, record["codings"], _CODING)
@@ -104,7 +120,8 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         coding = codings[name] = Coding(name, family, **fields)
         modelled = loadings[coding.fitted] / coding.scale[coding.fitted, None]
         mean = np.concatenate([record["estimate"]["effects"][name], modelled], axis=1)
-        views[name] = ViewEstimate(mean, **_of_view(name, record["estimate"], _ESTIMATE), variables=variables)
+        fields = _of_view(name, record["estimate"], _ESTIMATE | _OPTIONAL)
+        views[name] = ViewEstimate(mean, **fields, variables=variables)
     study = Study(
         _samples(record, codings),
         Design(**record["design"]),
@@ -129,6 +146,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         notes=record["notes"],
         draws=record["draws"] and _draws(record["draws"]),
         scores=(results["factors"], results["factor_sd"]),
+        names=tuple(record.get("factor_names", ())),
     )
     return replace(fit, saved_variances=_saved_variances(record, fit))
 
@@ -209,7 +227,7 @@ def _joined(views: Mapping[str, Any], fields: Mapping[str, Any]) -> Record:
 
 
 def _of_view(name: str, record: Record, fields: Mapping[str, Any]) -> Record:
-    return {field: record[field].get(name) for field in fields}
+    return {field: record.get(field, {}).get(name) for field in fields}
 
 
 def _data_record(samples: Samples) -> Record:
@@ -244,7 +262,7 @@ def _draws_record(draws: Draws, codings: Mapping[str, Coding]) -> Record:
         shapes, last = [x.shape[2:] for x in sites.values()], _LAST_AXIS.get(name, "")
         widths = [(len(codings[site.rpartition(".")[0]].fitted),) for site in sites if name != "shared."]
         if (
-            name != "alpha"
+            name not in _BY_FACTOR
             and [shape[:1] for shape in shapes] == widths
             and len({x[1:] for x in shapes}) == 1
         ):

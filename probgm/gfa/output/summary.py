@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
@@ -16,6 +17,8 @@ TABLES = {
     "active": "active",
     "variance_explained": "variance_explained",
 }
+OPTIONAL_TABLES = ("effects", "inclusion")
+_LEAST_LEADING = 3  # factors that lead where none is substantial
 
 
 def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
@@ -26,12 +29,44 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
             found[name] = table
         elif table:  # binary views have no noise
             found[name] = pd.DataFrame(pd.concat(table, names=["view", "feature"]))
+    if len(fit.study.design.centre):
+        found["effects"] = fit.intervals("effects")
+    if inclusion := fit._inclusion():
+        found["inclusion"] = pd.concat(inclusion, names=["view", "feature"])
     return found
+
+
+def leading(fit: FactorFit) -> pd.Index:
+    """Those that explain much of some view, and named ones that are in use; by falling variance explained."""
+    order = by_size(fit)
+    largest, used = fit.variance_explained.max()[order], fit.active.any()[order]
+    chosen = (largest >= SUBSTANTIAL) | (order.isin(fit.model.prior.named_factors) & used)
+    return order[chosen] if chosen.any() else order[used][:_LEAST_LEADING]
+
+
+def by_size(fit: FactorFit) -> pd.Index:
+    return fit.variance_explained_by_factor.sort_values(ascending=False, kind="stable").index
+
+
+def minor_factors(fit: FactorFit) -> list[str]:
+    """Sentences on the factors that do not lead, if there are any."""
+    others, named, sentences = fit.factor_names.drop(leading(fit)), fit.model.prior.named_factors, []
+    if named:
+        sentences.append(f"Sets whose factor is in use: {len(set(named) - set(others))} of {len(named)}.")
+    if count := len(others.drop(list(named), errors="ignore")):
+        share = fit.variance_explained_by_factor[others].sum()
+        subject = "The other factor explains" if count == 1 else f"The other {count} factors each explain"
+        sentences.append(
+            f"{subject} under {SUBSTANTIAL:.0%} of every view, and {share:.1%} of the variance in all."
+        )
+    return sentences
 
 
 def lines(fit: FactorFit) -> list[str]:
     table = (
-        [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), ""] if fit.n_factors else []
+        [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), *minor_factors(fit), ""]
+        if fit.n_factors
+        else []
     )
     return [*table, f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
 
@@ -42,5 +77,9 @@ def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:
 
 def _percent_explained(fit: FactorFit) -> pd.DataFrame:
     percent = (100 * fit.variance_explained).T.map("{:.1f}".format).where(fit.active.T, ".")
+    if len(others := fit.factor_names.drop(leading(fit))):
+        percent = percent.loc[leading(fit)]
+        together = 100 * fit.variance_explained[others].sum(axis=1)
+        percent.loc["others"] = together.map("{:.1f}".format)
     percent.loc["all"] = (100 * fit.variance_explained_by_view).map("{:.1f}".format)
     return percent.rename_axis(index=None, columns=None)
