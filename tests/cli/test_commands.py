@@ -83,6 +83,19 @@ def test_groups_and_covariates_are_adjusted_for(probgm, study):
     assert_factors_of(pg.GFA().fit(study.views, groups=info["batch"], covariates=info[["dose"]]))
 
 
+def test_classes_are_fitted_and_predicted(probgm):
+    truth = pg.simulate_factors(80, {"a": 10}, shared=1, private=0, waves=0, noise_variance=0.5)
+    kinds = pd.cut(truth.factors["true1"], [-9, -0.5, 0.5, 9], labels=["low", "mid", "high"]).rename("kind")
+    truth.views["a"][:60].to_csv("a.csv")
+    truth.views["a"][60:].to_csv("new.csv")
+    kinds[3:].to_csv("info.csv")
+    probgm("gfa a.csv --classes info.csv:kind -o fitted")
+    probgm("predict fitted new.csv -o out")
+    predicted = result("predicted")
+    np.testing.assert_allclose(predicted.sum(axis=1), 1, atol=1e-5)
+    assert (predicted.idxmax(axis=1) == "kind:" + kinds[60:].astype(str)).mean() > 0.6
+
+
 def test_counts_with_offsets(probgm):
     views = pg.simulate_factors(40, {"a": 6, "n": 5}, shared=1, private=0, likelihoods={"n": "poisson"}).views
     depth = pd.Series(np.linspace(1, 2, 40), views["a"].index, name="depth")

@@ -14,6 +14,7 @@ from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import Run, given, running
 from probgm.data.censoring import censored_times
 from probgm.data.gene_sets import check_overlap, read_gene_sets
+from probgm.data.side import per_sample
 from probgm.data.table import positions_in
 from probgm.data.views import align, split_views
 from probgm.errors import InputError, Message, Remedy, listed, warn
@@ -43,6 +44,7 @@ def fit_files(
     covariates: str | None,
     offsets: str | None,
     by: str | None,
+    classes: str | None,
     color: str | None,
     survival: tuple[str, ...],
     gene_sets: str | None,
@@ -58,12 +60,18 @@ def fit_files(
     sets = None if gene_sets is None else read_gene_sets(gene_sets, encoding=reading.encoding)
     settings |= {"prior": _prior(prior, sets), "likelihoods": _by_view(likelihoods)}
     model = replace(GFA.published() if published else GFA(), **given(settings))
-    inputs = Inputs(files, [groups, covariates, offsets, by, color, coordinates], reading)
+    inputs = Inputs(files, [groups, covariates, offsets, by, classes, color, coordinates], reading)
     tables = [*TABLES, *OPTIONAL_TABLES, *["associations"] * bool(color), *["enrichment"] * bool(sets)]
     with running("gfa", output, tables, [*inputs.paths, *([Path(gene_sets)] if gene_sets else [])]) as run:
         views = take_logs(_read_views(inputs, by, run.progress), logarithm)
         check_views("--likelihood", settings["likelihoods"], views)
-        known = inputs.colors(color, _all_samples(views))
+        samples = _all_samples(views)
+        known = inputs.colors(color, samples)
+        if (labels := inputs.column(classes)) is not None:
+            if (name := str(labels.name)) in views:
+                raise InputError(f"A view and the column of classes are both called {name!r}.", "Rename one.")
+            views[name] = per_sample(labels, samples, str(classes), partial=True).set_axis(samples)
+            model = replace(model, likelihoods={**model.likelihoods, name: "categorical"})
         censored = _censored(survival, known)
         if sets:
             check_overlap(sets, (view.columns for view in views.values()))

@@ -12,7 +12,7 @@ from probgm.errors import Remedy
 SIDE_INFORMATION = (
     annotation("--groups", help="Batches or runs, each with its own means."),
     annotation("--covariates", help="Columns to adjust for, as in info.csv:age,sex."),
-    annotation("--offsets", help="Each sample's depth, for poisson views."),
+    annotation("--offsets", help="Each sample's depth, for count views."),
 )
 _PARAMETERS = [
     shared.FILES,
@@ -40,8 +40,9 @@ _PARAMETERS = [
         "likelihoods",
         multiple=True,
         metavar="VIEW=KIND",
-        help="bernoulli or poisson. Repeatable.",
+        help="bernoulli, poisson, negative_binomial, ordinal or student. Repeatable.",
     ),
+    annotation("--classes", help="Each sample's class, as a categorical view that is fitted and predicted."),
     choice(
         "--prior",
         ["ard", "horseshoe", "spike-and-slab", "low-rank", "feature-sets"],
