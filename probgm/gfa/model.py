@@ -303,7 +303,9 @@ class GFA(Settings):
         given = None if job.init is None else _start_at(self, job.init, study)
         with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
             rng = np.random.default_rng(job.seed)
-            found = find_solution(self, study, rng, job.restarts, given, bar.update, job.placement, growing)
+            found = find_solution(
+                self, study, rng, job.restarts, given, bar.update, job.placement, growing, self._refines(job)
+            )
         run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
         variables = {name: Variable(site, np.arange(0)) for name, site in found.sites.items()}
         return FactorFit(

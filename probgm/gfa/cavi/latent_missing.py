@@ -1,19 +1,23 @@
 """A looser bound for scattered missing values, on which the search for the factors is cheap.
 
 Each missing Gaussian cell gets a q of its own, N(E[w]'E[z], 1 / tau). The rows are then complete, and share
-their covariances. The bound overcharges a factor by a little, so the fit ends on the exact problem.
+their covariances. The bound overcharges a factor by a little, so the fit ends on the exact problem,
+unless there are so many groups and covariates that each feature's own covariance would cost far more.
 """
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.problem import Block, Problem, split_rows
 from probgm.gfa.data.coding import View
+from probgm.gfa.data.study import Study
 from probgm.likelihoods.family import Family
 
 _MOST_MISSING = 0.3  # of a view's cells; beyond it, filled cells hold the fit back
 _LEAST_INCOMPLETE = 0.1  # of the rows; the others already share their covariances, and may be compressed
+_MANY_TERMS = 40
 _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
 
 
@@ -31,7 +35,7 @@ class _LatentValues(Family):
 
 def relax(problem: Problem) -> Problem | None:
     """None where it would not pay."""
-    if problem.stream is not None or problem.n_cells < _LEAST_CELLS:
+    if problem.stream is not None or (problem.n_cells < _LEAST_CELLS and problem.n_terms <= _MANY_TERMS):
         return None
     chosen = [_can_fill(block) for block in problem.blocks]
     alone = sum(chunk.count for chunk in problem.chunks if not chunk.uniform)
@@ -45,6 +49,28 @@ def relax(problem: Problem) -> Problem | None:
     views, blocks = zip(*parts, strict=True)
     chunks = split_rows(views, problem.chunks[0].design, problem.n_terms + min(problem.max_factors, 20))
     return replace(problem, chunks=chunks, blocks=blocks, relaxed=True)
+
+
+def affordable(problem: Problem) -> Problem:
+    """The problem to solve to the end."""
+    return (relax(problem) if problem.n_terms > _MANY_TERMS else None) or problem
+
+
+def with_missing_information(estimate: Estimate, problem: Problem, study: Study) -> Estimate:
+    """Filled cells count as information, and are none: each variance is over its feature's observed share.
+
+    That is the missing information principle (Orchard and Woodbury 1972).
+    """
+    views = dict(estimate.views)
+    for (name, view), block in zip(estimate.views.items(), problem.blocks, strict=True):
+        if isinstance(block.family, _LatentValues):
+            share = study.samples.views[name].counts() / block.n_present
+            variance, shape = (
+                view.variance / share[:, None],
+                view.noise_shape * (share.mean() if block.pooled else share),
+            )
+            views[name] = replace(view, variance=variance, noise_shape=shape)
+    return replace(estimate, views=views)
 
 
 def _can_fill(block: Block) -> bool:

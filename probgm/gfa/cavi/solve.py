@@ -8,6 +8,7 @@ import numpy as np
 
 from probgm.gfa.cavi.compression import compress, expand, narrow
 from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.latent_missing import affordable, with_missing_information
 from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.cavi.search import Search, Solution
 from probgm.gfa.cavi.stream import StreamedPasses
@@ -79,11 +80,13 @@ def find_solution(
     on_sweep: Callable[[], object],
     placement: Placement,
     growing: bool = True,
+    exact: bool = True,
 ) -> MeanField:
     """Under a prior that is not conjugate, ARD still chooses the number of factors and the start."""
     limit = factor_limit(model, study)
     prior = model.prior if model.prior.conjugate else ARD()
     problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
+    problem = problem if exact or placement.devices or not problem.chunks else affordable(problem)
     if placement.devices or not problem.chunks:
         small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
     else:
@@ -117,6 +120,7 @@ def find_solution(
     bound = max(solution.problem.max_factors for solution in solutions)
     bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
     found = _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    found = replace(found, estimate=with_missing_information(found.estimate, problem, study))
     return replace(found, converged=False, interrupted=True) if interrupted else found
 
 

@@ -38,6 +38,7 @@ from probgm.likelihoods.gaussian import GaussianFamily
 MIN_SAMPLES = 3
 _LEAST_SINGLE_CELLS = 1 << 18  # from here single precision, which is twice as fast, is worth its rounding
 _MOST_SINGLE_SQUARES = 1e10  # that rounding is about 1e-6 nats times the root of the values' sum of squares
+_FEW_TERMS = 32  # beyond so many, a feature's missing rows are taken out of X'X, one feature at a time
 _SKETCH_ROWS = 32  # random projections of the rows, which keep the distance between two columns to a quarter
 
 
@@ -268,13 +269,20 @@ def _remove_design(
     if terms == 1:
         return np.zeros((1, len(tally.counts))), 0.0
 
+    grams: dict[int | None, np.ndarray] = {}  # X'X of the chunk at hand, over the rows that have the view
+
     def normal_equations(span: slice, view: View) -> tuple[np.ndarray, ...]:
         seen = design[span][view.present]
-        return seen.T @ seen, design[span].T @ view.values, _sums_of_squares(view)
+        grams.clear()
+        grams[span.start] = seen.T @ seen
+        return grams[span.start].copy(), design[span].T @ view.values, _sums_of_squares(view)
 
     def own_grams(tile: slice, span: slice, view: View) -> np.ndarray:
         """(features, terms, terms) X'X over the observed rows of some features with missing values."""
         weights, rows = view.observed[:, tile].T.astype(float), design[span]
+        if terms > _FEW_TERMS:
+            missing, seen = view.present & ~view.observed[:, tile].T, grams[span.start]
+            return np.stack([seen - (part := rows[own]).T @ part for own in missing])
         return np.stack([weights @ (rows * column[:, None]) for column in rows.T], axis=1)
 
     def residuals(span: slice, view: View) -> View:
@@ -294,8 +302,8 @@ def _remove_design(
         np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ right,
         1e-10 * n_samples * np.eye(terms),
     )
-    for tile, grams in zip(tiles, sums, strict=True):
-        effects[:, incomplete[tile]] = np.linalg.solve(grams + ridge, right.T[incomplete[tile], :, None])[
+    for tile, own in zip(tiles, sums, strict=True):
+        effects[:, incomplete[tile]] = np.linalg.solve(own + ridge, right.T[incomplete[tile], :, None])[
             ..., 0
         ].T
     chunks.apply(residuals)

@@ -69,7 +69,7 @@ def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> It
     """Pareto k of log p - log q of the loadings and noise, with the factors and alpha summed out."""
     samples = study.samples
     if (
-        not model.prior.conjugate
+        not (model.prior.conjugate and model.is_gaussian)  # under a link, the density is only a bound
         or not 0 < sum(v.values.size for v in samples.views.values()) <= _RATIO_CELLS
     ):
         return
@@ -85,10 +85,9 @@ def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> It
             shape, rate = model.prior.hyperprior(variances.mean())
             ratios[index] += ((noise**2).sum() - (b**2).sum() / INTERCEPT_SD**2 / variances.mean()) / 2
             ratios[index] -= (shape + len(w) / 2) * np.log(rate + (w**2).sum(axis=0) / 2).sum()
-            if study.codings[name].family.has_noise:
-                shape, rate = model.noise.hyperprior(variances)
-                own, mean = view.noise_shape[: len(rate)], view.noise[: len(rate)]
-                draw[f"{name}.tau"] = tau = rng.gamma(own, mean / own)
-                ratios[index] += (shape - own) @ np.log(tau) - (rate - own / mean) @ tau
+            shape, rate = model.noise.hyperprior(variances)
+            own, mean = view.noise_shape[: len(rate)], view.noise[: len(rate)]
+            draw[f"{name}.tau"] = tau = rng.gamma(own, mean / own)
+            ratios[index] += (shape - own) @ np.log(tau) - (rate - own / mean) @ tau
         ratios[index] += log_density(as_estimate(draw, study.codings), study.codings, samples).sum()
     yield pareto_finding(pareto_k(ratios), corrected=True)

@@ -15,6 +15,7 @@ from probgm.gfa.cavi.pseudo import settle
 from probgm.gfa.data.coding import View
 
 _LINK_TOLERANCE = 1e-5
+_FEW_TERMS = 8
 _WINSORISING_STEPS = 100
 
 
@@ -61,15 +62,21 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
     views = {
         name: replace(v, family=v.family.given(estimate.views[name].variables)) for name, v in views.items()
     }
+    known = [for_new_samples(estimate.views[name]) if new else estimate.views[name] for name in views]
+    # Many terms would swell each row's matrices, so their effects are taken off Gaussian values first.
+    many = estimate.n_terms > _FEW_TERMS and all(view.family.conjugate for view in views.values())
+    first = estimate.n_terms if many else 0
     moments = [
-        _view_moments(
-            view, for_new_samples(estimate.views[name]) if new else estimate.views[name], estimate.n_terms
-        )
-        for name, view in views.items()
+        _view_moments(view, own.mean[:, first:], own.variance[:, first:], own.noise, estimate.n_terms - first)
+        for view, own in zip(views.values(), known, strict=True)
     ]
 
     def given(views: Mapping[str, View]) -> Iterator[Local]:
-        chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
+        chunks = split_rows(list(views.values()), design, estimate.n_terms - first + estimate.n_factors)
+        if many:
+            return (
+                _given_effects(chunk, [own.mean[:, :first] for own in known], moments) for chunk in chunks
+            )
         return infer_chunks(chunks, moments)
 
     winsorised, last = dict(views), np.array(np.inf)
@@ -109,13 +116,26 @@ def infer_chunks(chunks: Sequence[Chunk], moments: Sequence[ViewMoments]) -> Ite
     return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)[:2]) for chunk in chunks)
 
 
-def _view_moments(view: View, estimate: ViewEstimate, terms: int) -> ViewMoments:
-    size, width = estimate.mean.shape
+def _given_effects(chunk: Chunk, effects: Sequence[np.ndarray], moments: Sequence[ViewMoments]) -> Local:
+    design, views = chunk.design[chunk.rows], [view and view.take(chunk.rows) for view in chunk.views]
+    views = [
+        view and replace(view, values=(view.values - design @ own.T) * view.mask())
+        for view, own in zip(views, effects, strict=True)
+    ]
+    bare = replace(chunk, views=views, design=design[:, :0], rows=slice(None))
+    factors, pseudo, _ = settle(bare, moments, _LINK_TOLERANCE)
+    return Local(chunk, factors._replace(mean=np.hstack([design, factors.mean])), pseudo)
+
+
+def _view_moments(
+    view: View, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray, terms: int
+) -> ViewMoments:
+    size, width = mean.shape
     # A vague effect widens every term's variance, and a link would turn that into a shift of the factors.
-    estimate = replace(estimate, variance=estimate.variance * (np.arange(width) >= terms))
+    variance = variance * (np.arange(width) >= terms)
     own = own_features(view.family, size, view.incomplete)
     block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
-    second = stacks.outer(estimate.mean[own].T)
-    second[stacks.diagonal(np.arange(len(second)))] += estimate.variance[own].T
-    noise = estimate.noise if view.family.has_noise else np.ones(size)
-    return ViewMoments(block, Loadings(estimate.mean, np.eye(width), estimate.variance, second, 0.0), noise)
+    second = stacks.outer(mean[own].T)
+    second[stacks.diagonal(np.arange(len(second)))] += variance[own].T
+    noise = noise if view.family.has_noise else np.ones(size)
+    return ViewMoments(block, Loadings(mean, np.eye(width), variance, second, 0.0), noise)

@@ -115,3 +115,21 @@ except MemoryError:
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert 0 < int(output.stdout) < 1 << 31
+
+
+def test_many_groups_with_holes_give_nearly_the_exact_fit_under_the_looser_bound(monkeypatch):
+    rng, groups = np.random.default_rng(0), np.arange(300) % 50
+    signal = rng.normal(size=(300, 2)) @ rng.normal(0, 0.7, (2, 40)) + rng.normal(size=(50, 40))[groups]
+    values = np.where(rng.random(signal.shape) < 0.15, np.nan, signal + rng.normal(size=signal.shape))
+    quick = pg.GFA().fit(values, groups=groups)
+    monkeypatch.setattr("probgm.gfa.cavi.latent_missing._MANY_TERMS", 50)
+    monkeypatch.setattr("probgm.gfa.posterior.local._FEW_TERMS", 50)
+    monkeypatch.setattr("probgm.gfa.data.prepare._FEW_TERMS", 50)
+    exact = pg.GFA().fit(values, groups=groups)
+    assert (quick.mean_field.problem.relaxed, exact.mean_field.problem.relaxed) == (True, False)
+    assert quick.n_factors == exact.n_factors == 2
+    np.testing.assert_allclose(*(fit.study.codings["view1"].baseline for fit in (quick, exact)), atol=1e-6)
+    np.testing.assert_allclose(quick.noise_variance["view1"], exact.noise_variance["view1"], rtol=0.03)
+    assert (quick.signal().mean["view1"] - exact.signal().mean["view1"]).abs().mean().mean() < 0.02
+    sizes = [np.linalg.norm(fit.loading_sd["view1"]) for fit in (quick, exact)]
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.03)
