@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from probgm.gfa.cavi.compression import restrict
+from probgm.gfa.cavi.evidence import credits
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
@@ -14,16 +15,6 @@ _JOINT_EVERY = 3
 _INNER_SWEEPS = 3
 _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
-
-
-def rotation_allowance(problem: Problem, n_factors: int) -> float:
-    """The nats by which mean field undervalues the last of `n_factors` factors.
-
-    The exact posterior spreads over the rotations that mix a factor with the others, and q covers only
-    one of them. Without this allowance, real factors that are weak are dropped, and predictions suffer.
-    With one noise level a view, as published, it is capped, so that the ELBO stays near its maximum.
-    """
-    return min(1.2 * (n_factors - 1), 7.0 if all(block.pooled for block in problem.blocks) else np.inf)
 
 
 class AcceleratedSweep:
@@ -81,11 +72,7 @@ def _optimise_scales(problem: Problem, state: State) -> State:
     precisions, gains = problem.prior.joint_optimum(state.precisions, spreads)
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
-    # A factor that has all but vanished has no rotations to be credited for.
-    kept = (
-        gains.sum(axis=0) + np.minimum(rotation_allowance(problem, state.n_factors), divergences / 4)
-        > divergences
-    )
+    kept = gains.sum(axis=0) + credits(problem, state) > divergences
     return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
 
 

@@ -35,6 +35,10 @@ class ARDUpdates:
         """q(alpha_mk) = Gamma(shape + D_m / 2, rate + squares / 2)."""
         return Gamma(self._shape, self.hyperprior.rate + squares / 2)
 
+    def squares(self, precisions: np.ndarray) -> np.ndarray:
+        """The reverse: the `squares` that give these E[alpha]."""
+        return 2 * np.maximum(self._shape / precisions - self.hyperprior.rate, 0)
+
     def rotation_term(self, squares: np.ndarray) -> tuple[float, np.ndarray]:
         """The part of `bound` that depends on `squares`, and E[alpha], which is -2 times its gradient."""
         rate = self.hyperprior.rate + squares / 2

@@ -82,13 +82,24 @@ def _best_rotation(
     # curvature is nearly singular for factors with the same views, which a diagonal would not see.
     squares = np.einsum("mkk->mk", loading_seconds)
     strengths = factor_second.diagonal()
-    own = strengths + squares.T @ prior.function(squares)[1]
+    own, coupling = pair_curvatures(problem, strengths, squares, prior.function(squares)[1])
+    coupling *= 1 - _LEAST_CURVATURE
     np.fill_diagonal(own, 2 * np.maximum(strengths, n_samples))
-    geometric = np.sqrt(own * own.T)
-    coupling = np.clip(excess + strengths + strengths[:, None], -geometric, geometric) * (
-        1 - _LEAST_CURVATURE
-    )
     np.fill_diagonal(coupling, 0)
-    determinant = geometric**2 - coupling**2
+    determinant = own * own.T - coupling**2
     direct, crossed = own.T / determinant, coupling / determinant
     return maximise(objective, np.eye(size), lambda g: direct * g - crossed * g.T, steps, tolerance)
+
+
+def pair_curvatures(
+    problem: Problem, strengths: np.ndarray, squares: np.ndarray, precisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minus the ELBO's second derivatives at R = I, each (K, K): in R_jk twice, and in R_jk and R_kj.
+
+    They are E|z_k|^2 + sum_m alpha_mk E|w_mj|^2 and D - N + E|z_j|^2 + E|z_k|^2, kept semidefinite.
+    `strengths` is E|z_k|^2, and `squares` is (views, K) E|w_mk|^2.
+    """
+    own = strengths + squares.T @ precisions
+    most = np.sqrt(own * own.T)
+    crossed = problem.prior.sizes.sum() - problem.n_samples + strengths + strengths[:, None]
+    return own, np.minimum(np.maximum(crossed, -most), most)

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgm.gfa.cavi.acceleration import AcceleratedSweep, rotation_allowance
+from probgm.gfa.cavi.acceleration import AcceleratedSweep
 from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
+from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.latent_missing import relax
 from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.remove_factors import doubtful_factors, into_noise
 from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, Interrupted, ascend
 
 _LOOSE = 50  # times the tolerance, while more factors may yet be added
+_WITHIN_REACH = 10 * _LOOSE  # times the tolerance: what a loose climb may have left to gain
 _COARSEST = 2.0  # nats
 
 
@@ -101,16 +104,30 @@ class Search:
                 break
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
             trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
-            born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
-            if trial.ascent.objective + sum(rotation_allowance(problem, k) for k in born) > before.objective:
+            if log_evidence(problem, trial.ascent.state) > log_evidence(problem, before.state):
                 best, self._reached = trial, [trial]
-            if not born or best is not trial:
+            if trial.ascent.state.n_factors <= n_factors or best is not trial:
                 break
             del before, added
         problem, before = best.counted_at(self._bound(best.ascent.state.n_factors))
         last = self._climb(problem, before.state, before.trace)
+        while (fewer := self._without_doubtful(last)) is not None:
+            last = fewer
         self._reached = []
         return last
+
+    def _without_doubtful(self, best: Solution) -> Solution | None:
+        """A better solution that lacks all the factors that may be noise in disguise, or else the worst."""
+        problem, state = best.problem, best.ascent.state
+        self._reached, doubtful = [best], doubtful_factors(problem, state)
+        to_beat = log_evidence(problem, state)
+        for count in sorted({len(doubtful), min(len(doubtful), 1)} - {0}, reverse=True):
+            trial = self._climb(problem, into_noise(problem, state, doubtful[:count])).lean().ascent
+            if log_evidence(problem, trial.state) + _WITHIN_REACH * self.tolerance > to_beat:
+                fewer = self._climb(problem, trial.state, trial.trace)
+                if log_evidence(problem, fewer.ascent.state) > to_beat:
+                    return fewer
+        return None
 
     def _bound(self, n_factors: int) -> int:
         bound = self.first_bound

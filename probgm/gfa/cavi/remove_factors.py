@@ -1,0 +1,38 @@
+"""Factors that stand in for the noise of a feature or two.
+
+The likelihood is flat between such a factor and a larger noise variance. With many rows the sweeps hardly
+move along that ridge, and dropping the factor at fixed noise looks ruinous, so the search tries both at once.
+"""
+
+import numpy as np
+
+from probgm.gfa.cavi.add_factors import start_from
+from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.sweep import State
+
+# They only choose what is tried: the criterion decides.
+_FAINT = 1.0  # what a row says about a factor, over what its prior does
+_NARROW = 0.6  # one feature's share of that
+
+
+def doubtful_factors(problem: Problem, state: State) -> np.ndarray:
+    """Those that are faint or rest on one feature, by how little the other features say about them."""
+    if all(block.pooled for block in problem.blocks):
+        return np.zeros(0, int)
+    pairs = zip(state.loadings, state.noise, strict=True)
+    information = np.vstack([part.mean[:, problem.n_terms :] ** 2 * tau[:, None] for part, tau in pairs])
+    total, most = information.sum(axis=0), information.max(axis=0)
+    doubtful = np.flatnonzero((total < _FAINT) | (most > _NARROW * total))
+    return doubtful[np.argsort((total - most)[doubtful], kind="stable")]
+
+
+def into_noise(problem: Problem, state: State, factors: np.ndarray) -> State:
+    """A start without these factors, whose variance goes to each feature's noise."""
+    columns, means, noise = problem.n_terms + factors, [], []
+    for block, part, tau in zip(problem.blocks, state.loadings, state.noise, strict=True):
+        lost = block.by_group((part.mean[:, columns] ** 2).sum(axis=1)) * len(tau) / block.size
+        means.append(np.delete(part.mean, columns, axis=1))
+        noise.append(tau if block.noise is None else 1 / (1 / tau + lost))
+    start = start_from(problem, means, noise, state.statistics.pseudo)
+    start.precisions[:] = np.delete(state.precisions, factors, axis=1)
+    return start.lean()
