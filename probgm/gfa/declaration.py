@@ -1,6 +1,7 @@
 """Group factor analysis as a NumPyro program. Every way of fitting it answers to this.
 
-A view's sites have its name in front: `mrna.w`, `mrna.b`, `mrna.tau` and `mrna.y`. The factors are `z`.
+A view's sites have its name in front: `mrna.w`, `mrna.b`, `mrna.tau` and `mrna.y`. The factors are `z`,
+and their correlations `factors.correlation`.
 """
 
 import math
@@ -55,13 +56,13 @@ def declare(
         for part, field in zip(("loadings", "effects", "noise_precision"), Parameters._fields, strict=True)
     }
     plate = numpyro.plate("sample", len(design), subsample_size=batch_size)
+    prior = factor_prior(model.factor_prior, SampleInfo(len(design), n_factors, study.samples.names))
     with plate as batch:
         rows = slice(None) if batch_size is None else batch
         if summed_out:
-            _observe_jointly(model, study, views, design, rows)
+            _observe_jointly(model, study, views, design, rows, prior)
             return latents
-    prior = factor_prior(model.factor_prior, SampleInfo(len(design), n_factors, study.samples.names))
-    with plate if model.factor_prior.standard_normal else nullcontext():
+    with plate if model.factor_prior.is_normal else nullcontext():
         factors = numpyro.sample("z", prior)
     for name, view in views.items():
         signal = factors @ view.loadings.T + _rows(design, rows) @ view.effects.T
@@ -100,7 +101,7 @@ def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
 
 
 def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
-    """The prior's answer, as a distribution of all the factors or, under N(0, I), of one sample's."""
+    """The prior's answer, as a distribution of all the factors or, if they are normal, of one sample's."""
     shape = n, k = samples.n_samples, samples.n_factors
     with scope("factors"):
         try:
@@ -112,6 +113,8 @@ def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
             raise InputError(problem, "Write it for any number, as the search chooses that.") from error
     if isinstance(given, dist.Distribution):
         batch, event = given.batch_shape, given.event_shape
+        if prior.correlated_normal and event == (k,):
+            return given
         if event == (n,) and n != k and _broadcasts(batch, (k,)):
             return ByFactor(given.expand((k,)))
         if event == shape and not batch:
@@ -119,7 +122,7 @@ def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
         if event == (k,) and n != k and _broadcasts(batch, (n,)):
             return given.expand((n,)).to_event(1)
         if not event and _broadcasts(batch, shape):
-            return given.expand(shape[prior.standard_normal :]).to_event()
+            return given.expand(shape[prior.is_normal :]).to_event()
     raise InputError(
         f"{type(prior).__name__} must give a distribution that broadcasts to (samples, factors), which is "
         f"{shape}, or one over the samples for each factor."
@@ -157,11 +160,14 @@ def _observe(
 
 
 def _observe_jointly(
-    model: Settings, study: Study, views: Mapping[str, Parameters], design: np.ndarray, rows: Any
+    model: Settings, study: Study, views: Mapping[str, Parameters], design: np.ndarray, rows: Any, prior: Any
 ) -> None:
+    """`prior` is that of one sample's factors."""
     model._check_summable()
     scale = np.concatenate([_scale(study, name) for name in views])
     loadings, effects, precision = (jnp.concatenate(parts) for parts in zip(*views.values(), strict=True))
+    if model.factor_prior.correlated_normal and loadings.shape[1] > 1:
+        loadings = loadings @ prior.scale_tril
     values = np.hstack([view.values for view in study.samples.views.values()]) * scale
     mask = np.hstack([view.mask() for view in study.samples.views.values()])
     mean = _rows(design, rows) @ effects.T * scale

@@ -4,7 +4,10 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from probgm.errors import InputError, check_positive
 from probgm.parts import Part
+
+CORRELATION = "factors.correlation"  # the site of C, under a prior that is `correlated_normal`
 
 
 class SampleInfo(NamedTuple):
@@ -35,6 +38,9 @@ class FactorPrior(Part):
     standard_normal : bool
         Whether every factor of every sample is an independent N(0, 1). That adds "closed_form" and Gibbs,
         streaming, minibatches and summing the factors out.
+    correlated_normal : bool
+        Whether the samples are independent N(0, C), with C the site `correlation`, an LKJ with the
+        concentration that `lkj_concentration` gives. That adds the same.
 
     Examples
     --------
@@ -46,8 +52,29 @@ class FactorPrior(Part):
     ('svi', 'map', 'nuts')
     """
 
-    rests_on: ClassVar = {"standard_normal": ("factors",)}
+    rests_on: ClassVar = {"standard_normal": ("factors",), "correlated_normal": ("factors",)}
     standard_normal: ClassVar[bool] = False
+    correlated_normal: ClassVar[bool] = False
+
+    @property
+    def is_normal(self) -> bool:
+        """bool: whether the samples' factors are independent draws from one normal."""
+        return self.standard_normal or self.correlated_normal
+
+    def lkj_concentration(self, n_factors: int) -> float:
+        """The concentration of the prior on C, if `correlated_normal`.
+
+        Parameters
+        ----------
+        n_factors : int
+            The size of C.
+
+        Returns
+        -------
+        float
+            At least 1. The density of C is proportional to det(C) to the power of this less 1.
+        """
+        return 1 + n_factors / 2
 
     @abstractmethod
     def factors(self, samples: SampleInfo) -> Any:
@@ -76,3 +103,44 @@ class IndependentFactors(FactorPrior):
         from numpyro import distributions as dist
 
         return dist.Normal()
+
+
+@dataclass(frozen=True)
+class CorrelatedFactors(FactorPrior):
+    """z_n ~ N(0, C) and C ~ LKJ(concentration), so that factors of different views may correlate.
+
+    The closed-form fit finds the mode of C in the basis that it chose under C = I, and keeps I unless
+    the factors correlate beyond chance. Other methods hold C there, as they hold the number of factors.
+
+    Parameters
+    ----------
+    concentration : float, optional
+        At least 1, which is uniform over correlation matrices. By default it is 1 + K / 2 for K factors,
+        which is worth K samples of independent factors: the fewest that span them.
+
+    Examples
+    --------
+    >>> pg.GFA(factor_prior=pg.CorrelatedFactors(concentration=1)).methods[0]
+    'closed_form'
+    """
+
+    concentration: float | None = None
+    correlated_normal = True
+
+    def __post_init__(self) -> None:
+        if self.concentration is not None:
+            check_positive("The concentration of CorrelatedFactors", self.concentration)
+            if self.concentration < 1:
+                raise InputError("A concentration below 1 has no mode.", "Give 1 or more.")
+
+    def lkj_concentration(self, n_factors: int) -> float:
+        return self.concentration or super().lkj_concentration(n_factors)
+
+    def factors(self, samples: SampleInfo) -> Any:
+        import numpyro
+        from numpyro import distributions as dist
+
+        if (size := samples.n_factors) < 2:
+            return dist.Normal()
+        correlation = numpyro.sample("correlation", dist.LKJ(size, float(self.lkj_concentration(size))))
+        return dist.MultivariateNormal(covariance_matrix=correlation)

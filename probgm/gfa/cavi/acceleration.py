@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from probgm.gfa.cavi.compression import restrict
+from probgm.gfa.cavi.compression import is_plain, restrict
 from probgm.gfa.cavi.evidence import credits
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
@@ -57,11 +57,9 @@ class AcceleratedSweep:
 
 def _is_costly(problem: Problem) -> bool:
     """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
-    if problem.stream is not None:
-        return problem.stream.plain
-    chunk, gaussian = problem.chunks[0], all(block.family.conjugate for block in problem.blocks)
-    plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
-    return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
+    if not is_plain(problem):
+        return False
+    return problem.stream is not None or len(problem.chunks[0].design) * sum(problem.widths) > _COSTLY_CELLS
 
 
 def _optimise_scales(problem: Problem, state: State) -> State:

@@ -69,6 +69,14 @@ def _narrowed(problem: Problem, compressed: Problem) -> np.ndarray:
     return np.flatnonzero(np.less(compressed.widths, problem.widths))
 
 
+def is_plain(problem: Problem) -> bool:
+    """Whether all rows are complete and Gaussian, so that they share one Cov(z)."""
+    if problem.stream is not None:
+        return problem.stream.plain
+    gaussian = all(block.family.conjugate for block in problem.blocks)
+    return len(problem.chunks) == 1 and problem.chunks[0].uniform and gaussian
+
+
 def restrict(problem: Problem, state: State) -> Problem:
     """The problem with E[Z] confined to its present span, which takes no pass over the rows.
 

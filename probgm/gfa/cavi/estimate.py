@@ -37,8 +37,9 @@ class Estimate:
     views: Mapping[str, ViewEstimate]
     activity: np.ndarray  # (views, K)
     tails: Tails | None = None  # of noise that is not Gaussian
-    # The training samples' means and sds, each (samples, K), under a factor prior that is not N(0, I).
+    # The training samples' means and sds, each (samples, K), under a factor prior that is not normal.
     factors: tuple[np.ndarray, np.ndarray] | None = None
+    correlation: np.ndarray | None = None  # (K, K) C of z ~ N(0, C); None for I
 
     @classmethod
     def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
@@ -76,15 +77,22 @@ class Estimate:
 
     def totals(self, view: str) -> np.ndarray:
         """Each feature's variance under the model."""
-        seconds = self.loadings(view) ** 2 + self.loading_variances(view)
-        return seconds.sum(axis=1) + self.views[view].residual
+        return self._signals(view) + self.loading_variances(view).sum(axis=1) + self.views[view].residual
+
+    def _signals(self, view: str) -> np.ndarray:
+        loadings = self.loadings(view)
+        return np.einsum(
+            "dk,dk->d", loadings if self.correlation is None else loadings @ self.correlation, loadings
+        )
 
     @cached_property
     def variance_explained(self) -> np.ndarray:
-        """(views, K): sum_d E[w_dk]^2 over the view's total variance, where the factors are whitened."""
+        """(views, K): tr(W C W') over the view's total variance, split in proportion to sum_d E[w_dk]^2."""
         if self.factors is not None:
             return self.for_new_samples.variance_explained
-        return np.array([(self.loadings(v) ** 2).sum(axis=0) / self.totals(v).sum() for v in self.views])
+        squares = np.array([(self.loadings(view) ** 2).sum(axis=0) for view in self.views])
+        explained = np.array([[self._signals(view).sum() / self.totals(view).sum()] for view in self.views])
+        return squares * (explained / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
 
     @cached_property
     def active(self) -> np.ndarray:
@@ -115,7 +123,9 @@ class Estimate:
             for name, view in self.views.items()
         }
         factors = self.factors and (self.factors[0] @ arrangement, self.factors[1] @ np.abs(arrangement))
-        return replace(self, views=views, activity=self.activity @ np.abs(arrangement), factors=factors)
+        correlation = None if self.correlation is None else arrangement.T @ self.correlation @ arrangement
+        activity = self.activity @ np.abs(arrangement)
+        return replace(self, views=views, activity=activity, factors=factors, correlation=correlation)
 
     def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
         by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
@@ -127,13 +137,21 @@ class Estimate:
         return replace(self, views=views, activity=self.activity * stretch, factors=factors)
 
     @cached_property
-    def factor_root(self) -> np.ndarray:
-        """(K, K) symmetric R: a new sample's factors are R u for u ~ N(0, I), like the training samples'."""
+    def factor_covariance(self) -> np.ndarray:
+        """(K, K) of a new sample's factors: C, or else like the training samples'."""
         if self.factors is None:
-            return np.eye(self.n_factors)
+            return np.eye(self.n_factors) if self.correlation is None else self.correlation
         mean, sd = self.factors
-        strengths, axes = np.linalg.eigh(mean.T @ mean / len(mean) + np.diag((sd**2).mean(axis=0)))
-        return axes * np.sqrt(strengths) @ axes.T
+        return mean.T @ mean / len(mean) + np.diag((sd**2).mean(axis=0))
+
+    @property
+    def factor_correlations(self) -> np.ndarray:
+        return as_correlation(self.factor_covariance)
+
+    @cached_property
+    def factor_root(self) -> np.ndarray:
+        """(K, K) symmetric R: a new sample's factors are R u for u ~ N(0, I)."""
+        return symmetric_root(self.factor_covariance)
 
     def in_basis(self, root: np.ndarray) -> "Estimate":
         """The estimate for u, where z = root u."""
@@ -141,16 +159,38 @@ class Estimate:
         views = {
             n: replace(v, mean=v.mean @ whole, variance=v.variance @ whole**2) for n, v in self.views.items()
         }
-        return replace(self, views=views, factors=None)
+        correlation = self.correlation
+        if correlation is not None:
+            correlation = np.linalg.solve(root, np.linalg.solve(root, correlation).T)
+        return replace(self, views=views, factors=None, correlation=correlation)
 
     @property
     def for_new_samples(self) -> "Estimate":
         """In a basis where a new sample's factors are N(0, I)."""
-        return self if self.factors is None else self.in_basis(self.factor_root)
+        if self.factors is None and self.correlation is None:
+            return self
+        return replace(self, correlation=None).in_basis(self.factor_root)
+
+    @property
+    def with_normal_factors(self) -> "Estimate":
+        """Under a normal prior: its own, or else one like the training samples' factors."""
+        return self if self.factors is None else self.for_new_samples
 
     def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
         """All features' loadings, in each feature's standard deviations."""
         return np.vstack([self.loadings(v) / np.sqrt(self.totals(v))[:, None] for v in views or self.views])
+
+
+def as_correlation(covariance: np.ndarray) -> np.ndarray:
+    sd = np.sqrt(covariance.diagonal())
+    correlation = (covariance + covariance.T) / (2 * np.outer(sd, sd))
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def symmetric_root(covariance: np.ndarray) -> np.ndarray:
+    strengths, axes = np.linalg.eigh(covariance)
+    return axes * np.sqrt(strengths) @ axes.T
 
 
 def with_terms(transform: np.ndarray, n_terms: int) -> np.ndarray:

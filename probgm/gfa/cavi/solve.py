@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from probgm.gfa.cavi.compression import compress, expand, narrow
+from probgm.gfa.cavi.correlation import Correlated, best_correlation
 from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.cavi.search import Search, Solution
 from probgm.gfa.cavi.stream import StreamedPasses
@@ -43,7 +45,6 @@ class MeanField:
     entrywise: bool = False  # whether a prior tells the rotations of the factors apart
     pinned: bool = False  # a prior's variables would have to change with the factors' order or signs
     interrupted: bool = False
-    products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
 
     @property
     def stretch(self) -> float:
@@ -114,9 +115,30 @@ def find_solution(
         if not solutions:
             raise
     bound = max(solution.problem.max_factors for solution in solutions)
-    bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
-    found = _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    bound = max(solutions, key=lambda s: _criterion(s.counted_at(bound))).problem.max_factors
+    solutions = [solution.counted_at(bound) for solution in solutions]
+    found = _best_of(model, study, replace(problem, max_factors=bound), solutions)
     return replace(found, converged=False, interrupted=True) if interrupted else found
+
+
+def with_correlation(model: Settings, found: MeanField) -> MeanField:
+    """With C fitted to its loadings, if the factor prior has a C."""
+    correlation, gain = _correlation(model, found.problem, found.state, found.estimate)
+    if correlation is None:
+        return found
+    estimate = replace(found.estimate, correlation=correlation)
+    return replace(found, estimate=estimate, trace=np.append(found.trace, found.trace[-1] + gain))
+
+
+def _correlation(model: Settings, problem: Problem, state: State, estimate: Estimate) -> Correlated:
+    if not model.factor_prior.correlated_normal or state.n_factors < 2:
+        return Correlated(None, 0.0)
+    concentration = model.factor_prior.lkj_concentration(state.n_factors)
+    return best_correlation(problem, state, estimate.active, concentration, tolerance_of(model, problem))
+
+
+def _criterion(solution: Solution) -> float:
+    return log_evidence(solution.problem, solution.ascent.state)
 
 
 def _pilot(problem: Problem, model: Settings) -> Problem | None:
@@ -137,11 +159,18 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     return replace(problem, chunks=chunks, blocks=blocks, n_samples=count, stream=None)
 
 
-def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
-    elbos = np.array([solution.ascent.objective for solution in solutions])
-    states = [expand(problem, solution.problem, solution.ascent.state) for solution in solutions]
-    estimates = [Estimate.of(study.codings, problem, state) for state in states]
-    best = int(elbos.argmax())
+def _best_of(model: Settings, study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
+    """The highest ELBO, among the solutions with as many factors as the criterion chooses."""
+    states, estimates, gains = [], [], np.zeros(len(solutions))
+    for index, (small, ascent) in enumerate(solutions):
+        states.append(expand(problem, small, ascent.state))
+        estimates.append(Estimate.of(study.codings, problem, states[-1]))
+        if model.prior.conjugate:  # any other has yet to choose the basis
+            correlation, gains[index] = _correlation(model, small, ascent.state, estimates[-1])
+            estimates[-1] = replace(estimates[-1], correlation=correlation)
+    elbos = gains + [solution.ascent.objective for solution in solutions]
+    n_factors = max(solutions, key=_criterion).ascent.state.n_factors
+    best = int(np.where([state.n_factors == n_factors for state in states], elbos, -np.inf).argmax())
     arrangement, state, ascent = estimates[best].arrangement(), states[best], solutions[best].ascent
     estimate, whole = estimates[best].arranged(arrangement), with_terms(arrangement, problem.n_terms)
     state = replace(
@@ -154,18 +183,13 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
         updated=None,
     )
     recurrence = np.ones((len(estimates), estimate.n_factors))
-    for index in np.flatnonzero(np.arange(len(estimates)) != best):
+    for index in np.flatnonzero(np.arange(len(estimates)) != best).tolist():
         recurrence[index] = _within_span(estimate.standardised(), estimates[index].standardised())
     units = log_jacobian(study)
-    trace = np.array(ascent.trace) + units
-    found = MeanField(
+    trace = np.append(ascent.trace, [] if estimate.correlation is None else elbos[best]) + units
+    return MeanField(
         problem, state, estimate, trace, solutions[best].unused, ascent.converged, elbos + units, recurrence
     )
-    if study.streamed is None:
-        return found
-    products = whole.T @ state.statistics.second @ whole
-    spread = arrangement.T @ state.statistics.covariance @ arrangement
-    return replace(found, products=products[problem.n_terms :, problem.n_terms :] - spread)
 
 
 def log_jacobian(study: Study) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.estimate import with_terms
 from probgm.gfa.cavi.factors import Factors, ViewMoments, start_pseudo
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
@@ -63,8 +64,9 @@ def _chain(
 ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], np.ndarray, float]]:
     """Each step's effects and loadings, tau, alpha and misfit.
 
-    z_n ~ N(S W' tau y_n, S) with S^-1 = I + W' tau W; w_d ~ N(tau_d C Z' y_d, C) with C^-1 = diag(alpha) +
-    tau_d Z'Z; tau_d ~ Gamma(shape + N / 2, rate + |y_d - Z w_d|^2 / 2); and alpha_k likewise from |w_k|^2.
+    z_n ~ N(S W' tau y_n, S) with S^-1 = C^-1 + W' tau W; w_d ~ N(tau_d V Z' y_d, V) with V^-1 = diag(alpha)
+    + tau_d Z'Z; tau_d ~ Gamma(shape + N / 2, rate + |y_d - Z w_d|^2 / 2); and alpha_k likewise from
+    |w_k|^2. The factors are drawn as z = R u, where u has the prior N(0, I).
     """
     problem, blocks, terms = start.problem, start.problem.blocks, start.problem.n_terms
     columns = [
@@ -75,9 +77,11 @@ def _chain(
     leverage = np.concatenate(list(leverages(start.estimate)[0].values()))
     features = [(m, d) for m, block in enumerate(blocks) for d in range(block.size)]
     stuck = np.cumsum((leverage > _STUCK) / (1 - leverage) ** 4) * (not blocks[0].pooled)
+    root = with_terms(start.estimate.factor_root, terms)
+    factor_precision = np.linalg.inv(start.estimate.factor_covariance)
     for freeing in cycle([True] + [False] * (_FREEING_EVERY - 1)):
         moments = [
-            ViewMoments(b, point_loadings(b, w), tau)
+            ViewMoments(b, point_loadings(b, w @ root), tau)
             for b, w, tau in zip(blocks, columns, noise, strict=True)
         ]
         if freeing and stuck[-1]:
@@ -86,17 +90,18 @@ def _chain(
             noise[m][d] = _draw_without_factors(problem, moments, m, d, rng)
             moments[m] = ViewMoments(blocks[m], moments[m].loadings, noise[m])
         statistics = pass_over_rows(
-            problem.chunks, moments, pseudo, lambda factors: _draw_factors(factors, rng)
+            problem.chunks, moments, pseudo, lambda factors: _draw_factors(factors, root, rng)
         )
-        priors = np.hstack([problem.term_precisions, precisions])
+        priors, misfit = np.hstack([problem.term_precisions, precisions]), 0.0
         for m, (block, view) in enumerate(zip(blocks, statistics.views, strict=True)):
             assert block.noise is not None
             given = update_loadings(block, view, priors[m], noise[m])[0]
             fresh = _draw_loadings(block, given, rng, math.sqrt(1 - _OVERSHOOT**2))
             columns[m] = fresh - _OVERSHOOT * (columns[m] - given.mean)
             shape = block.noise.shape + block.counts / 2
-            mean = update_noise(block, _residuals(block, view, columns[m]), np.zeros(1))
-            noise[m] = mean * rng.standard_gamma(shape) / shape
+            residuals = _residuals(block, view, columns[m])
+            noise[m] = update_noise(block, residuals, np.zeros(1)) * rng.standard_gamma(shape) / shape
+            misfit += noise[m] @ residuals
         if precisions.size:
             posterior = problem.prior.posterior(
                 np.array([np.einsum("dk,dk->k", w, w)[terms:] for w in columns])
@@ -106,10 +111,12 @@ def _chain(
                 stretches = _stretch(problem, statistics.views, columns, noise, precisions, rng)
                 columns = [w * stretch for w, stretch in zip(columns, stretches, strict=True)]
                 precisions = precisions / stretches[:, terms:] ** 2
-            transform, precisions = _change_basis(problem, statistics.second, columns, precisions, rng)
+            transform, precisions = _change_basis(
+                problem, statistics.second, factor_precision, columns, precisions, rng
+            )
             columns = [w @ transform for w in columns]
         on_step()
-        yield columns, noise, precisions, sum(statistics.misfits)
+        yield columns, noise, precisions, misfit
 
 
 def _draw_without_factors(
@@ -144,13 +151,13 @@ def _draw_without_factors(
     return math.exp(logs[np.argmax(scores + rng.gumbel(size=_PROPOSALS))])
 
 
-def _draw_factors(factors: Factors, rng: np.random.Generator) -> Factors:
+def _draw_factors(factors: Factors, basis: np.ndarray, rng: np.random.Generator) -> Factors:
     size, mean = len(factors.covariance), factors.mean
     root, noise = np.linalg.cholesky(factors.covariance.T), rng.standard_normal((len(mean), size))
     mean[:, mean.shape[1] - size :] += (
         noise @ root.T if root.ndim == 2 else np.einsum("njk,nk->nj", root, noise)
     )
-    return Factors(mean, np.zeros_like(factors.covariance), 0.0)
+    return Factors(mean @ basis, np.zeros_like(factors.covariance), 0.0)
 
 
 def _draw_loadings(
@@ -212,6 +219,7 @@ def _stretch(
 def _change_basis(
     problem: Problem,
     factor_second: np.ndarray,
+    factor_precision: np.ndarray,
     columns: Sequence[np.ndarray],
     precisions: np.ndarray,
     rng: np.random.Generator,
@@ -219,7 +227,7 @@ def _change_basis(
     """T for W -> W T with W z unchanged, drawn exactly, and the new alpha.
 
     Each column in turn gains a multiple a of the other factors' loadings, and only the two normal priors
-    see that, so a is normal. Then each factor is rescaled, alpha with it, by a Gamma draw.
+    see that, so a is normal. Then each factor is rescaled, alpha with it.
     """
     terms, size = problem.n_terms, len(factor_second)
     priors = np.hstack([problem.term_precisions, precisions])
@@ -230,8 +238,8 @@ def _change_basis(
     factors = transform[:, terms:]
     for column in range(size):
         gram = factors.T.dot(weighted[column]).dot(transform)  # at this size `dot` is twice as quick as @
-        precision = gram[:, terms:] + second[column, column] * identity
-        linear = second[terms:, column] - gram[:, column]
+        precision = gram[:, terms:] + second[column, column] * factor_precision
+        linear = factor_precision.dot(second[terms:, column]) - gram[:, column]
         if (own := column - terms) >= 0:  # a column gains nothing of itself
             precision[own] = precision[:, own] = identity[own]
             linear[own] = noise[column, own] = 0
@@ -241,7 +249,27 @@ def _change_basis(
         second[terms:] -= gain[:, None] * second[column]
         second[:, terms:] -= second[:, column, None] * gain
     hyperprior = problem.prior.hyperprior
-    rate = second.diagonal()[terms:] / 2 + (hyperprior.rate * precisions).sum(axis=0)
-    shrink = rng.standard_gamma(problem.n_samples / 2 + len(columns) * hyperprior.shape, len(rate)) / rate
-    transform[:, terms:] /= np.sqrt(shrink)
-    return transform, precisions * shrink
+    quadratic = factor_precision * second[terms:, terms:]
+    rates = quadratic.diagonal() / 2 + (hyperprior.rate * precisions).sum(axis=0)
+    np.fill_diagonal(quadratic, 0)
+    scales = _draw_scales(problem.n_samples / 2 + len(columns) * hyperprior.shape, rates, quadratic, rng)
+    transform[:, terms:] /= scales
+    return transform, precisions * scales**2
+
+
+def _draw_scales(
+    shape: float, rates: np.ndarray, coupling: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """t for z -> t z, from t = 1, where log p(log t) = sum(2 shape log t - rates t^2) - t' coupling t / 2.
+
+    Each t_k^2 is proposed from the Gamma with the same mode. Without coupling that is exact.
+    """
+    scales = np.ones(len(rates))
+    gammas, slacks = rng.standard_gamma(shape, len(rates)).tolist(), rng.exponential(size=len(rates)).tolist()
+    for k, rate in enumerate(rates.tolist()):
+        pull = float(coupling[k].dot(scales))
+        mode = (math.sqrt(pull**2 + 16 * rate * shape) - pull) / (4 * rate)
+        proposed = mode * math.sqrt(gammas[k] / shape)
+        if pull * (proposed - 1 - (proposed**2 - 1) / (2 * mode)) < slacks[k]:
+            scales[k] = proposed
+    return scales

@@ -12,12 +12,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.correlation import coloured, white_moments
 from probgm.gfa.cavi.factors import ViewMoments
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.local import infer_chunks
 from probgm.gfa.posterior.uncertainty import mixing_variances
 from probgm.gfa.settings import Settings
+from probgm.priors.factors import CORRELATION
 
 _REACH = 10.0  # standard errors per unit of a parameter
 
@@ -29,6 +31,7 @@ class Guide:
     "coupled" is for the likelihood with the factors summed out. Each column of W may mix with the others,
     W (I + A) + noise, which is the uncertainty that mean field leaves out.
     "point" has no spread in the loadings and the noise. The scales stay variational, which marginalises them.
+    C is a point, unless the program is `given_correlation` and has no site for it.
     """
 
     def __init__(
@@ -38,9 +41,10 @@ class Guide:
         start: MeanField,
         family: Literal["mean_field", "coupled", "point"] = "mean_field",
         batch_size: int | None = None,
+        given_correlation: bool = False,
     ) -> None:
         self.model, self.study, self.start = model, study, start
-        self.family, self.batch_size = family, batch_size
+        self.family, self.batch_size, self.given_correlation = family, batch_size, given_correlation
         self.summed_out = family == "coupled" or (family == "point" and model.is_gaussian)
         problem, state = start.problem, start.state
         self.roots = {}
@@ -58,7 +62,10 @@ class Guide:
             normal = _offset_independent(name, site.loc, site.sd, ...)
             numpyro.sample(name, dist.TransformedDistribution(normal.to_event(), site.transform))
         self._precisions(loadings)
-        if not self.model.factor_prior.standard_normal:
+        several = self.start.estimate.n_factors > 1
+        if self.model.factor_prior.correlated_normal and several and not self.given_correlation:
+            self._correlation()
+        if not self.model.factor_prior.is_normal:
             numpyro.sample("z", self._factors(slice(None)).to_event(1))
         with numpyro.plate("sample", self.start.problem.n_samples, subsample_size=self.batch_size) as batch:
             if not self.summed_out:
@@ -131,6 +138,12 @@ class Guide:
         if sites:
             _sample_gammas(sites)
 
+    def _correlation(self) -> None:
+        """The point's log density cancels the prior's, so that the ELBO bounds log p(Y | C)."""
+        correlation = self.start.estimate.factor_correlations
+        prior = dist.LKJ(len(correlation), float(self.model.factor_prior.lkj_concentration(len(correlation))))
+        numpyro.sample(CORRELATION, dist.Delta(correlation, prior.log_prob(correlation), event_dim=2))
+
     def _find_rows(self) -> None:
         problem, state = self.start.problem, self.start.state
         n, k = problem.n_samples, state.n_factors
@@ -143,7 +156,8 @@ class Guide:
         moments = [
             ViewMoments(*part) for part in zip(problem.blocks, state.loadings, state.noise, strict=True)
         ]
-        for chunk, factors, pseudo in infer_chunks(problem.chunks, moments):
+        for chunk, white, pseudo in infer_chunks(problem.chunks, white_moments(moments, self.start.estimate)):
+            factors = coloured(white, self.start.estimate)
             self.factor_mean[chunk.rows] = factors.mean[:, problem.n_terms :]
             self.factor_root[chunk.rows] = np.linalg.cholesky(factors.covariance.T)
             for name, cells, tau in zip(self.study.codings, pseudo, state.noise, strict=True):
@@ -158,7 +172,7 @@ class Guide:
         return _normal_rows(*_offset_normal("z", self.factor_mean, self.factor_root, rows))
 
     def _rows(self, rows: Any) -> None:
-        if self.model.factor_prior.standard_normal:
+        if self.model.factor_prior.is_normal:
             numpyro.sample("z", self._factors(rows))
         for name, (mean, sd) in self.noisy_signals.items():
             numpyro.sample(f"{name}.h", _offset_independent(f"{name}.h", mean, sd, rows).to_event(1))

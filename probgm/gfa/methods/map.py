@@ -23,14 +23,14 @@ _DRAWS = 200
 def by_map(start: Start, method: MAP) -> Outcome:
     """The mode, with the closed-form fit's curvature about it."""
     model, study, mean_field = start.model, start.study, start.mean_field
-    guide = Guide(model, study, mean_field, "point")
+    guide = Guide(model, study, mean_field, "point", given_correlation=True)
     found = run_svi(start.program(guide.summed_out), guide, method, start.seed, start.progress)
     # A factor prior's factors and variables, and a likelihood's variables, stay variational.
     own = [f"{name}.{site}" for name, coding in study.codings.items() for site in coding.family.variables]
     own += [site for site in mean_field.sites if site.startswith("factors.") and "z" in start.kept]
     drawn = found.guide_draws(_DRAWS if own or "z" in start.kept else 1, start.seed, start.kept)
     mode, sites = (
-        summarise(drawn, study.codings),
+        replace(summarise(drawn, study.codings), correlation=mean_field.estimate.correlation),
         {name: mean_field.sites[name].matching(drawn.pooled(name)) for name in own},
     )
     near = (
@@ -46,7 +46,7 @@ def by_map(start: Start, method: MAP) -> Outcome:
         views[name] = replace(
             near.views[name], mean=mean, noise=view.noise, residual=view.residual, variables=view.variables
         )
-    estimate = Estimate(views, mode.activity * sizes, factors=factors).stretched(
+    estimate = replace(mode, views=views, activity=mode.activity * sizes, factors=factors).stretched(
         mean_field.stretch, model.is_gaussian
     )
     return Outcome(estimate, found.trace, found.converged, sites=sites)

@@ -8,7 +8,7 @@ import numpy as np
 
 from probgm.core.job import Job
 from probgm.gfa.cavi.estimate import Estimate
-from probgm.gfa.cavi.solve import MeanField
+from probgm.gfa.cavi.solve import MeanField, with_correlation
 from probgm.gfa.data.study import Study
 from probgm.gfa.methods.start import Outcome, Start
 from probgm.gfa.posterior.alignment import best_sources
@@ -59,8 +59,8 @@ def refine(model: Settings, study: Study, mean_field: MeanField, job: Job) -> Re
     if not model.prior.conjugate:
         from probgm.gfa.methods.other_priors import under_prior
 
-        mean_field = under_prior(model, study, mean_field, job.seed, job.progress)
-    if not model.factor_prior.standard_normal:
+        mean_field = with_correlation(model, under_prior(model, study, mean_field, job.seed, job.progress))
+    if not model.factor_prior.is_normal:
         from probgm.gfa.methods.other_parts import under_factor_prior
 
         mean_field = under_factor_prior(model.factor_prior, study, mean_field, job.seed)

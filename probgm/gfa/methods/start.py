@@ -16,6 +16,7 @@ from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import has_mixed
 from probgm.inference.draws import Draws
 from probgm.inference.sites import Site
+from probgm.priors.factors import CORRELATION
 
 
 class Outcome(NamedTuple):
@@ -40,15 +41,23 @@ class Start:
     progress: bool
 
     def program(self, summed_out: bool, batch_size: int | None = None) -> Callable[[], Any]:
+        """The declaration given C, which like the number of factors is held: it fixes their basis."""
+        from numpyro import handlers
+
         from probgm.gfa.declaration import declare
 
-        n_factors = self.mean_field.estimate.n_factors
-        return partial(declare, self.model, self.study, n_factors, summed_out, batch_size)
+        estimate = self.mean_field.estimate
+        program = partial(declare, self.model, self.study, estimate.n_factors, summed_out, batch_size)
+        if not self.model.factor_prior.correlated_normal:
+            return program
+        given = handlers.substitute(program, {CORRELATION: estimate.factor_correlations})
+        return handlers.block(given, hide=[CORRELATION])
 
     def sites(self, summed_out: bool = True) -> dict[str, np.ndarray]:
         """Values for the program's latent sites. If `summed_out`, without those that belong to a sample."""
         estimate = self.mean_field.reported
         values = as_sites(estimate, self.model, self.study.codings)
+        values.pop(CORRELATION, None)
         values |= {name: site.median for name, site in self.mean_field.sites.items()}
         if not summed_out:
             values |= local_sites(self.study, factor_moments([estimate], self.study.samples)[0])
@@ -56,8 +65,8 @@ class Start:
 
     @property
     def kept(self) -> list[str]:
-        """The sites whose draws a fit keeps. Under N(0, I), the factors can be inferred again."""
-        return [*self.sites(), *["z"] * (not self.model.factor_prior.standard_normal)]
+        """The sites whose draws a fit keeps. Normal factors can be inferred again."""
+        return [*self.sites(), *["z"] * (not self.model.factor_prior.is_normal)]
 
     @property
     def size(self) -> int:

@@ -1,6 +1,7 @@
 """SVI, from the closed-form fit."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -19,9 +20,8 @@ def by_svi(start: Start, method: SVI) -> Outcome:
     batch_size = method.batch_size if (method.batch_size or np.inf) < start.study.n_samples else None
     model = start.program(summed_out, batch_size)
     if method.guide is None:
-        guide = Guide(
-            start.model, start.study, mean_field, "coupled" if summed_out else "mean_field", batch_size
-        )
+        family: Literal["coupled", "mean_field"] = "coupled" if summed_out else "mean_field"
+        guide = Guide(start.model, start.study, mean_field, family, batch_size, given_correlation=True)
         found = run_svi(model, guide, method, seed, start.progress)
     else:
         found = fit_guide(method.guide, model, start.sites(summed_out), method, seed, start.progress)

@@ -1,11 +1,13 @@
 """Canonical correlations between two views, as the fitted model implies them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
+from probgm.gfa.cavi.correlation import CHANCE
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.labelled import training_samples
@@ -14,7 +16,10 @@ from probgm.gfa.posterior.local import infer
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Canonical:
-    """One pair of variates for each factor that is active in both views, the most correlated first.
+    """Pairs of variates, the most correlated first.
+
+    There is one for each factor that is active in both views, and more where the views' other factors
+    correlate beyond chance.
 
     Attributes
     ----------
@@ -31,9 +36,11 @@ class Canonical:
 
     @classmethod
     def _of(cls, study: Study, estimate: Estimate, first: str, second: str) -> "Canonical":
-        count = int(estimate.active[np.isin(list(estimate.views), [first, second])].all(axis=0).sum())
-        estimate = estimate.for_new_samples
-        correlations, directions = canonical_pairs(estimate, first, second, count)
+        active = estimate.active[np.isin(list(estimate.views), [first, second])]
+        estimate = _active_only(estimate).for_new_samples
+        correlations, directions = canonical_pairs(estimate, first, second, int(active.sum(axis=1).min()))
+        count = _beyond_chance(correlations, active, study.n_samples)
+        correlations, directions = correlations[:count], {v: x[:, :count] for v, x in directions.items()}
         pairs = pd.Index([f"pair{k + 1}" for k in range(count)], dtype=str, name="pair")
         return cls(pd.Series(correlations, pairs, name="correlation"), study, estimate, directions)
 
@@ -64,6 +71,25 @@ class Canonical:
     def __repr__(self) -> str:
         views = " and ".join(self.directions)
         return f"Canonical correlations of {views}: {self.correlations.round(3).tolist()}"
+
+
+def _active_only(estimate: Estimate) -> Estimate:
+    """With zeros in the columns that are off. Their means are noise, which a variate would seek out."""
+    pairs, terms = zip(estimate.views.items(), estimate.active, strict=True), np.ones(estimate.n_terms)
+    views = {name: replace(view, mean=view.mean * np.append(terms, active)) for (name, view), active in pairs}
+    return replace(estimate, views=views)
+
+
+def _beyond_chance(correlations: np.ndarray, active: np.ndarray, n_samples: int) -> int:
+    """How many pairs there are: the shared factors', and then as many as pass Bartlett's test in turn."""
+    count, (p, q) = int(active.all(axis=0).sum()), active.sum(axis=1)
+    logs = np.log1p(-np.minimum(correlations**2, 1 - 1e-12))
+    while count < len(correlations):
+        statistic = -(n_samples - 1 - (p + q + 1) / 2) * logs[count:].sum()
+        if statistic <= chdtri((p - count) * (q - count), CHANCE):
+            break
+        count += 1
+    return count
 
 
 def canonical_pairs(

@@ -14,6 +14,7 @@ from probgm.gfa.posterior.alignment import alignment, best_sources, same_views
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
 from probgm.inference.sites import Site
+from probgm.priors.factors import CORRELATION
 
 _KNOWN = 1e12  # the shape of a Gamma with no spread
 
@@ -34,6 +35,7 @@ class Variable(NamedTuple):
 
 def aligned(draws: Draws, start: MeanField) -> Draws:
     """Match each draw's signs and order to the start, and its rotation unless a prior sees that."""
+    draws = replace(draws, values={**draws.values, **held_correlation(start.estimate, draws.shape)})
     if start.pinned:
         return draws
     estimate, size = start.estimate, start.estimate.n_factors
@@ -49,6 +51,13 @@ def aligned(draws: Draws, start: MeanField) -> Draws:
     return turned(draws, rotations, start)
 
 
+def held_correlation(estimate: Estimate, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """C for each draw, if there is a C. It is the same in all until they are turned."""
+    if estimate.correlation is None:
+        return {}
+    return {CORRELATION: np.broadcast_to(estimate.correlation, (*shape, *estimate.correlation.shape))}
+
+
 def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
     """The draws in another basis. A prior's variables follow their factors."""
     order = np.broadcast_to(best_sources(np.abs(rotations)), (*draws.shape, rotations.shape[-1]))
@@ -57,6 +66,8 @@ def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
     values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
     turning = [site for site in ("z", *(f"{view}.w" for view in start.estimate.views)) if site in values]
     values |= {site: values[site] @ rotations for site in turning}
+    if CORRELATION in values and CORRELATION not in start.sites:
+        values[CORRELATION] = rotations.mT @ values[CORRELATION] @ rotations
     return replace(draws, values=values)
 
 
@@ -81,7 +92,9 @@ def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
         views[name] = ViewEstimate(mean, variance, noise, shape, residual(coding, noise, own), own)
         activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[mean.shape[1] - parts[-1].shape[-1] :])
     factors = (draws.pooled("z").mean(axis=0), draws.pooled("z").std(axis=0)) if "z" in draws.values else None
-    return Estimate(views, np.array(activity), factors=factors)
+    normal = factors is None and CORRELATION in draws.values
+    correlation = draws.pooled(CORRELATION).mean(axis=0) if normal else None
+    return Estimate(views, np.array(activity), factors=factors, correlation=correlation)
 
 
 def as_estimate(draw: Mapping[str, np.ndarray], codings: Mapping[str, Coding]) -> Estimate:
@@ -101,6 +114,8 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
         values |= {f"{name}.{site}": x for site, x in view.variables.items()}
         if model.prior.conjugate:
             values[f"{name}.alpha"] = activity**-2
+    if model.factor_prior.correlated_normal and estimate.n_factors > 1:
+        values[CORRELATION] = estimate.factor_correlations
     return values
 
 

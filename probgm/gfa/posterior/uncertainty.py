@@ -12,6 +12,7 @@ import numpy as np
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Study
+from probgm.gfa.posterior.draws import held_correlation
 from probgm.gfa.posterior.information import shrinkage, with_fisher_information
 
 CORRECTED = "widened to first order for the uncertainty of the factors."
@@ -36,7 +37,10 @@ def leverages(estimate: Estimate) -> tuple[dict[str, np.ndarray], np.ndarray]:
         name: estimate.loadings(name) / np.sqrt(view.residual)[:, None]
         for name, view in estimate.views.items()
     }
-    covariance = np.linalg.inv(np.eye(estimate.n_factors) + sum(w.T @ w for w in whitened.values()))
+    prior = (
+        np.eye(estimate.n_factors) if estimate.correlation is None else np.linalg.inv(estimate.correlation)
+    )
+    covariance = np.linalg.inv(prior + sum(w.T @ w for w in whitened.values()))
     return {name: np.einsum("dk,dk->d", w @ covariance, w) for name, w in whitened.items()}, covariance
 
 
@@ -55,7 +59,7 @@ def corrected(estimate: Estimate) -> Estimate:
         views[name] = replace(
             view, variance=variance, noise_shape=np.maximum(view.noise_shape * kept**2, 1.5)
         )
-    return Estimate(views, estimate.activity)
+    return Estimate(views, estimate.activity, correlation=estimate.correlation)
 
 
 def loading_variances(
@@ -83,8 +87,8 @@ def factor_variances(
 def draw(
     estimate: Estimate, n_samples: int, pooled: bool, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """One chain of the declaration's sites for the loadings, effects and noise."""
-    mixed, sites = _draw_mixing(estimate, n_samples, count, rng), {}
+    """One chain of the declaration's sites for the loadings, effects, noise and correlations."""
+    mixed, sites = _draw_mixing(estimate, n_samples, count, rng), held_correlation(estimate, (1, count))
     for name, view in corrected(estimate).views.items():
         errors = np.sqrt(view.variance) * rng.standard_normal((1, count, *view.mean.shape))
         sites[f"{name}.b"], sites[f"{name}.w"] = _columns(view, errors, mixed)
