@@ -20,6 +20,14 @@ def small(**design):
     return pg.simulate_factors(40, (7, 5), shared=1, private=1, noise_variance=0.5, seed=3, **design).views
 
 
+def linked(missing):
+    """Two views with a factor each, which correlate."""
+    rng = np.random.default_rng(1)
+    z = rng.multivariate_normal([0, 0], [[1, 0.55], [0.55, 1]], 60, method="cholesky")
+    views = [np.outer(factor, rng.normal(size=40)) + rng.normal(size=(60, 40)) for factor in z.T]
+    return {f"view{m}": pd.DataFrame(y).mask(rng.random(y.shape) < missing) for m, y in enumerate(views, 1)}
+
+
 def numpyro_elbo(fit):
     """A Monte Carlo estimate for the mirroring guide, and its standard error."""
     mirror = Approximation(fit.numpyro_model(), fit.numpyro_guide(), {}, np.zeros(1), True)
@@ -37,6 +45,14 @@ def test_elbo_is_numpyros_with_holes_groups_covariates_and_counts():
     estimate, error = numpyro_elbo(fit)
     assert fit.n_factors >= 2
     assert error < 0.15
+    assert fit.elbo == pytest.approx(estimate, abs=4 * error + 0.02)
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+def test_elbo_is_numpyros_with_correlated_factors(missing):
+    fit = pg.GFA(2).fit(linked(missing))
+    estimate, error = numpyro_elbo(fit)
+    assert fit.trace[-1] - fit.trace[-2] > 3
     assert fit.elbo == pytest.approx(estimate, abs=4 * error + 0.02)
 
 
@@ -90,7 +106,8 @@ def textbook(views, z, a, b, sweeps):
 def test_pruned_factors_count_as_they_would_if_kept(shape):
     views = pg.simulate_factors(*shape, shared=1, private=1, noise_variance=0.5, seed=3).views
     prior, noise = pg.ARD(0.5, 1e-3), pg.GammaNoise(0.5, 1e-3, "view")
-    fit = pg.GFA(6, prior, noise, scale=False, intercept=False, tolerance=1e-10).fit(views)
+    plain = {"scale": False, "intercept": False, "factor_prior": pg.IndependentFactors()}
+    fit = pg.GFA(6, prior, noise, tolerance=1e-10, **plain).fit(views)
     centred = [(view - view.mean()).to_numpy() for view in views.values()]
     assert fit.n_factors == 3
     assert fit.elbo == pytest.approx(
@@ -100,9 +117,10 @@ def test_pruned_factors_count_as_they_would_if_kept(shape):
 
 @pytest.mark.parametrize("missing", [0.0, 0.3])
 def test_summed_out_likelihood_is_the_explicit_one_integrated(missing):
-    views = {name: view * 3 + 1 for name, view in small(missing=missing).items()}
+    views = {name: view * 3 + 1 for name, view in linked(missing).items()}
     fit = pg.GFA(3).fit(views)
-    values, k = fit.parameters, fit.n_factors
+    values, precision = fit.parameters, np.linalg.inv(fit.factor_correlations)
+    assert abs(values["factors.correlation"][0, 1]) > 0.3
 
     def rows(summed_out, values):
         trace = handlers.trace(handlers.substitute(fit.numpyro_model(summed_out), data=values)).get_trace()
@@ -119,7 +137,7 @@ def test_summed_out_likelihood_is_the_explicit_one_integrated(missing):
     effects = np.concatenate([values[f"{name}.b"][:, 0] for name in views])
     for n, y in enumerate((data - data.mean() - data.std(ddof=0) * effects).to_numpy()):
         seen = ~np.isnan(y)
-        covariance = np.linalg.inv(np.eye(k) + w[seen].T / noise[seen] @ w[seen])
+        covariance = np.linalg.inv(precision + w[seen].T / noise[seen] @ w[seen])
         conditional = stats.multivariate_normal(covariance @ (w[seen].T @ (y / noise)[seen]), covariance)
         assert summed[n] == pytest.approx(joint[n] - conditional.logpdf(values["z"][n]), abs=1e-7)
 

@@ -9,12 +9,14 @@ from probgm.gfa.cavi.evidence import credits
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
-_CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much to extrapolate
+# In nats a cell and sweep. Above them the factors still move too much to extrapolate, or to judge.
+_STEADY, _CALM = 0.1, 1e-3
 _ROTATION_STEPS = 10
-_JOINT_EVERY = 3
+_JOINT_EVERY = 4
 _INNER_SWEEPS = 3
 _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
+_COSTLY_ROWS = 20  # for each factor; likewise
 
 
 class AcceleratedSweep:
@@ -23,11 +25,10 @@ class AcceleratedSweep:
     def __init__(self, problem: Problem, tolerance: float, settled: bool = False) -> None:
         self.problem, self.tolerance, self.settled = problem, tolerance, settled
         self.gain = 0.0 if settled else np.inf
-        self.run = 0
-        self.costly = _is_costly(problem)
+        self.run, self.since_joint = 0, _JOINT_EVERY
 
     def __call__(self, state: State) -> tuple[State, float]:
-        if self.costly and state.n_factors:
+        if _is_costly(self.problem, state.n_factors):
             inner = restrict(self.problem, state)
             for _ in range(_INNER_SWEEPS):
                 state = self._step(inner, state)
@@ -43,9 +44,11 @@ class AcceleratedSweep:
 
     def _step(self, problem: Problem, state: State) -> State:
         effort = Effort(_ROTATION_STEPS, self.tolerance / 10)
-        after = None
-        if state.n_factors and self.gain < _CALM * problem.n_cells:
-            start = _optimise_scales(problem, state) if self.run % _JOINT_EVERY == 0 else state
+        after, self.since_joint = None, self.since_joint + 1
+        if state.n_factors and self.gain < _STEADY * problem.n_cells:
+            start = state
+            if self.gain < _CALM * problem.n_cells and self.since_joint >= _JOINT_EVERY:
+                start, self.since_joint = _optimise_scales(problem, state), 0
             after = sweep(problem, start, effort, momentum=self.run / (self.run + 1))
             self.run += 1
         if after is None or not after.elbo >= state.elbo:
@@ -55,11 +58,14 @@ class AcceleratedSweep:
         return after
 
 
-def _is_costly(problem: Problem) -> bool:
+def _is_costly(problem: Problem, n_factors: int) -> bool:
     """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
-    if not is_plain(problem):
+    if not (n_factors and is_plain(problem)):
         return False
-    return problem.stream is not None or len(problem.chunks[0].design) * sum(problem.widths) > _COSTLY_CELLS
+    if problem.stream is not None:
+        return True
+    n_rows = len(problem.chunks[0].design)
+    return n_rows > _COSTLY_ROWS * n_factors and n_rows * sum(problem.widths) > _COSTLY_CELLS
 
 
 def _optimise_scales(problem: Problem, state: State) -> State:
@@ -71,7 +77,19 @@ def _optimise_scales(problem: Problem, state: State) -> State:
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
     kept = gains.sum(axis=0) + credits(problem, state) > divergences
-    return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
+    return _keep(problem, _under(problem, state, precisions), kept & _alive(problem, state))
+
+
+def _under(problem: Problem, state: State, precisions: np.ndarray) -> State:
+    """With other E[alpha]. The last means shrink in step, or momentum would repeat the leap."""
+    if state.updated is None:
+        return replace(state, precisions=precisions)
+    pairs = zip(state.statistics.views, state.noise, strict=True)
+    information = np.array([[view.weights @ tau] for view, tau in pairs]) / problem.prior.sizes
+    ratios = np.ones((len(precisions), problem.n_terms + state.n_factors))
+    ratios[:, problem.n_terms :] = (information + state.precisions) / (information + precisions)
+    means = [mean * ratio for mean, ratio in zip(state.updated.means, ratios, strict=True)]
+    return replace(state, precisions=precisions, updated=state.updated._replace(means=means))
 
 
 def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh, lapack
 
 from probgm.gfa.cavi import stacks
 
@@ -97,23 +98,25 @@ def _gain(strengths: np.ndarray, height: float, width: float) -> np.ndarray:
 def _exact_directions(matrix: np.ndarray, most: int, least: float) -> tuple[np.ndarray, np.ndarray]:
     """Squared singular values, falling, and their left vectors. None, quickly, if all are below `least`."""
     wide = matrix.shape[0] <= matrix.shape[1]
-    gram = (matrix @ matrix.T if wide else matrix.T @ matrix).astype(float)
-    if least and _is_positive_definite(least * np.eye(len(gram)) - gram):
+    gram = matrix @ matrix.T if wide else matrix.T @ matrix
+    if least and _is_positive_definite(np.float32(least) * np.eye(len(gram), dtype=gram.dtype) - gram):
         return np.zeros(0), matrix[:, :0]
-    strengths, vectors = np.linalg.eigh(gram)
-    count = min(most, int((strengths > max(least, 1e-6 * strengths[-1])).sum()))
-    strengths, vectors = strengths[::-1][:count], vectors[:, ::-1][:, :count]
+    # Only the wanted eigenvectors are found: those above `least`, or else the first `most`.
+    if least:
+        strengths, vectors = eigh(gram, subset_by_value=(least, np.inf), check_finite=False)
+    else:
+        first = max(len(gram) - most, 0)
+        strengths, vectors = eigh(gram, subset_by_index=(first, len(gram) - 1), check_finite=False)
+    count = min(most, int((strengths > 1e-6 * strengths.max(initial=0)).sum()))
+    strengths, vectors = strengths[::-1][:count].astype(float), vectors[:, ::-1][:, :count]
     if wide:
         return strengths, vectors.astype(np.float32)
     return strengths, matrix @ (vectors / np.sqrt(strengths)).astype(np.float32)
 
 
 def _is_positive_definite(matrix: np.ndarray) -> bool:
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    factorise = lapack.get_lapack_funcs("potrf", (matrix,))
+    return not factorise(matrix.T, overwrite_a=True, clean=False)[1]
 
 
 def _iterated_directions(

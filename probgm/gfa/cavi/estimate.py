@@ -110,11 +110,10 @@ class Estimate:
 
     def arrangement(self) -> np.ndarray:
         """The signed permutation that sorts the factors by variance explained and skews their loadings up."""
-        skew = sum(
-            ((self.loadings(v) / np.sqrt(self.totals(v))[:, None]) ** 3).sum(axis=0) for v in self.views
-        )
+        standardised = self.standardised()
+        skew = np.einsum("dk,dk->k", standardised * standardised, standardised)
         order = np.argsort(-self.variance_explained.sum(axis=0), kind="stable")
-        return np.diag(np.where(np.asarray(skew) < 0, -1.0, 1.0))[:, order]
+        return np.diag(np.where(skew < 0, -1.0, 1.0))[:, order]
 
     def arranged(self, arrangement: np.ndarray) -> "Estimate":
         whole = with_terms(arrangement, self.n_terms)

@@ -138,16 +138,17 @@ class Search:
     def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
         """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
         tolerance = self.tolerance if settled else _LOOSE * self.tolerance
-        if settled and any(len(block.own) for block in problem.blocks):
-            # With missing values a sweep costs K^2 a cell. Among many factors, the last nats matter little.
+        if settled and any(len(block.own) or not block.pooled for block in problem.blocks):
+            # A sweep then costs K^2 a feature or a cell. Among many factors, the last nats matter little.
             tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / tolerance))
 
         def solution(ascent: Ascent[State]) -> Solution:
             return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
 
         try:
+            start = settled[-1] if len(settled) > 1 else None
             step = AcceleratedSweep(problem, tolerance, bool(settled))
-            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep))
+            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep, start))
         except Interrupted as stop:
             self._reached.append(solution(stop.ascent))
             raise

@@ -1,7 +1,7 @@
 """What a method starts from, and what it gives back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import has_mixed
 from probgm.inference.draws import Draws
 from probgm.inference.sites import Site
-from probgm.priors.factors import CORRELATION
+from probgm.priors.factors import CORRELATION, IndependentFactors
 
 
 class Outcome(NamedTuple):
@@ -46,9 +46,11 @@ class Start:
 
         from probgm.gfa.declaration import declare
 
-        estimate = self.mean_field.estimate
-        program = partial(declare, self.model, self.study, estimate.n_factors, summed_out, batch_size)
-        if not self.model.factor_prior.correlated_normal:
+        estimate, model = self.mean_field.estimate, self.model
+        if estimate.correlation is None and model.factor_prior.correlated_normal:
+            model = replace(model, factor_prior=IndependentFactors())  # C = I, and quicker to compile
+        program = partial(declare, model, self.study, estimate.n_factors, summed_out, batch_size)
+        if estimate.correlation is None:
             return program
         given = handlers.substitute(program, {CORRELATION: estimate.factor_correlations})
         return handlers.block(given, hide=[CORRELATION])

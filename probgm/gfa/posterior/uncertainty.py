@@ -81,7 +81,10 @@ def factor_variances(
 ) -> np.ndarray:
     """What mixing the loadings does to the factors, which move the other way."""
     mixing, terms = mixing_variances(estimate, n_samples), estimate.n_terms
-    return variance + mixing[:, :terms].sum(axis=1) + mean**2 @ mixing[:, terms:].T
+    widened = mean**2 @ mixing[:, terms:].T
+    widened += variance
+    widened += mixing[:, :terms].sum(axis=1)
+    return widened
 
 
 def draw(
