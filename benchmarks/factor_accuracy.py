@@ -7,8 +7,9 @@ from collections import Counter
 
 import numpy as np
 from factor_peers import imputers, mofa, ridge
+from factor_sets import PROBLEMS, REAL, factor_problem
 from measures import parser, show
-from problems import FACTOR, REAL_FACTOR, Views, available, factor_problem, hide
+from problems import Views, available, hide
 from scores import hidden_error
 
 import probgm as pg
@@ -44,13 +45,13 @@ def imputation(views: Views, seed: int, share: float) -> None:
 
 if __name__ == "__main__":
     arguments = parser(__doc__, real_data=True)
-    arguments.add_argument(
-        "--problems", nargs="+", choices=[*FACTOR, *REAL_FACTOR], default=["thesis", "breast_tcga"]
-    )
+    arguments.add_argument("--problems", nargs="+", choices=PROBLEMS, default=["thesis", "breast_tcga"])
     arguments.add_argument("--seed", type=int, default=100)
+    arguments.add_argument("--no-imputation", action="store_true", help="only predict whole views")
     given = arguments.parse_args()
-    for name in available(given.problems, REAL_FACTOR, given.data):
+    for name in available(given.problems, REAL, given.data):
         print(name)
         views = factor_problem(name, given.seed, given.data).views
         prediction(views, given.seed)
-        imputation(views, given.seed, 0.1)
+        if not given.no_imputation:
+            imputation(views, given.seed, 0.1)

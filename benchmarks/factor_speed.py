@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 from factor_peers import ccagfa, mofa
+from factor_sets import PROBLEMS, REAL, factor_problem
 from measures import fastest, parser, show
-from problems import FACTOR, REAL_FACTOR, available, factor_problem, hide
+from problems import available, hide
 from scores import fit_factors, hidden_error
 
 import probgm as pg
 
-PROBLEMS = (*FACTOR, *REAL_FACTOR)
 KINDS = ("complete", "missing", "binary")
 
 
@@ -69,7 +69,7 @@ if __name__ == "__main__":
     arguments.add_argument("--bits", nargs="+", type=int, default=[32, 64], help="mofapy2's precisions")
     arguments.add_argument("--cpu", action="store_true", help="time mofapy2 and us on one thread's CPU clock")
     given = arguments.parse_args()
-    names = available(given.problems, REAL_FACTOR, given.data)
+    names = available(given.problems, REAL, given.data)
     if given.peer == "ccagfa":
         against_ccagfa(given.data, names, given.seed)
     else:

@@ -1,8 +1,9 @@
 """The criterion for the number of factors: the ELBO, plus the posterior volume that mean field misses.
 
-Mean field holds W to the width that it has for given Z, and Z likewise. The posterior is wider wherever the
-two can move together, and it has a mode for each order and choice of signs. Each term is in nats, and none
-has a free constant. docs/sharing.md has the derivation.
+Where a normal posterior couples two variables, mean field's bound falls short of the evidence by
+log(product of their precisions / determinant) / 2. The loadings and the factors are coupled along rotations,
+shifts and the residual's directions, and each function here sums that over one kind. The posterior also has a
+mode for each order and choice of signs. No term has a free constant.
 """
 
 import math
@@ -28,24 +29,23 @@ def credits(problem: Problem, state: State) -> np.ndarray:
 
 
 def rotation_volumes(problem: Problem, state: State) -> np.ndarray:
-    """(K, K) for each pair of factors, (log det(F H^-1) + tr(F^-1 H) - 2) / 2 over (A_jk, A_kj).
+    """(K, K) for each pair of factors, log det(H + X) / 2 - log det(H) / 2 over (A_jk, A_kj).
 
-    W -> W (I + A), z -> (I + A)^-1 z leaves the likelihood as it is. A mixture of such copies of q over
-    A ~ N(0, S) has a bound that is higher by log det(I + S F) / 2 - tr(S H) / 2, to second order, and the
-    best S is H^-1 - F^-1. H is the ELBO's curvature, and F = H + 2 N diag(G_j, G_k) is q's Fisher
-    information, where G_j = 1 / Var(z_j) - 1. Factors of separate views get nothing, as H is then vast.
+    W -> W (I + A), z -> (I + A)^-1 z leaves the likelihood as it is, so only the priors' curvature H bounds
+    A. Moving w_k along w_j alone, or z_j along z_k, also meets the likelihood's N G_j, where G_j is
+    1 / Var(z_j) - 1. So the precision of the two is [[N G + H - N, N G], [N G, N G + N]], and mean field falls
+    short by log(1 + X / H) / 2 with X = N G^2 / (1 + G - N / H). For factors of separate views H is vast.
     """
     statistics, n_factors = state.statistics, state.n_factors
     strengths, squares = statistics.second.diagonal(), problem.prior.squares(state.precisions)
     own, crossed = pair_curvatures(problem, strengths[problem.n_terms :], squares, state.precisions)
     # The angle (A_jk - A_kj) / 2 is bounded: even in a uniform rotation, its variance is only 1 / K.
     own, crossed = own + n_factors / 4, crossed - n_factors / 4
-    fisher = own + 2 * problem.n_samples * _information(problem, state)[:, None]
-    of_fisher, of_curvature = fisher * fisher.T - crossed**2, own * own.T - crossed**2
-    np.fill_diagonal(of_curvature, of_fisher.diagonal())
-    trace = (own * fisher.T + own.T * fisher - 2 * crossed**2) / of_fisher
-    np.fill_diagonal(trace, 2)
-    return (np.log(of_fisher / of_curvature) + trace - 2) / 2
+    n, information = problem.n_samples, _information(problem, state)[:, None]
+    held = own + n * information**2 / (information + np.maximum(1 - n / own, 1e-12))
+    volumes = np.log((held * held.T - crossed**2) / (own * own.T - crossed**2)) / 2
+    np.fill_diagonal(volumes, 0)
+    return volumes
 
 
 def residual_volumes(problem: Problem, state: State) -> np.ndarray:
@@ -64,9 +64,8 @@ def residual_volumes(problem: Problem, state: State) -> np.ndarray:
 
 def _own_volumes(problem: Problem, state: State) -> np.ndarray:
     """(K,) what involves no other factor. Its mean trades with each of the design's effects, as in
-    `rotation_volumes` with H = N, so that F / H = 1 + 2 G."""
-    ratio = 1 + 2 * _information(problem, state)
-    return residual_volumes(problem, state) + problem.n_terms * (np.log(ratio) + 1 / ratio - 1) / 2
+    `rotation_volumes` with H = N, which gives log(1 + G) / 2."""
+    return residual_volumes(problem, state) + problem.n_terms * np.log1p(_information(problem, state)) / 2
 
 
 def _information(problem: Problem, state: State) -> np.ndarray:
