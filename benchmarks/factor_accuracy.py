@@ -37,7 +37,8 @@ def prediction(views: Views, seed: int) -> None:
 def imputation(views: Views, seed: int, share: float) -> None:
     incomplete = hide(views, share, seed)
     filled = {"probgm": pg.GFA().fit(incomplete, progress=False).impute().mean}
-    filled |= {f"mofapy2, {k} factors": mofa(incomplete, k, seed) for k in (15, 50)}
+    most = min(np.hstack(list(views.values())).shape)  # mofapy2 starts from as many principal components
+    filled |= {f"mofapy2, {k} factors": mofa(incomplete, k, seed) for k in (15, min(50, most))}
     filled |= imputers(incomplete, seed) or {}
     errors = {name: hidden_error(views, incomplete, each) for name, each in filled.items() if each}
     show([{"hidden": share, "imputer": name, "error": error} for name, error in errors.items()])

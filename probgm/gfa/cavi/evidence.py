@@ -33,7 +33,7 @@ def rotation_volumes(problem: Problem, state: State) -> np.ndarray:
 
     W -> W (I + A), z -> (I + A)^-1 z leaves the likelihood as it is, so only the priors' curvature H bounds
     A. Moving w_k along w_j alone, or z_j along z_k, also meets the likelihood's N G_j, where G_j is
-    1 / Var(z_j) - 1. So the precision of the two is [[N G + H - N, N G], [N G, N G + N]], and mean field falls
+    1 / Var(z_j) - 1. So the two have the precision [[N G + H - N, N G], [N G, N G + N]], and mean field falls
     short by log(1 + X / H) / 2 with X = N G^2 / (1 + G - N / H). For factors of separate views H is vast.
     """
     statistics, n_factors = state.statistics, state.n_factors

@@ -264,8 +264,10 @@ def _draw_scales(
 
     Each t_k^2 is proposed from the Gamma with the same mode. Without coupling that is exact.
     """
-    scales = np.ones(len(rates))
-    gammas, slacks = rng.standard_gamma(shape, len(rates)).tolist(), rng.exponential(size=len(rates)).tolist()
+    gammas = rng.standard_gamma(shape, len(rates))
+    if not coupling.any():
+        return np.sqrt(gammas / rates)
+    scales, slacks = np.ones(len(rates)), rng.exponential(size=len(rates))
     for k, rate in enumerate(rates.tolist()):
         pull = float(coupling[k].dot(scales))
         mode = (math.sqrt(pull**2 + 16 * rate * shape) - pull) / (4 * rate)
