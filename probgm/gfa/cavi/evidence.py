@@ -17,15 +17,35 @@ from probgm.gfa.cavi.sweep import State
 
 def log_evidence(problem: Problem, state: State) -> float:
     """What the search maximises over the number of factors."""
-    modes = sum(_modes(problem, count + 1) for count in range(state.n_factors))
-    volumes = rotation_volumes(problem, state).sum() / 2 + _own_volumes(problem, state).sum()
-    return state.elbo + modes + float(volumes)
+    modes = sum(_modes(problem, count) for count in range(1, state.n_factors + 1))
+    pairs, own = _volumes(problem, state)
+    return state.elbo + modes + float(pairs.sum() / 2 + own.sum())
 
 
 def credits(problem: Problem, state: State) -> np.ndarray:
     """(K,) what `log_evidence` loses, beyond the ELBO, without each factor."""
-    volumes = rotation_volumes(problem, state).sum(axis=0) + _own_volumes(problem, state)
-    return _modes(problem, state.n_factors) + volumes
+    pairs, own = _volumes(problem, state)
+    return _modes(problem, state.n_factors) + pairs + own
+
+
+def _volumes(problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:
+    """Each factor's terms with the other factors, and its own, each (K,).
+
+    With one noise level a view, as published, there are none: the criterion stays a lower bound.
+    """
+    if all(block.pooled for block in problem.blocks):
+        return np.zeros(state.n_factors), np.zeros(state.n_factors)
+    # Its mean trades with each of the design's effects, as in `rotation_volumes` with H = N.
+    shifts = problem.n_terms * np.log1p(_information(problem, state)) / 2
+    return rotation_volumes(problem, state).sum(axis=0), residual_volumes(problem, state) + shifts
+
+
+def _modes(problem: Problem, count: int) -> float:
+    """The last of `count` factors multiplies the modes by 2 `count`.
+
+    It could arise in any view. So that more views bring no more factors by chance, they share its prior.
+    """
+    return math.log(2 * count / len(problem.blocks))
 
 
 def rotation_volumes(problem: Problem, state: State) -> np.ndarray:
@@ -62,18 +82,6 @@ def residual_volumes(problem: Problem, state: State) -> np.ndarray:
     return np.maximum(used - (weights * unused.loading_variances).sum() * unused.factor_variance, 0) / 2
 
 
-def _own_volumes(problem: Problem, state: State) -> np.ndarray:
-    """(K,) what involves no other factor. Its mean trades with each of the design's effects, as in
-    `rotation_volumes` with H = N, which gives log(1 + G) / 2."""
-    return residual_volumes(problem, state) + problem.n_terms * np.log1p(_information(problem, state)) / 2
-
-
 def _information(problem: Problem, state: State) -> np.ndarray:
     """(K,) G: what a row's cells add to the precision of each factor."""
     return np.maximum(problem.n_samples * np.linalg.inv(state.statistics.covariance).diagonal() - 1, 0)
-
-
-def _modes(problem: Problem, count: int) -> float:
-    """The last of `count` factors multiplies the modes by 2 `count`. It could arise in any view, and so
-    that more views do not bring more factors by chance, they share its prior weight."""
-    return math.log(2 * count / len(problem.blocks))
