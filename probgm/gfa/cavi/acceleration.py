@@ -9,8 +9,10 @@ from probgm.gfa.cavi.evidence import credits
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
-# In nats a cell and sweep. Above them the factors still move too much to extrapolate, or to judge.
-_STEADY, _CALM = 0.1, 1e-3
+# Gains in nats a cell and sweep. Above each, the factors still move too much:
+_STEADY = 0.1  # to extrapolate
+_CALM = 1e-3  # for alpha to leap
+_STILL = 2e-4  # to judge which are worth keeping
 _ROTATION_STEPS = 10
 _JOINT_EVERY = 4
 _INNER_SWEEPS = 3
@@ -48,7 +50,8 @@ class AcceleratedSweep:
         if state.n_factors and self.gain < _STEADY * problem.n_cells:
             start = state
             if self.gain < _CALM * problem.n_cells and self.since_joint >= _JOINT_EVERY:
-                start, self.since_joint = _optimise_scales(problem, state), 0
+                pruning = self.gain < _STILL * problem.n_cells
+                start, self.since_joint = _optimise_scales(problem, state, pruning), 0
             after = sweep(problem, start, effort, momentum=self.run / (self.run + 1))
             self.run += 1
         if after is None or not after.elbo >= state.elbo:
@@ -68,12 +71,14 @@ def _is_costly(problem: Problem, n_factors: int) -> bool:
     return n_rows > _COSTLY_ROWS * n_factors and n_rows * sum(problem.widths) > _COSTLY_CELLS
 
 
-def _optimise_scales(problem: Problem, state: State) -> State:
-    """Maximise the ELBO jointly over alpha and q(w), and drop the factors that cost more than they gain."""
+def _optimise_scales(problem: Problem, state: State, pruning: bool) -> State:
+    """Maximise the ELBO jointly over alpha and q(w). `pruning` drops factors that cost more than they gain."""
     terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
     precisions, gains = problem.prior.joint_optimum(state.precisions, spreads)
+    if not pruning:
+        return _under(problem, state, precisions)
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
     kept = gains.sum(axis=0) + credits(problem, state) > divergences
