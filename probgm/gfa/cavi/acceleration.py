@@ -72,7 +72,7 @@ def _is_costly(problem: Problem, n_factors: int) -> bool:
 
 
 def _optimise_scales(problem: Problem, state: State, pruning: bool) -> State:
-    """Maximise the ELBO jointly over alpha and q(w). `pruning` drops factors that cost more than they gain."""
+    """Maximise the ELBO jointly over alpha and q(w). `pruning` drops factors that do not pay."""
     terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
