@@ -112,7 +112,7 @@ def test_streamed_and_saved_fits_keep_the_link(study, tmp_path):
 
 def test_gibbs_keeps_the_link(study):
     fit, training, new = study
-    sampled = pg.GFA().fit(training, method=pg.Gibbs(draws=150, warmup=30, chains=2), progress=False)
+    sampled = pg.GFA().fit(training, method=pg.Gibbs(draws=500, warmup=100, chains=2), progress=False)
     np.testing.assert_allclose(sampled.sharing, fit.sharing, atol=0.02)
     np.testing.assert_allclose(sampled.variance_explained_by_view, fit.variance_explained_by_view, atol=0.015)
     some = {"a": new["a"][:20]}
