@@ -35,6 +35,7 @@ from .priors.ard import ARD as ARD
 from .priors.base import Prior as Prior
 from .priors.base import ScaleMixture as ScaleMixture
 from .priors.base import ViewInfo as ViewInfo
+from .priors.factors import CorrelatedFactors as CorrelatedFactors
 from .priors.factors import FactorPrior as FactorPrior
 from .priors.factors import IndependentFactors as IndependentFactors
 from .priors.factors import SampleInfo as SampleInfo

@@ -21,6 +21,7 @@ from probgm.gfa.simulate import SimulatedFactors, simulate_factors
 from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
+from probgm.priors.factors import IndependentFactors
 from probgm.priors.noise import GammaNoise
 
 
@@ -49,8 +50,8 @@ class GFA(Settings):
         most.
     max_sweeps : int, default 2000
         The most sweeps of one ascent.
-    factor_prior : FactorPrior, default IndependentFactors()
-        On the samples' factors.
+    factor_prior : FactorPrior, default CorrelatedFactors()
+        On the samples' factors. `IndependentFactors()` holds their correlations at zero.
 
     Examples
     --------
@@ -72,12 +73,12 @@ class GFA(Settings):
         Returns
         -------
         GFA
-            With Gamma(1e-14, 1e-14) priors, one noise level a view, and centred but unscaled data.
+            With Gamma(1e-14, 1e-14) priors, one noise level a view, independent factors, and centred but
+            unscaled data.
         """
         vague = 1e-14
-        return cls(
-            max_factors, ARD(vague, vague), GammaNoise(vague, vague, "view"), scale=False, intercept=False
-        )
+        parts = ARD(vague, vague), GammaNoise(vague, vague, "view")
+        return cls(max_factors, *parts, scale=False, intercept=False, factor_prior=IndependentFactors())
 
     def fit(  # type: ignore[override]
         self,
@@ -236,7 +237,7 @@ class GFA(Settings):
                 "A guide of your own has no factors for the rows outside a minibatch.",
                 Remedy("Give pg.SVI {summed_out}.", summed_out=True),
             )
-        if isinstance(method, SVI) and method.batch_size and not self.factor_prior.standard_normal:
+        if isinstance(method, SVI) and method.batch_size and not self.factor_prior.is_normal:
             raise InputError(
                 "Minibatches need independent factors.", Remedy("Leave {batch_size} out.", batch_size=...)
             )

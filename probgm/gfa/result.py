@@ -24,11 +24,12 @@ from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified, local_sites
 from probgm.gfa.posterior.export import export, replicate
-from probgm.gfa.posterior.hedge import Hedged, hedge
 from probgm.gfa.posterior.information import with_fisher_information
 from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.posterior.predict import Moments, factor_moments, predict_views, training_moments
+from probgm.gfa.posterior.predictor import Predictor
+from probgm.gfa.posterior.sharing import sharing
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws, check_memory
@@ -116,6 +117,16 @@ class FactorFit(Fit[Settings]):
         return pd.DataFrame(self._scores[1], self.study.samples.names, self.factor_names, copy=True)
 
     @property
+    def factor_correlations(self) -> pd.DataFrame:
+        """DataFrame, factors by factors: their correlations in the population, under the fitted model."""
+        return pd.DataFrame(self.estimate.factor_correlations, self.factor_names, self.factor_names)
+
+    @property
+    def sharing(self) -> pd.DataFrame:
+        """DataFrame, views by views: the fraction of the row's variance that the column predicts."""
+        return pd.DataFrame(sharing(self.estimate), self.view_names, self.view_names.rename("predicted_from"))
+
+    @property
     def loadings(self) -> dict[str, pd.DataFrame]:
         """dict of DataFrame: by view, features by factors. The posterior means, in each feature's units."""
         return labelled.by_feature(
@@ -190,7 +201,8 @@ class FactorFit(Fit[Settings]):
         -------
         Canonical
             `correlations` by pair, and by view `weights` (features by pairs) and `variates` (samples by
-            pairs). There is one pair for each factor that is active in both views.
+            pairs). There is one pair for each factor that is active in both views, and more where their
+            other factors correlate beyond chance.
         """
         check_choice("Each view", first, self.view_names)
         check_choice("The second view", second, self.view_names.drop(first))
@@ -238,7 +250,7 @@ class FactorFit(Fit[Settings]):
         Prediction with .mean and .sd for protein (5 x 20)
         """
         samples = self.study.new_samples(views, groups, covariates, offsets)
-        run = partial(predict_views, self._predictors(new=True), self.study.codings, samples, new=True)
+        run = partial(predict_views, self._predictors(new=True), self.study.codings, samples)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
             return run(given, absent)
@@ -273,7 +285,7 @@ class FactorFit(Fit[Settings]):
         else:
             samples = self.study.new_samples(views, groups, covariates, offsets)
         codings, new = self.study.codings, views is not None
-        return predict_views(self._predictors(new), codings, samples, samples.views, codings, new, "imputed")
+        return predict_views(self._predictors(new), codings, samples, samples.views, codings, "imputed")
 
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z.
@@ -287,11 +299,11 @@ class FactorFit(Fit[Settings]):
         samples, codings = training_samples(self.study, "the signal"), self.study.codings
         if self.draws is None:
             members = [
-                Hedged(self.estimate, with_fisher_information(self.estimate, codings, latent_only=True))
+                Predictor(self.estimate, with_fisher_information(self.estimate, codings, latent_only=True))
             ]
         else:
             members = self._predictors(new=False)
-        return predict_views(members, codings, samples, samples.views, codings, False, "signal")
+        return predict_views(members, codings, samples, samples.views, codings, "signal")
 
     def score_samples(
         self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
@@ -495,14 +507,10 @@ class FactorFit(Fit[Settings]):
         each = [log_density(member, self.study.codings, samples) for member in self._members]
         return np.logaddexp.reduce(each) - np.log(len(each))
 
-    def _predictors(self, new: bool) -> list[Hedged]:
-        if not new or self.draws is not None or self.estimate.factors is not None:
-            members = (member.for_new_samples if new else member for member in self._members)
-            return [Hedged(member, member) for member in members]
-        if self.mean_field is not None and self.mean_field.products is not None:
-            return [hedge(self.estimate, self.mean_field.products, self.study.n_samples)]
-        factors = self._scores[0]
-        return [hedge(self.estimate, factors.T @ factors, len(factors))]
+    def _predictors(self, new: bool) -> list[Predictor]:
+        members = (member.with_normal_factors if new else member for member in self._members)
+        n_samples = self.study.n_samples if new and self.draws is None else math.inf
+        return [Predictor(member, member, n_samples) for member in members]
 
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)

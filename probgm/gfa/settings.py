@@ -10,7 +10,7 @@ from probgm.likelihoods.family import Family
 from probgm.likelihoods.named import resolve_likelihood
 from probgm.priors.ard import ARD
 from probgm.priors.base import Prior
-from probgm.priors.factors import FactorPrior, IndependentFactors
+from probgm.priors.factors import CorrelatedFactors, FactorPrior
 from probgm.priors.noise import GammaNoise
 
 MAX_FACTORS = 1000
@@ -29,7 +29,7 @@ class Settings(Model):
     intercept: bool = True
     tolerance: float = 1e-6
     max_sweeps: int = 2000
-    factor_prior: FactorPrior = IndependentFactors()  # noqa: RUF009
+    factor_prior: FactorPrior = CorrelatedFactors()  # noqa: RUF009
     side_information = ("groups", "covariates", "offsets")
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Settings(Model):
         closed_form = (
             self.prior.scale_mixture
             and self.noise.is_gaussian
-            and self.factor_prior.standard_normal
+            and self.factor_prior.is_normal
             and all(family.closed_form for family in self._families.values())
         )
         gibbs = self.prior.conjugate and self.is_gaussian
@@ -74,7 +74,7 @@ class Settings(Model):
     @property
     def is_gaussian(self) -> bool:
         """bool: whether the factors and every view are, so that the factors can be summed out."""
-        normal = self.noise.is_gaussian and self.factor_prior.standard_normal
+        normal = self.noise.is_gaussian and self.factor_prior.is_normal
         return normal and all(family.conjugate for family in self._families.values())
 
     @property
@@ -87,5 +87,5 @@ class Settings(Model):
 
     def _check_summable(self) -> None:
         if not self.is_gaussian:
-            problem = "The factors can be summed out only where every view is Gaussian, and they are N(0, I)."
+            problem = "The factors can be summed out only where every view is Gaussian, and they are normal."
             raise InputError(problem, Remedy("Use {summed_out}.", summed_out=False))

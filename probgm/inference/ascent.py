@@ -41,12 +41,13 @@ def ascend(
     tolerance: float,
     max_sweeps: int,
     on_sweep: Callable[[], object] | None = None,
+    start: float | None = None,
 ) -> Ascent[State]:
     """Repeat `sweep`, which returns the next state and its objective, until it gains less than `tolerance`.
 
     The tolerance is absolute: a change of units shifts a log density by a constant, which a relative
     rule would see and a difference does not. A non-finite sweep is discarded and ends the ascent.
-    Ctrl-C after the first sweep raises `Interrupted`.
+    Ctrl-C after the first sweep raises `Interrupted`. Given the objective at the `start`, one sweep may do.
     """
     reached: Ascent[State] = Ascent(state, (), converged=False)
     del state  # it may be large
@@ -55,7 +56,8 @@ def ascend(
             candidate, objective = sweep(reached.state)
             if not math.isfinite(objective):
                 break
-            converged = bool(reached.trace) and abs(objective - reached.objective) < tolerance
+            last = reached.objective if reached.trace else start
+            converged = last is not None and abs(objective - last) < tolerance
             # One assignment, so that an interrupt never parts a state from its objective.
             reached = Ascent(candidate, (*reached.trace, objective), bool(converged))
             if on_sweep is not None:

@@ -55,6 +55,7 @@ def _factors(old: Record) -> Record:
     settings = _settings(old["model"], old["method"])
     if "own" in (noise := settings["model"]["arguments"]["noise"]) and old["tails"] is None:
         noise["methods"] = ["precision"]  # it left the distribution Gaussian
+    settings["model"]["arguments"]["factor_prior"] = {"class": "IndependentFactors", "arguments": {}}
     depths = {name: view["typical_log_depth"] for name, view in views.items()}
     data, draws = old["data"], _draws(old["draws"])
     if data is not None:

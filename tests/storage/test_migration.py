@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -30,6 +31,8 @@ def assert_gives(fit, expected, name):
 @pytest.mark.parametrize(("version", "name"), FILES)
 def test_a_file_gives_its_results_and_keeps_them_when_saved_again(version, name, tmp_path):
     expected = json.loads((FOLDER / f"results-{version}.json").read_text())[name]
+    if version < 3 and name.startswith("gfa"):
+        del expected["predicted"]  # those releases added noise and correlations that the model did not have
     needed = MAKE["needed"](CASES[name][0])
     fit = pg.load(FOLDER / f"{name}-{version}.nc", **needed)
     assert_gives(fit, expected, name)
@@ -40,6 +43,8 @@ def test_a_file_gives_its_results_and_keeps_them_when_saved_again(version, name,
 @pytest.mark.parametrize(("version", "name"), FILES)
 def test_the_settings_come_back_given_the_users_parts(version, name):
     model, _, options, _ = CASES[name]
+    if version < 3 and isinstance(model, pg.GFA):
+        model = replace(model, factor_prior=pg.IndependentFactors())  # then the only one
     own = {key: x for key, x in vars(model).items() if type(x).__name__.startswith("Own")}
     fit = pg.load(FOLDER / f"{name}-{version}.nc", **own, **MAKE["needed"](model))
     assert (fit.model, fit.method) == (model, options.get("method", pg.ClosedForm()))

@@ -74,6 +74,9 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
             },
             "factors": estimate.factors
             and tuple(Variable(x, ("sample", "factor")) for x in estimate.factors),
+            "correlation": None
+            if estimate.correlation is None
+            else Variable(estimate.correlation, ("factor", "other_factor"), "of the factors"),
         },
         "tails": estimate.tails
         and fields_of(estimate.tails, "variance", residuals=("knot",), influence=("knot",)),
@@ -112,6 +115,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
             results["activity"],
             record["tails"] and Tails(**record["tails"]),
             record["estimate"]["factors"],
+            record["estimate"].get("correlation"),
         ),
         Selection(**record["selection"]),
         run=Run(**run),

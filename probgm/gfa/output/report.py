@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.errors import counted
+from probgm.gfa.output.links import link_findings, link_tables, most_linked
 from probgm.gfa.output.standardised import standardised_loadings
 from probgm.gfa.result import FactorFit
 from probgm.report.content import Block, Plotter, Report, Table, in_words
@@ -50,7 +51,7 @@ def _findings(fit: FactorFit) -> list[str]:
         patterns: dict[tuple[str, ...], list[str]] = {}
         for factor, flags in active.items():
             patterns.setdefault(tuple(active.index[flags]), []).append(factor)
-        findings += _ties(patterns, len(views))
+        findings += _ties(patterns, len(views)) + link_findings(fit)
         shared = active.columns[active.sum() > 1]
         strong = shared[(fit.variance_explained[shared] >= _SUBSTANTIAL).sum() > 1]
         if len(strong) < len(shared):
@@ -118,6 +119,7 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
         plot("activity", "Which views each factor ties together."),
         plot("variance_explained", "The percentage of each view's variance that each factor explains."),
         Table("The factors, by falling variance explained.", pd.DataFrame(rows).T.rename_axis("Factor")),
+        *link_tables(fit),
     ]
 
 
@@ -135,11 +137,8 @@ def _samples(fit: FactorFit, plot: Plotter, known: list[pd.Series], shares: pd.D
         blocks.append(Table(caption, shares.rename_axis("Factor"), ".0%"))
     caption = "The largest factors, with the samples in the order given."
     blocks.append(plot("traces", caption, None, known[0] if known else None))
-    # The pair of views whose common factors explain the most.
-    weights = np.sqrt(fit.variance_explained.clip(lower=0) * fit.active).to_numpy()
-    common = np.triu(weights @ weights.T, 1)
-    if common.any() and fit.study.samples.views:
-        a, b = fit.active.index[list(np.unravel_index(common.argmax(), common.shape))]
+    if fit.study.samples.views and (pair := most_linked(fit)):
+        a, b = pair
         caption = f"The most correlated combinations of the features of {a} and of {b}."
         blocks.append(plot("canonical", caption, a, b, 0, known[0] if known else None))
     return blocks

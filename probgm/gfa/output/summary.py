@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from probgm.gfa.output.links import link_lines
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
@@ -33,7 +34,7 @@ def lines(fit: FactorFit) -> list[str]:
     table = (
         [_PERCENT, _percent_explained(fit).to_string(max_rows=40, max_cols=12), ""] if fit.n_factors else []
     )
-    return [*table, f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
+    return [*table, *link_lines(fit), f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
 
 
 def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:

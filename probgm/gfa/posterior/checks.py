@@ -9,7 +9,7 @@ from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import AUTOMATIC_LIMIT
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.density import log_density
-from probgm.gfa.posterior.draws import as_estimate
+from probgm.gfa.posterior.draws import as_estimate, held_correlation
 from probgm.gfa.settings import INTERCEPT_SD, Settings
 from probgm.inference.diagnostics import (
     Finding,
@@ -75,7 +75,7 @@ def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> It
         return
     rng, terms, ratios = np.random.default_rng(0), estimate.n_terms, np.zeros(_RATIO_DRAWS)
     for index in range(_RATIO_DRAWS):
-        draw = {}
+        draw = held_correlation(estimate, ())
         for name, view in estimate.views.items():
             variances = study.variances[name]
             noise = rng.standard_normal(view.mean.shape)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.correlation import coloured, white_moments
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.cavi.factors import ChunkPseudo, Factors, ViewMoments, settle
 from probgm.gfa.cavi.loadings import Loadings
@@ -69,6 +70,7 @@ def infer(
         _view_moments(view, for_new_samples(estimate.views[name]) if new else estimate.views[name])
         for name, view in views.items()
     ]
+    moments = white_moments(moments, estimate)
 
     def given(views: Mapping[str, View]) -> Iterator[Local]:
         chunks = split_rows(list(views.values()), design, estimate.n_terms + estimate.n_factors)
@@ -78,17 +80,18 @@ def infer(
     for _ in range(0 if estimate.tails is None else _WINSORISING_STEPS):
         factors = np.empty((len(design), estimate.n_terms + estimate.n_factors))
         for local in given(winsorised):
-            factors[local.chunk.rows] = local.factors.mean
+            factors[local.chunk.rows] = coloured(local.factors, estimate).mean
         if np.abs(factors - last).max() < 1e-3:
             break
         winsorised, last = (
             {name: _winsorised(view, estimate, name, factors) for name, view in views.items()},
             factors,
         )
-    return (
+    white = (
         _with_fisher_covariance(local, moments, [name in fisher for name in views])
         for local in given(winsorised)
     )
+    return (local._replace(factors=coloured(local.factors, estimate)) for local in white)
 
 
 def known_factors(estimate: Estimate, views: Mapping[str, View], design: np.ndarray) -> Iterator[Local]:

@@ -12,9 +12,9 @@ from probgm.data.memory import require_memory
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
-from probgm.gfa.posterior.hedge import Hedged
 from probgm.gfa.posterior.information import loosely_bounded
 from probgm.gfa.posterior.local import Local, infer, known_factors
+from probgm.gfa.posterior.predictor import Predictor
 from probgm.likelihoods.family import Family, Signal
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
@@ -55,10 +55,12 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
-    """Under N(0, I), or else under a normal like the training samples' factors."""
+    """Under N(0, C), or else under a normal like the training samples' factors."""
     bounded = [name for name, view in samples.views.items() if view.family.bound]
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
-    for local in infer(estimate.for_new_samples, samples.views, samples.design, new=False, fisher=bounded):
+    for local in infer(
+        estimate.with_normal_factors, samples.views, samples.design, new=False, fisher=bounded
+    ):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
         variance[local.chunk.rows] = local.variances
     if estimate.factors is not None:
@@ -67,12 +69,11 @@ def _factors(estimate: Estimate, samples: Samples) -> Moments:
 
 
 def predict_views(
-    members: Sequence[Hedged],
+    members: Sequence[Predictor],
     codings: Mapping[str, Coding],
     samples: Samples,
     given: Collection[str],
     wanted: Collection[str],
-    new: bool,
     kind: Literal["signal", "value", "imputed"] = "value",
 ) -> Prediction:
     """The wanted views from the given ones: without noise, with it, or with observed cells as they are."""
@@ -81,14 +82,14 @@ def predict_views(
     # A binary view's loadings are shrunk, and more variance would draw its probabilities still nearer to 1/2.
     fisher = loosely_bounded(codings, latent_only=True) if kind == "signal" else []
 
-    def under(member: Hedged) -> list[Moments]:
+    def under(member: Predictor) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
         if member.reading.factors is None:
-            inferred = infer(member.reading, views, samples.design, new, fisher)
+            inferred = infer(member.reading, views, samples.design, False, fisher)
         else:
             inferred = known_factors(member.reading, views, samples.design)
-        for local in inferred:
+        for local in map(member.widened, inferred):
             rows = local.chunk.rows
             for name, (mean, sd) in zip(needed, moments, strict=True):
                 coding, offset = codings[name], None
