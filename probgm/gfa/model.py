@@ -26,6 +26,7 @@ from probgm.gfa.simulate import SimulatedFactors, simulate_factors
 from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
+from probgm.priors.factors import IndependentFactors
 from probgm.priors.noise import GammaNoise
 
 
@@ -56,8 +57,8 @@ class GFA(Settings):
         most.
     max_sweeps : int, default 2000
         The most sweeps of one ascent.
-    factor_prior : FactorPrior, default IndependentFactors()
-        On the samples' factors.
+    factor_prior : FactorPrior, default CorrelatedFactors()
+        On the samples' factors. `IndependentFactors()` holds their correlations at zero.
 
     Examples
     --------
@@ -79,12 +80,12 @@ class GFA(Settings):
         Returns
         -------
         GFA
-            With Gamma(1e-14, 1e-14) priors, one noise level a view, no allowance for outliers, and centred
-            but unscaled data.
+            With Gamma(1e-14, 1e-14) priors, one noise level a view, no allowance for outliers, independent
+            factors, and centred but unscaled data.
         """
         vague = 1e-14
-        noise = GammaNoise(vague, vague, "view", outliers=False)
-        return cls(max_factors, ARD(vague, vague), noise, scale=False, intercept=False)
+        parts = ARD(vague, vague), GammaNoise(vague, vague, "view", outliers=False)
+        return cls(max_factors, *parts, scale=False, intercept=False, factor_prior=IndependentFactors())
 
     def fit(  # type: ignore[override]
         self,
@@ -243,7 +244,7 @@ class GFA(Settings):
                 "A guide of your own has no factors for the rows outside a minibatch.",
                 Remedy("Give pg.SVI {summed_out}.", summed_out=True),
             )
-        if isinstance(method, SVI) and method.batch_size and not self.factor_prior.standard_normal:
+        if isinstance(method, SVI) and method.batch_size and not self.factor_prior.is_normal:
             raise InputError(
                 "Minibatches need independent factors.", Remedy("Leave {batch_size} out.", batch_size=...)
             )
@@ -330,5 +331,7 @@ def _start_at(model: GFA, init: FactorFit, study: Study) -> Estimate:
             )
         mean = loadings[name].loc[wanted].to_numpy()[:, :count] / scale[:, None]
         noise = (scale / sd[old.columns.get_indexer(wanted)]) ** 2
-        views[name] = replace(init.estimate.views[name], mean=np.pad(mean, ((0, 0), (terms, 0))), noise=noise)
+        earlier, mean = init.estimate.views[name], np.pad(mean, ((0, 0), (terms, 0)))
+        alike = old.family.declared == coding.family.declared and old.columns[old.fitted].equals(wanted)
+        views[name] = replace(earlier, mean=mean, noise=noise, variables=earlier.variables if alike else {})
     return Estimate(views, init.estimate.activity[:, :count])

@@ -4,26 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from probgm.gfa.cavi.compression import restrict
+from probgm.gfa.cavi.compression import is_plain, restrict
+from probgm.gfa.cavi.evidence import credits
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
-_CALM = 1e-4  # nats a cell and sweep; above it the factors still move too much to extrapolate
+# Gains in nats a cell and sweep. Above each, the factors still move too much:
+_STEADY = 0.1  # to extrapolate
+_CALM = 1e-3  # for alpha to leap
+_STILL = 2e-4  # to judge which are worth keeping
 _ROTATION_STEPS = 10
-_JOINT_EVERY = 3
+_JOINT_EVERY = 4
 _INNER_SWEEPS = 3
 _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
-
-
-def rotation_allowance(problem: Problem, n_factors: int) -> float:
-    """The nats by which mean field undervalues the last of `n_factors` factors.
-
-    The exact posterior spreads over the rotations that mix a factor with the others, and q covers only
-    one of them. Without this allowance, real factors that are weak are dropped, and predictions suffer.
-    With one noise level a view, as published, it is capped, so that the ELBO stays near its maximum.
-    """
-    return min(1.2 * (n_factors - 1), 7.0 if all(block.pooled for block in problem.blocks) else np.inf)
+_COSTLY_ROWS = 20  # for each factor; likewise
 
 
 class AcceleratedSweep:
@@ -32,11 +27,10 @@ class AcceleratedSweep:
     def __init__(self, problem: Problem, tolerance: float, settled: bool = False) -> None:
         self.problem, self.tolerance, self.settled = problem, tolerance, settled
         self.gain = 0.0 if settled else np.inf
-        self.run = 0
-        self.costly = _is_costly(problem)
+        self.run, self.since_joint = 0, _JOINT_EVERY
 
     def __call__(self, state: State) -> tuple[State, float]:
-        if self.costly and state.n_factors:
+        if _is_costly(self.problem, state.n_factors):
             inner = restrict(self.problem, state)
             for _ in range(_INNER_SWEEPS):
                 state = self._step(inner, state)
@@ -52,9 +46,12 @@ class AcceleratedSweep:
 
     def _step(self, problem: Problem, state: State) -> State:
         effort = Effort(_ROTATION_STEPS, self.tolerance / 10)
-        after = None
-        if state.n_factors and self.gain < _CALM * problem.n_cells:
-            start = _optimise_scales(problem, state) if self.run % _JOINT_EVERY == 0 else state
+        after, self.since_joint = None, self.since_joint + 1
+        if state.n_factors and self.gain < _STEADY * problem.n_cells:
+            start = state
+            if self.gain < _CALM * problem.n_cells and self.since_joint >= _JOINT_EVERY:
+                pruning = self.gain < _STILL * problem.n_cells
+                start, self.since_joint = _optimise_scales(problem, state, pruning), 0
             after = sweep(problem, start, effort, momentum=self.run / (self.run + 1))
             self.run += 1
         if after is None or not after.elbo >= state.elbo:
@@ -64,29 +61,40 @@ class AcceleratedSweep:
         return after
 
 
-def _is_costly(problem: Problem) -> bool:
+def _is_costly(problem: Problem, n_factors: int) -> bool:
     """Whether it pays to sweep within the factors' span between passes, as complete Gaussian rows allow."""
+    if not (n_factors and is_plain(problem)):
+        return False
     if problem.stream is not None:
-        return problem.stream.plain
-    chunk, gaussian = problem.chunks[0], all(block.family.conjugate for block in problem.blocks)
-    plain = len(problem.chunks) == 1 and chunk.uniform and gaussian
-    return plain and len(chunk.design) * sum(problem.widths) > _COSTLY_CELLS
+        return True
+    n_rows = len(problem.chunks[0].design)
+    return n_rows > _COSTLY_ROWS * n_factors and n_rows * sum(problem.widths) > _COSTLY_CELLS
 
 
-def _optimise_scales(problem: Problem, state: State) -> State:
-    """Maximise the ELBO jointly over alpha and q(w), and drop the factors that cost more than they gain."""
+def _optimise_scales(problem: Problem, state: State, pruning: bool) -> State:
+    """Maximise the ELBO jointly over alpha and q(w). `pruning` drops factors that do not pay."""
     terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
     precisions, gains = problem.prior.joint_optimum(state.precisions, spreads)
+    if not pruning:
+        return _under(problem, state, precisions)
     narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
     divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
-    # A factor that has all but vanished has no rotations to be credited for.
-    kept = (
-        gains.sum(axis=0) + np.minimum(rotation_allowance(problem, state.n_factors), divergences / 4)
-        > divergences
-    )
-    return _keep(problem, replace(state, precisions=precisions), kept & _alive(problem, state))
+    kept = gains.sum(axis=0) + credits(problem, state) > divergences
+    return _keep(problem, _under(problem, state, precisions), kept & _alive(problem, state))
+
+
+def _under(problem: Problem, state: State, precisions: np.ndarray) -> State:
+    """With other E[alpha]. The last means shrink in step, or momentum would repeat the leap."""
+    if state.updated is None:
+        return replace(state, precisions=precisions)
+    pairs = zip(state.statistics.views, state.noise, strict=True)
+    information = np.array([[view.weights @ tau] for view, tau in pairs]) / problem.prior.sizes
+    ratios = np.ones((len(precisions), problem.n_terms + state.n_factors))
+    ratios[:, problem.n_terms :] = (information + state.precisions) / (information + precisions)
+    means = [mean * ratio for mean, ratio in zip(state.updated.means, ratios, strict=True)]
+    return replace(state, precisions=precisions, updated=state.updated._replace(means=means))
 
 
 def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:

@@ -13,7 +13,7 @@ from probgm.gfa.cavi.latent_missing import Filled
 from probgm.gfa.cavi.loadings import point_loadings
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.pseudo import pseudo_at, scores
-from probgm.gfa.cavi.statistics import Carried, moments_of, statistics_of
+from probgm.gfa.cavi.statistics import NOTHING, Carried, moments_of, statistics_of
 from probgm.gfa.cavi.stream import row_squares
 from probgm.gfa.cavi.sweep import State, UnusedFactor
 
@@ -29,7 +29,7 @@ def start_from(
     problem: Problem,
     means: Sequence[np.ndarray],
     noise: Sequence[np.ndarray],
-    carried: Carried = Carried(),  # noqa: B008 (it is immutable)
+    carried: Carried = NOTHING,
 ) -> State:
     """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
     loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]

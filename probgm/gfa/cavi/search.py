@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgm.gfa.cavi.acceleration import AcceleratedSweep, rotation_allowance
+from probgm.gfa.cavi.acceleration import AcceleratedSweep
 from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
+from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.latent_missing import relax
 from probgm.gfa.cavi.problem import Problem
+from probgm.gfa.cavi.remove_factors import doubtful_factors, into_noise
+from probgm.gfa.cavi.statistics import NOTHING, Carried
 from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, Interrupted, ascend
 
 _LOOSE = 50  # times the tolerance, while more factors may yet be added
+_WITHIN_REACH = 10 * _LOOSE  # times the tolerance: what a loose climb may have left to gain
 _COARSEST = 2.0  # nats
 
 
@@ -79,10 +83,14 @@ class Search:
         return self._grow(Solution(problem, Ascent(state, (state.elbo,), converged=False)))
 
     def from_loadings(
-        self, problem: Problem, means: Sequence[np.ndarray], noise: Sequence[np.ndarray]
+        self,
+        problem: Problem,
+        means: Sequence[np.ndarray],
+        noise: Sequence[np.ndarray],
+        carried: Carried = NOTHING,
     ) -> Solution:
         problem = replace(problem, max_factors=self._bound(means[0].shape[1] - problem.n_terms))
-        return self._grow(self._climb(problem, start_from(problem, means, noise).lean()).lean())
+        return self._grow(self._climb(problem, start_from(problem, means, noise, carried).lean()).lean())
 
     def from_random(self, problem: Problem, n_factors: int) -> Solution:
         """A start that owes nothing to the others: the data's response to random factors."""
@@ -102,16 +110,30 @@ class Search:
                 break
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
             trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
-            born = range(n_factors + 1, trial.ascent.state.n_factors + 1)
-            if trial.ascent.objective + sum(rotation_allowance(problem, k) for k in born) > before.objective:
+            if log_evidence(problem, trial.ascent.state) > log_evidence(problem, before.state):
                 best, self._reached = trial, [trial]
-            if not born or best is not trial:
+            if trial.ascent.state.n_factors <= n_factors or best is not trial:
                 break
             del before, added
         problem, before = best.counted_at(self._bound(best.ascent.state.n_factors))
         last = self._climb(problem, before.state, before.trace)
+        while (fewer := self._without_doubtful(last)) is not None:
+            last = fewer
         self._reached = []
         return last
+
+    def _without_doubtful(self, best: Solution) -> Solution | None:
+        """A better solution that lacks all the factors that may be noise in disguise, or else the worst."""
+        problem, state = best.problem, best.ascent.state
+        self._reached, doubtful = [best], doubtful_factors(problem, state)
+        to_beat = log_evidence(problem, state)
+        for count in sorted({len(doubtful), min(len(doubtful), 1)} - {0}, reverse=True):
+            trial = self._climb(problem, into_noise(problem, state, doubtful[:count])).lean().ascent
+            if log_evidence(problem, trial.state) + _WITHIN_REACH * self.tolerance > to_beat:
+                fewer = self._climb(problem, trial.state, trial.trace)
+                if log_evidence(problem, fewer.ascent.state) > to_beat:
+                    return fewer
+        return None
 
     def _bound(self, n_factors: int) -> int:
         bound = self.first_bound
@@ -122,16 +144,17 @@ class Search:
     def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
         """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
         tolerance = self.tolerance if settled else _LOOSE * self.tolerance
-        if settled and any(len(block.own) for block in problem.blocks):
-            # With missing values a sweep costs K^2 a cell. Among many factors, the last nats matter little.
+        if settled and any(len(block.own) or not block.pooled for block in problem.blocks):
+            # A sweep then costs K^2 a feature or a cell. Among many factors, the last nats matter little.
             tolerance *= max(1, min((state.n_factors / 10) ** 2, _COARSEST / tolerance))
 
         def solution(ascent: Ascent[State]) -> Solution:
             return Solution(problem, replace(ascent, trace=(*settled, *ascent.trace)))
 
         try:
+            start = settled[-1] if len(settled) > 1 else None
             step = AcceleratedSweep(problem, tolerance, bool(settled))
-            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep))
+            return solution(ascend(step, state, tolerance, self.max_sweeps, self.on_sweep, start))
         except Interrupted as stop:
             self._reached.append(solution(stop.ascent))
             raise
@@ -140,7 +163,9 @@ class Search:
 def _exact_again(problem: Problem, rough: Solution) -> tuple[Problem, State]:
     """The first exact sweep from what the search under the looser bound found."""
     state, problem = rough.ascent.state, replace(problem, max_factors=rough.problem.max_factors)
-    start = start_from(problem, [part.mean for part in state.loadings], state.noise)
+    start = start_from(
+        problem, [part.mean for part in state.loadings], state.noise, state.statistics.lean().carried
+    )
     return problem, sweep(problem, replace(start, precisions=state.precisions).lean(), Effort())
 
 

@@ -7,10 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from probgm.gfa.cavi.compression import compress, expand, narrow
+from probgm.gfa.cavi.correlation import Correlated, best_correlation
 from probgm.gfa.cavi.estimate import Estimate, with_terms
+from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.latent_missing import affordable, with_missing_information
 from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.cavi.search import Search, Solution
+from probgm.gfa.cavi.statistics import Carried
+from probgm.gfa.cavi.steps import VariableStep
 from probgm.gfa.cavi.stream import StreamedPasses
 from probgm.gfa.cavi.sweep import State
 from probgm.gfa.data.study import Study
@@ -44,7 +48,6 @@ class MeanField:
     entrywise: bool = False  # whether a prior tells the rotations of the factors apart
     pinned: bool = False  # a prior's variables would have to change with the factors' order or signs
     interrupted: bool = False
-    products: np.ndarray | None = None  # (K, K) E[Z]' E[Z], where the rows would have to be read for it
 
     @property
     def stretch(self) -> float:
@@ -102,13 +105,19 @@ def find_solution(
             pairs = list(zip(problem.blocks, start.views.values(), strict=True))
             means = narrow(problem, small, [view.mean for _, view in pairs])
             noise = [view.noise.mean(keepdims=True) if block.pooled else view.noise for block, view in pairs]
-            solutions.append(search.from_loadings(small, means, noise))
+            points = [
+                b.family.space(b.size).unconstrain({**b.family.values, **view.variables}) for b, view in pairs
+            ]
+            solutions.append(
+                search.from_loadings(small, means, noise, Carried([*map(VariableStep.at, points)]))
+            )
         elif (pilot := _pilot(small, model)) is not None:
             rough = replace(search, tolerance=tolerance_of(model, pilot), _reached=[])
             state = rough.from_nothing(pilot).ascent.state
             means, noise = [part.mean for part in state.loadings], list(state.noise)
+            carried = state.statistics.lean().carried
             del pilot, state
-            solutions.append(search.from_loadings(small, means, noise))
+            solutions.append(search.from_loadings(small, means, noise, carried))
         else:
             solutions.append(search.from_nothing(small))
         for _ in range(restarts - 1):
@@ -118,10 +127,31 @@ def find_solution(
         if not solutions:
             raise
     bound = max(solution.problem.max_factors for solution in solutions)
-    bound = max(solutions, key=lambda s: s.counted_at(bound).ascent.objective).problem.max_factors
-    found = _best_of(study, replace(problem, max_factors=bound), [s.counted_at(bound) for s in solutions])
+    bound = max(solutions, key=lambda s: _criterion(s.counted_at(bound))).problem.max_factors
+    solutions = [solution.counted_at(bound) for solution in solutions]
+    found = _best_of(model, study, replace(problem, max_factors=bound), solutions)
     found = replace(found, estimate=with_missing_information(found.estimate, problem, study))
     return replace(found, converged=False, interrupted=True) if interrupted else found
+
+
+def with_correlation(model: Settings, found: MeanField) -> MeanField:
+    """With C fitted to its loadings, if the factor prior has a C."""
+    correlation, gain = _correlation(model, found.problem, found.state, found.estimate)
+    if correlation is None:
+        return found
+    estimate = replace(found.estimate, correlation=correlation)
+    return replace(found, estimate=estimate, trace=np.append(found.trace, found.trace[-1] + gain))
+
+
+def _correlation(model: Settings, problem: Problem, state: State, estimate: Estimate) -> Correlated:
+    if not model.factor_prior.correlated_normal or state.n_factors < 2:
+        return Correlated(None, 0.0)
+    concentration = model.factor_prior.lkj_concentration(state.n_factors)
+    return best_correlation(problem, state, estimate.active, concentration, tolerance_of(model, problem))
+
+
+def _criterion(solution: Solution) -> float:
+    return log_evidence(solution.problem, solution.ascent.state)
 
 
 def _pilot(problem: Problem, model: Settings) -> Problem | None:
@@ -142,11 +172,18 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     return replace(problem, chunks=chunks, blocks=blocks, n_samples=count, stream=None)
 
 
-def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
-    elbos = np.array([solution.ascent.objective for solution in solutions])
-    states = [expand(problem, solution.problem, solution.ascent.state) for solution in solutions]
-    estimates = [Estimate.of(study.codings, problem, state) for state in states]
-    best = int(elbos.argmax())
+def _best_of(model: Settings, study: Study, problem: Problem, solutions: list[Solution]) -> MeanField:
+    """The highest ELBO, among the solutions with as many factors as the criterion chooses."""
+    states, estimates, gains = [], [], np.zeros(len(solutions))
+    for index, (small, ascent) in enumerate(solutions):
+        states.append(expand(problem, small, ascent.state))
+        estimates.append(Estimate.of(study.codings, problem, states[-1]))
+        if model.prior.conjugate:  # any other has yet to choose the basis
+            correlation, gains[index] = _correlation(model, small, ascent.state, estimates[-1])
+            estimates[-1] = replace(estimates[-1], correlation=correlation)
+    elbos = gains + [solution.ascent.objective for solution in solutions]
+    n_factors = max(solutions, key=_criterion).ascent.state.n_factors
+    best = int(np.where([state.n_factors == n_factors for state in states], elbos, -np.inf).argmax())
     arrangement, state, ascent = estimates[best].arrangement(), states[best], solutions[best].ascent
     estimate, whole = estimates[best].arranged(arrangement), with_terms(arrangement, problem.n_terms)
     state = replace(
@@ -159,17 +196,17 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
         updated=None,
     )
     recurrence = np.ones((len(estimates), estimate.n_factors))
-    for index in np.flatnonzero(np.arange(len(estimates)) != best):
+    for index in np.flatnonzero(np.arange(len(estimates)) != best).tolist():
         recurrence[index] = _within_span(estimate.standardised(), estimates[index].standardised())
     steps = state.statistics.carried.variables
     units = log_jacobian(study) + sum(step.volume for step in steps)
-    trace = np.array(ascent.trace) + units
+    trace = np.append(ascent.trace, [] if estimate.correlation is None else elbos[best]) + units
     sites = {
         f"{view}.{name}": site
         for view, block, step in zip(study.codings, problem.blocks, steps, strict=True)
         for name, site in block.family.space(block.size).sites(step.point, step.sd).items()
     }
-    found = MeanField(
+    return MeanField(
         problem,
         state,
         estimate,
@@ -180,11 +217,6 @@ def _best_of(study: Study, problem: Problem, solutions: list[Solution]) -> MeanF
         recurrence,
         sites,
     )
-    if study.streamed is None:
-        return found
-    products = whole.T @ state.statistics.second @ whole
-    spread = arrangement.T @ state.statistics.covariance @ arrangement
-    return replace(found, products=products[problem.n_terms :, problem.n_terms :] - spread)
 
 
 def log_jacobian(study: Study) -> float:

@@ -39,10 +39,17 @@ class Carried(NamedTuple):
     weights: Sequence[np.ndarray] = ()  # and each feature's mean precision in a row
     rate: float = 1.0  # of the next steps
 
+    def held(self) -> "Carried":
+        """For a pass that leaves the likelihoods' variables where they are."""
+        return self._replace(variables=[each._replace(step=0 * each.step) for each in self.variables])
+
     def basis(self, problem: Problem, moments: AllMoments) -> Basis | None:
         if not self.rows:
             return None
         return carry(problem, self.loadings, self.weights, moments)._replace(rate=self.rate)
+
+
+NOTHING = Carried()
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +238,7 @@ def infer_rows(
 def pass_over_rows(
     chunks: Sequence[Chunk],
     moments: Sequence[ViewMoments],
-    last: Carried = Carried(),  # noqa: B008 (it is immutable)
+    last: Carried = NOTHING,
     basis: Basis | None = None,
     draw: Callable[[Factors], Factors] | None = None,
 ) -> Statistics:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from probgm.errors import InputError, Remedy, counted
 from probgm.gfa.naming import SUBSTANTIAL
+from probgm.gfa.output.links import link_findings, link_tables, most_linked
 from probgm.gfa.output.standardised import standardised_loadings
 from probgm.gfa.output.summary import by_size, leading, minor_factors
 from probgm.gfa.result import FactorFit
@@ -70,7 +71,7 @@ def _findings(fit: FactorFit) -> list[str]:
         patterns: dict[tuple[str, ...], list[str]] = {}
         for factor, flags in active.items():
             patterns.setdefault(tuple(active.index[flags]), []).append(factor)
-        findings += _ties(patterns, len(views))
+        findings += _ties(patterns, len(views)) + link_findings(fit)
         shared = active.columns[active.sum() > 1]
         strong = shared[(fit.variance_explained[shared] >= SUBSTANTIAL).sum() > 1]
         if len(strong) < len(shared):
@@ -182,6 +183,7 @@ def _factors(fit: FactorFit, plot: Plotter) -> list[Block]:
         ),
         Table("The leading factors.", table.loc[list(main)]),
         Table(f"Minor factors, each under {SUBSTANTIAL:.0%} of every view.", table.drop(main)),
+        *link_tables(fit),
     ]
 
 
@@ -214,11 +216,8 @@ def _samples(
     known = [columns[name] for name in tests]  # the closest first
     caption = "The largest factors, with the samples in the order given."
     blocks.append(plot("traces", caption, largest[:_MOST_TRACES], known[0] if known else None))
-    # The pair of views whose common factors explain the most.
-    weights = np.sqrt(fit.variance_explained.clip(lower=0) * fit.active).to_numpy()
-    common = np.triu(weights @ weights.T, 1)
-    if common.any() and fit.study.samples.views:
-        a, b = fit.active.index[list(np.unravel_index(common.argmax(), common.shape))]
+    if fit.study.samples.views and (pair := most_linked(fit)):
+        a, b = pair
         caption = f"The most correlated combinations of the features of {a} and of {b}."
         blocks.append(plot("canonical", caption, a, b, 0, known[0] if known else None))
     return blocks

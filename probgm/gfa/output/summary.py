@@ -3,6 +3,7 @@
 import pandas as pd
 
 from probgm.gfa.naming import SUBSTANTIAL
+from probgm.gfa.output.links import link_lines
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
@@ -68,7 +69,7 @@ def lines(fit: FactorFit) -> list[str]:
         if fit.n_factors
         else []
     )
-    return [*table, f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
+    return [*table, *link_lines(fit), f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
 
 
 def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:

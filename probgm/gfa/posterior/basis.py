@@ -10,6 +10,7 @@ from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.alignment import same_views, varimax
 from probgm.gfa.posterior.draws import Variable, reordered
 from probgm.inference.draws import Draws
+from probgm.priors.factors import CORRELATION
 
 _VARIMAX_STEPS = 1000
 
@@ -60,6 +61,9 @@ def rotated_draws(draws: Draws, estimate: Estimate, transform: np.ndarray) -> Dr
     """Of the loadings, effects, noise and factors. A prior's variables belong to the fitted basis."""
     values = _shared_by_bases(draws, estimate)
     values |= {f"{view}.w": draws.values[f"{view}.w"] @ transform for view in estimate.views}
+    if CORRELATION in draws.values:
+        inverse = np.linalg.inv(transform)
+        values[CORRELATION] = inverse @ draws.values[CORRELATION] @ inverse.T
     if "z" in draws.values:
         values["z"] = draws.values["z"] @ np.linalg.inv(transform).T
     return replace(draws, values=values)
@@ -71,7 +75,7 @@ def selected_draws(
     """As `selected`, for each draw. A prior's variables stay if they are known to follow the factors."""
     axes = {name: variable.site.factor_axes for name, variable in variables.items()}
     own = [f"{view}.{site}" for view in estimate.views for site in ("w", "alpha", "share", "slab")]
-    axes = dict.fromkeys([*own, "z"], (-1,)) | axes
+    axes = dict.fromkeys([*own, "z"], (-1,)) | axes | {CORRELATION: (-2, -1)}
     values = _shared_by_bases(draws, estimate)
     values |= {name: reordered(x, kept, axes[name]) for name, x in draws.values.items() if name in axes}
     for view in estimate.views:

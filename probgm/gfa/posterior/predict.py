@@ -14,8 +14,8 @@ from probgm.data.memory import require_memory
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
-from probgm.gfa.posterior.hedge import Hedged
 from probgm.gfa.posterior.local import Local, infer, known_factors
+from probgm.gfa.posterior.predictor import Predictor
 from probgm.likelihoods.family import Family, Signal
 
 Moments = tuple[np.ndarray, np.ndarray]  # a mean and a standard deviation for each cell
@@ -56,9 +56,9 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
-    """Under N(0, I), or else under a normal like the training samples' factors."""
+    """Under N(0, C), or else under a normal like the training samples' factors."""
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
-    for local in infer(estimate.for_new_samples, samples.views, samples.design, new=False):
+    for local in infer(estimate.with_normal_factors, samples.views, samples.design, new=False):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
         variance[local.chunk.rows] = local.variances
     if estimate.factors is not None:
@@ -67,12 +67,11 @@ def _factors(estimate: Estimate, samples: Samples) -> Moments:
 
 
 def predict_views(
-    members: Sequence[Hedged],
+    members: Sequence[Predictor],
     codings: Mapping[str, Coding],
     samples: Samples,
     given: Collection[str],
     wanted: Collection[str],
-    new: bool,
     kind: Literal["signal", "value", "imputed"] = "value",
     kept: Samples | None = None,
 ) -> Prediction:
@@ -81,9 +80,7 @@ def predict_views(
     `kept` has those cells, if `samples` lacks the wild ones.
     """
     needed = list({*wanted, *(duplicate.view for name in wanted for duplicate in codings[name].twins)})
-    means, sds = _modelled(
-        members, codings, samples, given, needed, new, partial(_cells, noisy=kind != "signal")
-    )
+    means, sds = _modelled(members, codings, samples, given, needed, partial(_cells, noisy=kind != "signal"))
     if kind == "imputed":
         samples = kept or samples
         for name in samples.views.keys() & needed:
@@ -104,7 +101,7 @@ def predict_views(
 
 
 def signal_ends(
-    members: Sequence[Hedged],
+    members: Sequence[Predictor],
     estimate: Estimate,
     codings: Mapping[str, Coding],
     samples: Samples,
@@ -115,7 +112,7 @@ def signal_ends(
     ends: dict[str, np.ndarray] = {}
     if not linked:
         return ends
-    means, sds = _modelled(members, codings, samples, samples.views, linked, False, _before_link)
+    means, sds = _modelled(members, codings, samples, samples.views, linked, _before_link)
     for name in linked:
         coding, signal = codings[name], Signal(means[name], sds[name] ** 2, np.zeros(()))
         family = coding.family.given(estimate.views[name].variables)
@@ -126,25 +123,24 @@ def signal_ends(
 
 
 def _modelled(
-    members: Sequence[Hedged],
+    members: Sequence[Predictor],
     codings: Mapping[str, Coding],
     samples: Samples,
     given: Collection[str],
     needed: Sequence[str],
-    new: bool,
     cells: Callable[[Family, ViewEstimate, Local, np.ndarray | None], Moments],
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """By view, the means and the sds that `cells` gives, over all the members."""
     views = {name: samples.views[name] for name in given}
 
-    def under(member: Hedged) -> list[Moments]:
+    def under(member: Predictor) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
         if member.reading.factors is None:
-            inferred = infer(member.reading, views, samples.design, new)
+            inferred = infer(member.reading, views, samples.design, new=False)
         else:
             inferred = known_factors(member.reading, views, samples.design)
-        for local in inferred:
+        for local in map(member.widened, inferred):
             rows = local.chunk.rows
             for name, (mean, sd) in zip(needed, moments, strict=True):
                 coding, offset = codings[name], None
