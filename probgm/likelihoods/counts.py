@@ -13,6 +13,7 @@ from probgm.likelihoods.quadrature import logistic
 from probgm.likelihoods.variables import LogNormal, LogNormals
 
 _MOST_LOG_MEAN = 40.0  # keeps a step that went too far finite, in single precision too
+_MOST_EXCESS = 1e3  # of a rate over its count, in a step; more would swamp the prior in rounding
 _MOST = 1e11
 _NUDGE = 1e-4  # of the size, for a derivative by differences
 _FIRST_SIZES = 0.05, 20.0
@@ -77,7 +78,8 @@ class PoissonFamily(Family):
         """E f = y E[s] - exp(E[s] + Var(s) / 2) - log y!"""
         xp, counts = namespace(mean), cells.values
         rate = xp.exp(xp.minimum(mean + 0.5 * variance, _MOST_LOG_MEAN))
-        return Expansion(counts - rate, rate, cells.by_row(counts * mean - rate) if whole else 0.0)
+        pull = xp.minimum(rate, _MOST_EXCESS * (counts + 1))
+        return Expansion(counts - pull, pull, cells.by_row(counts * mean - rate) if whole else 0.0)
 
     def value_terms(self, cells: Cells, point: Any) -> tuple[Any, Any, Any]:
         return _above_one(cells.values, lambda f, y, _: (-f.gammaln(y + 1),))[0], 0.0, 0.0

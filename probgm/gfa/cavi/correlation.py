@@ -87,7 +87,7 @@ def white_moments(moments: Sequence[ViewMoments], estimate: Estimate) -> list[Vi
     """For the update of q(u), where z = R u and u ~ N(0, I). `coloured` turns its result back."""
     if estimate.correlation is None:
         return list(moments)
-    whole = with_terms(estimate.factor_root, estimate.n_terms)
+    whole = with_terms(estimate.factor_root, moments[0].mean.shape[1] - estimate.n_factors)
     return [
         ViewMoments(m.block, m.loadings.transformed(m.block, whole, 0.0), m.noise, point=m.point)
         for m in moments

@@ -26,6 +26,7 @@ class ViewEstimate:
     noise_shape: np.ndarray  # (features,) of the Gamma that describes tau
     residual: np.ndarray  # (features,) the variance that no factor explains, the link's own included
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)  # of its likelihood
+    linked: bool = False  # its features were not standardised, as their signal has units of its own
     inclusion: np.ndarray | None = None  # (features, K) the probability of the slab, under a spike and slab
 
     @property
@@ -65,6 +66,7 @@ class Estimate:
                 shape,
                 residual(coding, loadings.mean, problem.n_terms, noise, held),
                 held,
+                not coding.family.has_noise,
             )
         return cls(views, state.precisions**-0.5)
 
@@ -91,6 +93,11 @@ class Estimate:
         """Each feature's variance under the model."""
         return self._signals(view) + self.loading_variances(view).sum(axis=1) + self.views[view].residual
 
+    def shares(self, view: str) -> np.ndarray:
+        """What a unit of each feature's variance is of the view's. Under a link, features count alike."""
+        totals = self.totals(view)
+        return 1 / totals / len(totals) if self.views[view].linked else np.full(len(totals), 1 / totals.sum())
+
     def _signals(self, view: str) -> np.ndarray:
         loadings = self.loadings(view)
         return np.einsum(
@@ -102,8 +109,9 @@ class Estimate:
         """(views, K): tr(W C W') over the view's total variance, split in proportion to sum_d E[w_dk]^2."""
         if self.factors is not None:
             return self.for_new_samples.variance_explained
-        squares = np.array([(self.loadings(view) ** 2).sum(axis=0) for view in self.views])
-        explained = np.array([[self._signals(view).sum() / self.totals(view).sum()] for view in self.views])
+        shares = {view: self.shares(view) for view in self.views}
+        squares = np.array([share @ self.loadings(view) ** 2 for view, share in shares.items()])
+        explained = np.array([[share @ self._signals(view)] for view, share in shares.items()])
         return squares * (explained / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300))
 
     @cached_property

@@ -77,8 +77,11 @@ def residual_volumes(problem: Problem, state: State) -> np.ndarray:
     statistics, unused = state.statistics, state.unused_factor
     pairs = zip(statistics.views, state.noise, strict=True)
     weights = np.array([[view.weights @ tau] for view, tau in pairs])
-    variances = 1 / (state.precisions + weights / problem.prior.sizes)
-    used = (weights * variances).sum(axis=0) * statistics.covariance.diagonal() / problem.n_samples
+    shares = weights / (state.precisions + weights / problem.prior.sizes)
+    for m, (block, view) in enumerate(zip(problem.blocks, statistics.views, strict=True)):
+        if block.noise is None:  # under a link, features' weights differ by orders of magnitude
+            shares[m] = view.weights @ (1 / (state.precisions[m] + view.weights[:, None]))
+    used = shares.sum(axis=0) * statistics.covariance.diagonal() / problem.n_samples
     return np.maximum(used - (weights * unused.loading_variances).sum() * unused.factor_variance, 0) / 2
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.ard import Spread
 from probgm.gfa.cavi.problem import Block
-from probgm.gfa.cavi.steps import covariance_rate, step_length
+from probgm.gfa.cavi.steps import step_length, variance_rate
 
 _MASK_TILE = 512  # features whose mask is turned into floats at once
 
@@ -42,10 +42,13 @@ class Anchor(NamedTuple):
     mean: np.ndarray  # (features, L)
     second: np.ndarray  # packed
     extremes: np.ndarray  # (L,) about the largest |z| of any row
+    terms: int
     rate: float = 1.0
 
     def select(self, kept: np.ndarray) -> "Anchor":
-        return Anchor(self.mean[:, kept], stacks.select(self.second, kept), self.extremes[kept], self.rate)
+        return self._replace(
+            mean=self.mean[:, kept], second=stacks.select(self.second, kept), extremes=self.extremes[kept]
+        )
 
 
 class ViewStatistics(NamedTuple):
@@ -224,11 +227,14 @@ def _safeguarded(
     start, covariance = anchor.mean[tile].T, second - stacks.outer(mean)
     reach = np.sqrt(anchor.extremes**2 @ (mean - start) ** 2)
     mean = start + anchor.rate * step_length(reach) * (mean - start)
-    rates = anchor.rate * covariance_rate(weights)
-    if len(slow := np.flatnonzero(rates < 1)):
-        new, old = covariance[:, slow], anchor.second[:, tile][:, slow] - stacks.outer(start[:, slow])
-        covariance[:, slow] = mixed = old + rates[slow] * (new - old)
-        log_det += float(
-            np.diff(np.linalg.slogdet(np.stack([stacks.unpack(x).T for x in (new, mixed)]))[1].sum(axis=1))[0]
-        )
+    old = anchor.second[:, tile]
+    if anchor.rate < 1:
+        covariance += (1 - anchor.rate) * (old - stacks.outer(start) - covariance)
+        log_det = -float(stacks.invert(stacks.unpack(covariance))[1].sum())
+    elif (rates := variance_rate(weights)).min() < 1:
+        ratios = np.maximum(stacks.diagonal(old) - start**2, 0) / stacks.diagonal(covariance)
+        scales = np.sqrt(rates + (1 - rates) * ratios)
+        scales[anchor.terms :] = 1
+        covariance *= stacks.outer(scales)
+        log_det += 2 * float(np.log(scales).sum())
     return mean, covariance + stacks.outer(mean), log_det

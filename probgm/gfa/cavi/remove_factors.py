@@ -19,10 +19,16 @@ def doubtful_factors(problem: Problem, state: State) -> np.ndarray:
     """Those that are faint or rest on one feature, by how little the other features say about them."""
     if all(block.pooled for block in problem.blocks):
         return np.zeros(0, int)
-    pairs = zip(state.loadings, state.noise, strict=True)
-    information = np.vstack([part.mean[:, problem.n_terms :] ** 2 * tau[:, None] for part, tau in pairs])
-    total, most = information.sum(axis=0), information.max(axis=0)
-    doubtful = np.flatnonzero((total < _FAINT) | (most > _NARROW * total))
+    information, linked = [np.zeros((1, state.n_factors))], np.zeros(state.n_factors)
+    for block, part, view, tau in zip(problem.blocks, state.loadings, state.statistics.views, state.noise, strict=True):
+        squares = part.mean[:, problem.n_terms :] ** 2
+        if block.noise is None:
+            linked += view.weights @ squares / problem.n_samples
+        else:
+            information.append(squares * tau[:, None])
+    total, most = linked + np.vstack(information).sum(axis=0), np.vstack(information).max(axis=0)
+    # A view with a link has no noise that a factor could go into.
+    doubtful = np.flatnonzero(((total < _FAINT) & (2 * linked < total)) | (most > _NARROW * total))
     return doubtful[np.argsort((total - most)[doubtful], kind="stable")]
 
 

@@ -198,7 +198,12 @@ def finish(
         weights, anchor = block.counts, None
         if block.noise is None:
             weights = view.weights
-            anchor = Anchor(view_moments.mean, view_moments.own_second, sums.powers ** (1 / _NORM))
+            anchor = Anchor(
+                view_moments.mean,
+                view_moments.own_second,
+                sums.powers ** (1 / _NORM),
+                len(second) - len(sums.covariance),
+            )
             variables[m], density = variables[m].aimed(
                 block.family.space(block.size), view.score, view.information
             )

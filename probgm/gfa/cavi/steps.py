@@ -24,8 +24,8 @@ def step_length(reach: Any) -> Any:
     return (1 + namespace(reach).log(excess) / _TRUSTED) / excess
 
 
-def covariance_rate(weights: np.ndarray) -> np.ndarray:
-    """The share of its step that each Cov(w) takes. A rare feature's would swing against its mean."""
+def variance_rate(weights: np.ndarray) -> np.ndarray:
+    """The share of its step that the effects' variances take. A rare one's would swing against its mean."""
     return np.where(weights < _PLENTY, weights / (weights + 2), 1)
 
 

@@ -35,6 +35,7 @@ _CODING = {
     "fitted": ((_FITTED,), _FITTED),
 }
 _ESTIMATE = {
+    "linked": None,
     "variance": ((_FITTED, "term_or_factor"), _FITTED),
     **dict.fromkeys(("noise", "noise_shape", "residual"), ((_FITTED,), _FITTED)),
 }

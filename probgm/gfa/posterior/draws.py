@@ -90,7 +90,13 @@ def summarise(draws: Draws, codings: Mapping[str, Coding]) -> Estimate:
         own = {site: np.median(draws.pooled(f"{name}.{site}"), axis=0) for site in coding.family.variables}
         terms = mean.shape[1] - parts[-1].shape[-1]
         views[name] = ViewEstimate(
-            mean, variance, noise, shape, residual(coding, mean, terms, noise, own), own
+            mean,
+            variance,
+            noise,
+            shape,
+            residual(coding, mean, terms, noise, own),
+            own,
+            not coding.family.has_noise,
         )
         activity.append(np.sqrt((mean**2 + variance).mean(axis=0))[terms:])
     factors = (draws.pooled("z").mean(axis=0), draws.pooled("z").std(axis=0)) if "z" in draws.values else None

@@ -21,7 +21,7 @@ def sharing(estimate: Estimate) -> np.ndarray:
         loadings = white.loadings(name)
         noise = view.residual + white.loading_variances(name).sum(axis=1)
         known.append((identity - np.linalg.inv(identity + loadings.T / noise @ loadings)).ravel())
-        signals.append((loadings.T @ loadings).ravel() / white.totals(name).sum())
+        signals.append((loadings.T * white.shares(name) @ loadings).ravel())
     shares = np.maximum(np.array(signals) @ np.array(known).T, 0)
     np.fill_diagonal(shares, 1)
     return shares
