@@ -230,7 +230,7 @@ def _safeguarded(
     old = anchor.second[:, tile]
     if anchor.rate < 1:
         covariance += (1 - anchor.rate) * (old - stacks.outer(start) - covariance)
-        log_det = -float(stacks.invert(stacks.unpack(covariance))[1].sum())
+        log_det = float(np.linalg.slogdet(stacks.unpack(covariance).T)[1].sum())
     elif (rates := variance_rate(weights)).min() < 1:
         ratios = np.maximum(stacks.diagonal(old) - start**2, 0) / stacks.diagonal(covariance)
         scales = np.sqrt(rates + (1 - rates) * ratios)

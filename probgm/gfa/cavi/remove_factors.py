@@ -20,7 +20,9 @@ def doubtful_factors(problem: Problem, state: State) -> np.ndarray:
     if all(block.pooled for block in problem.blocks):
         return np.zeros(0, int)
     information, linked = [np.zeros((1, state.n_factors))], np.zeros(state.n_factors)
-    for block, part, view, tau in zip(problem.blocks, state.loadings, state.statistics.views, state.noise, strict=True):
+    for block, part, view, tau in zip(
+        problem.blocks, state.loadings, state.statistics.views, state.noise, strict=True
+    ):
         squares = part.mean[:, problem.n_terms :] ** 2
         if block.noise is None:
             linked += view.weights @ squares / problem.n_samples

@@ -96,11 +96,20 @@ class Search:
         """A start that owes nothing to the others: the data's response to random factors."""
         empty = no_factors(problem)
         n_factors, means = min(n_factors, self.limit), []
-        for part, tau in zip(empty.loadings, empty.noise, strict=True):
+        for block, part, tau in zip(problem.blocks, empty.loadings, empty.noise, strict=True):
+            if block.noise is None:  # steps under a link are short, so its signal must start in range
+                tau = np.full(block.size, 4.0 * n_factors)
             random = self.rng.standard_normal((len(part.mean), n_factors)) / np.sqrt(tau)[:, None]
             means.append(np.hstack([part.mean, random]))
         # Low noise keeps every factor alive while it turns towards the data.
-        return self.from_loadings(problem, means, [100 * tau for tau in empty.noise])
+        return self.from_loadings(
+            problem,
+            means,
+            [
+                tau if block.noise is None else 100 * tau
+                for block, tau in zip(problem.blocks, empty.noise, strict=True)
+            ],
+        )
 
     def _grow(self, best: Solution) -> Solution:
         self._reached = [best]
