@@ -82,7 +82,7 @@ class PoissonFamily(Family):
         return Expansion(counts - pull, pull, cells.by_row(counts * mean - rate) if whole else 0.0)
 
     def value_terms(self, cells: Cells, point: Any) -> tuple[Any, Any, Any]:
-        return _above_one(cells.values, lambda f, y, _: (-f.gammaln(y + 1),))[0], 0.0, 0.0
+        return _above_one(cells, lambda f, y, _: (-f.gammaln(y + 1),))[0], 0.0, 0.0
 
     def overdispersion(self, n_features: int) -> Any:
         """a, where a count's variance is m + a m^2."""
@@ -162,7 +162,7 @@ class NegativeBinomialFamily(PoissonFamily):
             )
             return constant - y * point[column], slope - y, (slope - further) / _NUDGE
 
-        return _above_one(cells.values, terms)
+        return _above_one(cells, terms)
 
     def overdispersion(self, n_features: int) -> Any:
         return 1 / self.held(n_features)["size"]
@@ -173,26 +173,27 @@ class NegativeBinomialFamily(PoissonFamily):
         return super().draw(signal + np.log(gains), rng)
 
 
-def _above_one(counts: Any, terms: Callable[..., tuple[Any, ...]]) -> Any:
+def _above_one(cells: Cells, terms: Callable[..., tuple[Any, ...]]) -> Any:
     """Sums of `terms(special functions, counts, columns)`, which are 0 for counts of 0 and 1.
 
     The first is summed by row, and the others by feature. NumPy works on each column's distinct counts alone.
     """
+    counts = cells.values
     (n_rows, n_features), special = counts.shape, special_functions(counts)
     if not isinstance(counts, np.ndarray):
         first, *others = (term * (counts > 1) for term in terms(special, counts, np.arange(n_features)))
         return first.sum(axis=1), *(term.sum(axis=0) for term in others)
-    cells = np.flatnonzero(counts > 1)
-    rows = cells // n_features
-    codes = counts.ravel()[cells].astype(np.int64) * n_features + (cells - rows * n_features)
-    if codes.max(initial=0) < counts.size:
-        repeats = np.bincount(codes)
-        distinct, positions = np.flatnonzero(repeats > 0), np.empty(len(repeats), np.intp)
-        positions[distinct] = np.arange(len(distinct))
-        positions, repeats = positions[codes], repeats[distinct]
-    else:
-        distinct, positions, repeats = np.unique(codes, return_inverse=True, return_counts=True)
-    values, columns = np.divmod(distinct, n_features)
+    memo = {} if cells.memo is None else cells.memo
+    rows, positions, values, columns, repeats = memo["counts"] = memo.get("counts") or _distinct(counts)
     first, *others = terms(special, 1.0 * values, columns)
     by_feature = (np.bincount(columns, repeats * term, n_features) for term in others)
     return np.bincount(rows, first[positions], n_rows), *by_feature
+
+
+def _distinct(counts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each count above 1's row and place among the distinct ones; then their values, columns and repeats."""
+    n_features, places = counts.shape[1], np.flatnonzero(counts > 1)
+    rows = places // n_features
+    codes = counts.ravel()[places].astype(np.int64) * n_features + (places - rows * n_features)
+    distinct, positions, repeats = np.unique(codes, return_inverse=True, return_counts=True)
+    return rows, positions, *np.divmod(distinct, n_features), repeats

@@ -27,6 +27,7 @@ class Cells(NamedTuple):
 
     values: np.ndarray  # (rows, features), 0 where missing
     observed: Any = None  # None if every one is
+    memo: dict[str, Any] | None = None  # where a family may keep what it derives from these values alone
 
     def masked(self, each: Any) -> Any:
         return each if self.observed is None else each * self.observed

@@ -37,6 +37,11 @@ class Chunk:
     count: int  # the samples that the rows stand for, which is more than the rows once they are compressed
     uniform: bool
 
+    @cached_property
+    def memos(self) -> list[dict[str, Any]]:
+        """For each view's `Cells`."""
+        return [{} for _ in self.views]
+
     def weigh(self, view: View | None, values: np.ndarray) -> np.ndarray:
         """(rows, any) values times their rows' weights in one view. Those of uniform rows are all 1."""
         return values if self.uniform or view is None else view.weigh(values, self.rows)

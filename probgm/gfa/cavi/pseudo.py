@@ -95,7 +95,7 @@ def pseudo_at(
             continue
         doubled = (rows.second.T * stacks.multiplicity(second)).astype(kind, copy=False)
         square = doubled @ second.astype(kind, copy=False)
-        pseudo[m] = _expanded(view, chunk.rows, eta, square, given.point, whole)
+        pseudo[m] = _expanded(view.take(chunk.rows), eta, square, given.point, whole, chunk.memos[m])
     return pseudo
 
 
@@ -109,18 +109,16 @@ def _filled(view: Any, rows: Any, eta: Any, noise: np.ndarray) -> Pseudo:
     return Pseudo(eta, None, squares, (counts * np.log(2 * math.pi * math.e / noise)).sum() / 2)
 
 
-def _expanded(view: View, rows: Any, eta: Any, square: Any, point: Any, whole: bool) -> Pseudo:
+def _expanded(view: View, eta: Any, square: Any, point: Any, whole: bool, memo: dict[str, Any]) -> Pseudo:
     """`eta` becomes the responses and `square` the weights, a tile at a time."""
-    xp, part = namespace(eta), view.take(rows)
+    xp, everything = namespace(eta), view.cells(slice(None))._replace(memo=memo)
     length = len(eta) if xp is not np else (view.family.tile_cells or eta.size) // eta.shape[1]
-    constant, score, information = (
-        view.family.value_terms(part.cells(slice(None)), point) if whole else (0.0,) * 3
-    )
+    constant, score, information = view.family.value_terms(everything, point) if whole else (0.0,) * 3
     bounds = []
     for tile in stacks.tiles(len(eta), max(length, 1)):
-        cells, mean = part.cells(tile), eta[tile]
+        cells, mean = view.cells(tile), eta[tile]
         variance = xp.abs(square[tile] - mean * mean)  # only rounding takes it below 0
-        found = view.family.expand(cells, mean + part.offset(tile), variance, point, whole)
+        found = view.family.expand(cells, mean + view.offset(tile), variance, point, whole)
         square = set_at(square, tile, cells.masked(found.curvature))
         eta = set_at(eta, tile, cells.masked(found.gradient + found.curvature * mean))
         bounds.append(found.log_likelihood)
