@@ -12,7 +12,7 @@ from probgm.core.fit import Fit
 from probgm.core.job import Job
 from probgm.data.side import lined_up
 from probgm.data.sources import reads_in_pieces
-from probgm.data.views import align, by_name
+from probgm.data.views import Aligned, align, by_name
 from probgm.errors import InputError, Message, warn
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.diagnostics import convergence
@@ -248,9 +248,9 @@ class Model(ABC):
         (aligned := align(data)).check_order(**given)
         return {**side, **{name: lined_up(values, aligned.samples, name) for name, values in given.items()}}
 
-    def _as_numbers(self, data: Any) -> Any:
-        """The data with any labels as columns, for splitting into folds."""
-        return data
+    def _for_folds(self, data: Any) -> tuple["Model", Aligned]:
+        """The data as numbers, and the model with whatever all their folds must agree on."""
+        return self, align(data)
 
     def _refines(self, job: Job) -> bool:
         """Whether there is more to do after `solve`."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.side import lined_up, per_sample
-from probgm.data.views import align, is_several
+from probgm.data.views import is_several
 from probgm.errors import InputError, Message, Remedy, check_count
 from probgm.inference.progress import progress_bar
 
@@ -17,7 +17,7 @@ class _Model(Protocol):
 
     def fit(self, data: Any, /, **options: Any) -> Any: ...
 
-    def _as_numbers(self, data: Any) -> Any: ...
+    def _for_folds(self, data: Any) -> Any: ...
 
 
 def cross_validate(
@@ -66,7 +66,7 @@ def cross_validate(
     if isinstance(model, type) or not isinstance(model, _Model):
         raise InputError(f"{model!r} is not a model.", "Give a model: an instance of a pg.Model.")
     given = {name: options.pop(name) for name in model.side_information if options.get(name) is not None}
-    aligned = align(model._as_numbers(data))
+    model, aligned = model._for_folds(data)
     aligned.check_order(blocks=blocks, **given)
     samples = aligned.samples.rename(aligned.samples.name or "sample")
     frames = {

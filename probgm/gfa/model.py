@@ -9,6 +9,7 @@ import numpy as np
 from probgm.core.fit import Run
 from probgm.core.job import Job
 from probgm.data.shards import Shards
+from probgm.data.views import Aligned, align
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.alternation import alternate
 from probgm.gfa.cavi.estimate import Estimate
@@ -284,8 +285,12 @@ class GFA(Settings):
             draws=found.draws,
         )
 
-    def _as_numbers(self, data: Any) -> Any:
-        return as_numbers(data, self._families, {})
+    def _for_folds(self, data: Any) -> tuple["GFA", Aligned]:
+        aligned, families = align(as_numbers(data, self._families, {})), self._families
+        settled = {
+            v: families[v].spanning(table.values) for v, table in aligned.tables.items() if v in families
+        }
+        return replace(self, likelihoods={**self.likelihoods, **settled}), aligned
 
     def _refines(self, job: Job) -> bool:
         return super()._refines(job) or not self.prior.conjugate

@@ -255,11 +255,13 @@ class Naming(ABC):
             )
             warn(Message(problem, *data_needed("the rest", self.study.streamed is not None).remedies))
             return roots
-        data, signal = labelled.training_views(self.study), self.signal().mean
+        data, signal = labelled.training_views(self.study, with_wild=False), self.signal().mean
         rows = slice(None, None, -(-self.study.n_samples // _MOST_ROWS))
         for view, root in roots.items():
             columns = self.study.codings[view].columns[self.study.codings[view].fitted]
             residuals = data[view].iloc[rows][columns] - signal[view].iloc[rows][columns]
+            if (weights := self.study.samples.views[view].weights) is not None:
+                residuals = residuals.mul(np.sqrt(weights[rows]), axis=0)
             centred = (residuals - residuals.mean()).fillna(0).to_numpy()
             sizes = np.sqrt(np.maximum(1 - (root**2).sum(axis=1), 0) / (centred**2).sum(axis=0).clip(1e-300))
             roots[view] = np.hstack([root, (centred * sizes).T])

@@ -538,10 +538,15 @@ class FactorFit(Naming, Fit[Settings]):
         return [as_estimate(draw, self.study.codings) for draw in some]
 
     def _screened(self, samples: Samples) -> Samples:
-        return screened(self.study, self.estimate, samples)[0]
+        return self._screen(samples)[0]
+
+    def _screen(self, samples: Samples) -> tuple[Samples, Any]:
+        return (
+            screened(self.study, self.estimate, samples) if self.model.noise.contaminated else (samples, 0.0)
+        )
 
     def _log_density(self, samples: Samples) -> np.ndarray:
-        samples, wild = screened(self.study, self.estimate, samples)
+        samples, wild = self._screen(samples)
         each = [log_density(member, self.study.codings, samples) for member in self._members]
         return np.logaddexp.reduce(each) - np.log(len(each)) + wild
 

@@ -11,9 +11,10 @@ from probgm.data.arrays import namespace
 from probgm.errors import InputError, listed
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Signal, Start, Summation, normal_quadrature
+from probgm.likelihoods.quadrature import LEAST_VARIANCE
 
 MOST_CLASSES = 1000
-_TILTING_STEPS = 4
+_PAIRS = 16, 64  # the fewest and the most of the opposite draws that stand for a normal signal
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Categorical(Likelihood):
 class CategoricalFamily(Family):
     name = "categorical"
     value_range = (0, 1)
+    tile_cells = 1 << 11
 
     def columns(self, table: Any, place: str, known: Any = None) -> Any:
         if np.ndim(table) == 2 and np.shape(table)[1] > 1:
@@ -62,22 +64,20 @@ class CategoricalFamily(Family):
     def expand(self, cells: Cells, mean: Any, variance: Any, point: Any, whole: bool) -> Expansion:
         """f(s) = y's - log sum exp(s).
 
-        For independent signals, E log sum exp(s) <= a^2'v / 2 + log sum exp(E[s] + (1 - 2 a) v / 2) for any a
-        (Knowles and Minka 2011). The C signals are centred and so correlate at -1 / (C - 1), which widens
-        their contrasts as a variance C / (C - 1) times larger would.
+        The expectations are over fixed draws of independent signals, and -E f'' is by Stein's identity. The C
+        signals are centred and so correlate at -1 / (C - 1), which widens their contrasts as a variance
+        C / (C - 1) times larger would.
         """
         xp, widening = namespace(mean), mean.shape[1] / max(mean.shape[1] - 1, 1)
-        variance, tilt = widening * variance, xp.full_like(mean, 1 / mean.shape[1])
-        for step in range(_TILTING_STEPS + 1):
-            logs = mean + (0.5 - tilt) * variance
-            top = logs.max(axis=1, keepdims=True)
-            total = top + xp.log(xp.exp(logs - top).sum(axis=1, keepdims=True))
-            chances = xp.exp(logs - total)
-            if step < _TILTING_STEPS:  # Newton's, on each class alone
-                tilt = tilt + (chances - tilt) / (1 + widening * variance * chances * (1 - chances))
+        sd, draws = xp.sqrt(widening * variance + LEAST_VARIANCE), _balanced_draws(mean.shape[1])
+        logs = mean + sd * draws
+        top = logs.max(axis=2, keepdims=True)
+        totals = top + xp.log(xp.exp(logs - top).sum(axis=2, keepdims=True))
+        chances = xp.exp(logs - totals)
         known = cells.values.sum(axis=1, keepdims=True)  # 0 for a class that training lacked
-        fit = cells.by_row(cells.values * (mean - total) - known * tilt**2 * variance / 2)
-        return Expansion(cells.values - known * chances, known * widening * chances * (1 - chances), fit)
+        curvature = known * widening * xp.maximum((chances * draws).mean(axis=0) / sd, 0)
+        fit = cells.by_row(cells.values * (mean - totals.mean(axis=0)))
+        return Expansion(cells.values - known * chances.mean(axis=0), curvature, fit)
 
     def mean_information(self, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
         nodes, weights = normal_quadrature(21)
@@ -99,6 +99,13 @@ class CategoricalFamily(Family):
 
     def draw(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return 1.0 * rng.multinomial(1, softmax(signal, axis=-1))
+
+
+def _balanced_draws(count: int) -> np.ndarray:
+    """(draws, 1, count) in opposite pairs. If there are enough of them, their covariance is exactly I."""
+    half = np.random.default_rng(0).standard_normal((np.clip(count, *_PAIRS), count))
+    half = np.linalg.qr(half)[0] if len(half) >= count else half / np.linalg.norm(half, axis=0)
+    return np.sqrt(len(half)) * np.vstack([half, -half])[:, None]
 
 
 def _checked_indicators(table: Any, place: str) -> Any:

@@ -108,6 +108,10 @@ class Family(ABC):
         """The likelihood, with any settings that were left to the data filled in."""
         return self.likelihood
 
+    def spanning(self, values: np.ndarray) -> Any:
+        """The likelihood with any such settings taken from these values, so that all their folds agree."""
+        return self.likelihood
+
     def given(self, values: Mapping[str, np.ndarray]) -> "Family":
         """The family with some of its variables at other values."""
         if not values:

@@ -89,13 +89,19 @@ class OrdinalFamily(Family):
     def declared(self) -> Ordinal:
         return replace(self.likelihood, levels=self.value_range)
 
+    def spanning(self, values: np.ndarray) -> Ordinal:
+        if self.likelihood.levels is not None or np.isnan(values).all():
+            return self.likelihood
+        return replace(self.likelihood, levels=(int(np.nanmin(values)), int(np.nanmax(values))))
+
     def space(self, n_features: int) -> LogNormals:
         return LogNormals({name: _gap_prior(n_features, self.n_cuts) for name in self.variables})
 
     def outside(self, values: np.ndarray) -> tuple[np.ndarray, str]:
         lowest, highest = self.values.get("levels", (-_FARTHEST, _FARTHEST))
+        wider = " (`pg.Ordinal(levels=...)` sets others)" * ("levels" in self.values)
         wrong = (values < lowest) | (values > highest) | (values > np.floor(values))
-        return wrong, f"whole numbers from {lowest} to {highest}"
+        return wrong, f"whole numbers from {lowest} to {highest}{wider}"
 
     def start(self, sums: Summation, counts: np.ndarray, mean: np.ndarray) -> tuple[Family, Start]:
         """The cutpoints are the logits of the cumulative frequencies, with half a value added to each."""

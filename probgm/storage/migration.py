@@ -78,7 +78,7 @@ def _factors(old: Record) -> Record:
         "run": _take(old["run"], "trace", "converged"),
         "results": {"loadings": loadings, **_take(old, "factors", "factor_sd", "activity")},
         "codings": codings | {"twins": {name: view["twins"] for name, view in views.items()}},
-        "estimate": estimates | {"linked": dict.fromkeys(views, False), "factors": None},
+        "estimate": estimates | {"dropped": {}, "linked": dict.fromkeys(views, False), "factors": None},
         "constants": {},
         "tails": old["tails"]
         and dict(zip(("residuals", "influence", "variance"), old["tails"], strict=True)),

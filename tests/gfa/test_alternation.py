@@ -2,6 +2,7 @@
 
 import warnings
 
+import h5py
 import jax
 import numpy as np
 import pandas as pd
@@ -99,6 +100,25 @@ def test_noisy_rows_of_wide_data_take_no_factor_that_matters():
     """Rows that are only a little noisier keep a weight of 1, and together can make one faint factor."""
     views = simulate(n=50, widths=(600, 200), noise=student)[0]
     assert quietly(views).select(0.002).n_factors == 3 < quietly(views, PLAIN).select(0.002).n_factors
+
+
+def test_a_wild_row_in_a_held_out_fold_does_not_decide_between_models():
+    views = simulate()[0]
+    views["v0"][0] = -999
+    with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
+        enough, few = (pg.cross_validate(pg.GFA(k), views, 3, progress=False)["score"].mean() for k in (5, 1))
+    assert enough > few + 10
+
+
+def test_wild_cells_are_missing_for_enrichment_and_for_mofa(tmp_path):
+    views, sets = simulate()[0], {"set": [f"x{d}" for d in range(1, 16)]}
+    clean = pg.GFA().fit({"v0": views["v0"][1:]}).enrichment(sets)
+    views["v0"][0] = -999
+    fit = quietly({"v0": views["v0"]})
+    np.testing.assert_allclose(fit.enrichment(sets)["correlation"], clean["correlation"], atol=0.05)
+    fit.to_mofa(tmp_path / "model.hdf5")
+    with h5py.File(tmp_path / "model.hdf5") as file:
+        assert np.isnan(file["data/v0/group1"][0]).all()
 
 
 def test_weights_and_noise_are_the_true_ones():

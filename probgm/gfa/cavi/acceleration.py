@@ -57,6 +57,9 @@ class AcceleratedSweep:
         if after is None or not after.elbo >= state.elbo:
             self.run, after = 0, None
             after = sweep(problem, _keep(problem, state, _alive(problem, state)), effort)
+            # Where even short Newton steps lead down, this is as high as they can go.
+            if problem.is_linked and after.n_factors == state.n_factors and not after.elbo >= state.elbo:
+                after = state
         self.gain = after.elbo - state.elbo
         return after
 

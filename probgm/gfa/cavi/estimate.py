@@ -27,6 +27,7 @@ class ViewEstimate:
     residual: np.ndarray  # (features,) the variance that no factor explains, the link's own included
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)  # of its likelihood
     linked: bool = False  # its features were not standardised, as their signal has units of its own
+    dropped: np.ndarray | None = None  # (features,) under a link, the variance of factors that are left out
     inclusion: np.ndarray | None = None  # (features, K) the probability of the slab, under a spike and slab
 
     @property

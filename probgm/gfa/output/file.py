@@ -36,6 +36,7 @@ _CODING = {
 }
 _ESTIMATE = {
     "linked": None,
+    "dropped": (("linked_feature",), "linked_feature"),
     "variance": ((_FITTED, "term_or_factor"), _FITTED),
     **dict.fromkeys(("noise", "noise_shape", "residual"), ((_FITTED,), _FITTED)),
 }

@@ -7,6 +7,7 @@ import numpy as np
 
 from probgm.data.table import positions_in
 from probgm.errors import InputError, listed
+from probgm.gfa.posterior.labelled import training_views
 from probgm.gfa.result import FactorFit
 from probgm.storage.files import replacing_hdf5
 
@@ -58,7 +59,7 @@ def write_mofa(fit: FactorFit, path: str | PathLike[str]) -> None:
 
     if slashed := [view for view in fit.view_names if "/" in view or view in ("", ".")]:
         raise InputError(f"MOFA's file cannot hold the view names {listed(slashed)}.", "Rename those views.")
-    views, design = fit.training_views(), fit.study.samples.design
+    views, design = training_views(fit.study, with_wild=False), fit.study.samples.design
 
     def text(names: Any) -> np.ndarray:
         return np.array([str(name) for name in names], h5py.string_dtype())

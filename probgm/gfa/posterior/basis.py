@@ -43,7 +43,7 @@ def rotated(estimate: Estimate, transform: np.ndarray) -> Estimate:
 
 
 def selected(estimate: Estimate, kept: np.ndarray, study: Study, pooled: bool, sampled: bool) -> Estimate:
-    """The variance of the other factors joins the residual, and the noise of the views that have any."""
+    """The variance of the other factors joins the residual, and a view's noise or else its signal."""
     fewer, views = estimate.arranged(np.eye(estimate.n_factors)[:, kept]), {}
     for name, view in fewer.views.items():
         lost = np.maximum(estimate.totals(name) - fewer.totals(name), 0)
@@ -53,6 +53,8 @@ def selected(estimate: Estimate, kept: np.ndarray, study: Study, pooled: bool, s
         if study.codings[name].family.has_noise:
             lost = np.full_like(lost, lost.mean()) if pooled else lost
             view = replace(view, noise=1 / (1 / view.noise + lost))
+        else:
+            view = replace(view, dropped=lost + (0 if view.dropped is None else view.dropped))
         views[name] = replace(view, residual=view.residual + lost)
     return replace(fewer, views=views)
 

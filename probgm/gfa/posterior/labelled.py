@@ -88,7 +88,7 @@ def training_samples(study: Study, purpose: str) -> Samples:
     return study.samples
 
 
-def training_views(study: Study) -> dict[str, pd.DataFrame]:
+def training_views(study: Study, with_wild: bool = True) -> dict[str, pd.DataFrame]:
     """The data that were fitted, aligned, with NaN for missing."""
     samples, views = training_samples(study, "this"), {}
     modelled = {name: np.where(view.mask(), view.values, np.nan) for name, view in samples.views.items()}
@@ -96,6 +96,6 @@ def training_views(study: Study) -> dict[str, pd.DataFrame]:
         values = coding.values(modelled, samples.design)
         values[:, coding.aside] = samples.aside[name]
         if (wild := study.wild.get(name)) is not None:
-            values[wild.rows, wild.columns] = wild.values
+            values[wild.rows, wild.columns] = wild.values if with_wild else np.nan
         views[name] = coding.frame(values, samples.names)
     return views

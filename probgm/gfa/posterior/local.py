@@ -38,7 +38,7 @@ class Local(NamedTuple):
         terms = mean.shape[1] - len(covariance)
         squares, loadings = mean**2, view.mean[:, terms:]
         squares[:, terms:] += self.variances
-        variance = squares @ view.variance.T
+        variance = squares @ view.variance.T + (0 if view.dropped is None else view.dropped)
         if covariance.ndim == 2:
             variance += np.einsum("dk,dk->d", loadings @ covariance, loadings)
         else:
@@ -68,7 +68,7 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
     many = estimate.n_terms > _FEW_TERMS and all(view.family.conjugate for view in views.values())
     first = estimate.n_terms if many else 0
     moments = [
-        _view_moments(view, own.mean[:, first:], own.variance[:, first:], own.noise, estimate.n_terms - first)
+        _view_moments(view, own, first, estimate.n_terms)
         for view, own in zip(views.values(), known, strict=True)
     ]
     moments = white_moments(moments, estimate)
@@ -129,15 +129,17 @@ def _given_effects(chunk: Chunk, effects: Sequence[np.ndarray], moments: Sequenc
     return Local(chunk, factors._replace(mean=np.hstack([design, factors.mean])), pseudo)
 
 
-def _view_moments(
-    view: View, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray, terms: int
-) -> ViewMoments:
+def _view_moments(view: View, known: ViewEstimate, first: int, terms: int) -> ViewMoments:
+    """Without the `first` columns."""
+    mean = known.mean[:, first:]
     size, width = mean.shape
     # A vague effect widens every term's variance, and a link would turn that into a shift of the factors.
-    variance = variance * (np.arange(width) >= terms)
+    variance = known.variance[:, first:] * (np.arange(width) >= terms - first)
+    if known.dropped is not None:
+        variance[:, 0] = known.dropped
     own = own_features(view.family, size, view.incomplete)
     block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
     second = stacks.outer(mean[own].T)
     second[stacks.diagonal(np.arange(len(second)))] += variance[own].T
-    noise = noise if view.family.has_noise else np.ones(size)
+    noise = known.noise if view.family.has_noise else np.ones(size)
     return ViewMoments(block, Loadings(mean, np.eye(width), variance, second, 0.0), noise)

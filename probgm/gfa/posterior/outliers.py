@@ -215,12 +215,14 @@ def screened(study: Study, estimate: Estimate, samples: Samples) -> tuple[Sample
     the weight summed out by Laplace's method.
     """
     extra, views = np.zeros(len(samples.names)), dict(samples.views)
-    if not study.wild:
+    if not (names := [name for name in gaussian_views(study) if name in views]):
         return samples, extra
     prior = contamination(study, new=True)
-    rows = {name: Rows.of(views[name], fitted=False) for name in study.wild if name in views}
-    exempt = {name: own.exempt for name, own in study.wild.items()}
+    rows = {name: Rows.of(views[name], fitted=False) for name in names}
+    exempt = {name: study.wild.get(name, Wild()).exempt for name in gaussian_views(study)}
     Modes(prior, estimate.for_new_samples, study, exempt, new=True).settle(rows, views, samples.design)
+    if not study.wild and not any(own.wild.any() or (own.weights != 1).any() for own in rows.values()):
+        return samples, extra
     for name, own in rows.items():
         coding, (at, features) = study.codings[name], np.nonzero(own.wild)
         cells = prior.cell_density(own.values[at, features], 0, np.sqrt(study.variances[name][features]))

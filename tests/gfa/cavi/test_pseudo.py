@@ -165,6 +165,25 @@ def test_cutpoints_are_learned_and_answers_keep_their_levels():
     assert set(fit.simulate()["y"].stack()) == {-2, -1, 0, 1, 2}
     with pytest.raises(pg.InputError, match="whole numbers from -2 to 2"):
         fit.transform({"y": answers + 1})
+    answers[0, 0] = 3  # a level that one fold lacks
+    assert pg.cross_validate(fit.model, {"y": answers[:200]}, 2, progress=False)["score"].notna().all()
+
+
+def test_a_factor_that_is_left_out_still_counts_in_the_mean_and_spread_of_counts(tmp_path):
+    views, depths, *_ = overdispersed()
+    fit = pg.GFA(likelihoods={"y": "negative_binomial"}).fit(views, offsets=depths).select(factors=[0])
+    fit.save(tmp_path / "fit.nc", include_data=True)
+    for each in (fit, pg.load(tmp_path / "fit.nc")):
+        moved = np.abs(each.estimate.views["y"].dropped) > 0.5
+        ratios = each.signal().mean["y"].sum().to_numpy() / views["y"].sum(axis=0)
+        assert np.median(ratios[moved]) == pytest.approx(1, abs=0.15)
+
+
+def test_classes_that_some_groups_lack_do_not_send_the_ascent_downhill():
+    model = pg.GFA(likelihoods={"view1": "categorical"})
+    views = model.simulate(120, (3, 20), shared=2, private=0, waves=0, loading_sd=2).views
+    fit = model.fit(views, groups=np.arange(120) % 20)
+    assert (fit.n_factors, fit.converged, fit.elbo) == (2, True, pytest.approx(fit.trace.max()))
 
 
 def test_a_class_label_is_predicted_with_probabilities_that_sum_to_one():
