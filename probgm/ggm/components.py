@@ -174,8 +174,27 @@ class GaussianComponent(Component):
         return Efficiency(1.0, 1.0, 1.0)
 
 
+@dataclass(frozen=True)
+class StudentComponent(Component):
+    """Student's t: the scale mixture in which u ~ Gamma(df / 2, df / 2)."""
+
+    df: float = 8.0
+
+    def log_density(self, distance: Any, p: Any) -> Any:
+        half = (self.df + p) / 2
+        constant = gammaln(half) - gammaln(self.df / 2) - p / 2 * np.log(np.pi * self.df)
+        return constant - half * namespace(distance).log1p(distance / self.df)
+
+    def scale_weights(self, distance: Any, p: Any) -> Any:
+        return (self.df + p) / (self.df + distance)
+
+    def efficiency(self, p: int) -> Efficiency:
+        total = self.df + p + 2
+        return Efficiency((self.df + p) / total, (self.df + p) / total, self.df / total)
+
+
 GAUSSIAN = GaussianComponent()
-COMPONENTS = {"gaussian": GAUSSIAN}
+COMPONENTS = {"gaussian": GAUSSIAN, "student": StudentComponent()}
 
 
 def on_observed(

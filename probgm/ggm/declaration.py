@@ -12,16 +12,21 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probgm.errors import InputError
-from probgm.ggm.components import Component, on_observed
+from probgm.ggm.components import LOG_2PI, Component, on_observed
+from probgm.ggm.em.estep import Parameters, chunks_of, posterior
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.state import pack
+from probgm.ggm.em.state import LowRank, Mixture, pack
 from probgm.ggm.posterior.conjugate import Conjugate
 
 
-def declare(rows: Rows, k: int, objective: Objective) -> dict[str, Any]:
-    """k components with the labels summed out, and the penalty as one log-factor of -n P."""
-    sites = _mixture(rows, k, objective.prior)
+def declare(rows: Rows, k: int, objective: Objective, factors: Mixture | int = 0) -> dict[str, Any]:
+    """k components with the labels summed out, and the penalty as one log-factor of -n P.
+
+    `factors` is the number of hidden factors, or a mixture at whose factors they are held. The rows bring the
+    component, the transforms and the covariates' effects.
+    """
+    sites = _mixture(rows, k, objective.prior, factors)
     values = jnp.asarray(pack(sites["means"], sites["precisions"]))
     with _in_jax(objective.penalty, "t"):
         penalty = objective.total_penalty(values)
@@ -33,13 +38,22 @@ def declare_unpenalised(
     rows: Rows, conjugate: Conjugate, prior: BasePrior | None, batch_size: int | None = None
 ) -> dict[str, Any]:
     """The selected subgroups with the prior of `Conjugate` in place of the penalty, and memberships free."""
-    sites, p = _mixture(rows, len(conjugate.centre), prior, batch_size), rows.values.shape[1]
+    loadings, p = conjugate.sparse.loadings, rows.values.shape[1]
+    sites = _mixture(rows, len(conjugate.centre), prior, conjugate.sparse, batch_size)
     # Jeffreys's prior is levelled off far below the fit, or an empty component would have infinite mass.
     log_dets = jnp.maximum(_log_dets(sites["precisions"]), conjugate.centre.log_dets - p - 4)
     traces = (sites["precisions"] * np.array(conjugate.sparse.covariances)).sum(axis=(1, 2))
     numpyro.factor(
         "jeffreys", ((conjugate.borrowed - p - 1) * log_dets - conjugate.borrowed * traces).sum() / 2
     )
+    if loadings is not None:
+        # Only sparsity tells a network's variance along the loadings from the factors', so it is held near.
+        along, held = (
+            np.array(loadings.T) @ x @ np.array(loadings)
+            for x in (sites["precisions"], conjugate.centre.precisions)
+        )
+        divergences = (along * np.linalg.inv(held)).sum(axis=(1, 2)) - _log_dets(along)
+        numpyro.factor("along_loadings", -(conjugate.sizes * divergences).sum() / 2)
     return sites
 
 
@@ -61,18 +75,40 @@ def _in_jax(part: Any, argument: str) -> Iterator[None]:
         ) from error
 
 
-def _mixture(rows: Rows, k: int, prior: BasePrior | None, batch_size: int | None = None) -> dict[str, Any]:
+def _mixture(
+    rows: Rows, k: int, prior: BasePrior | None, factors: Mixture | int, batch_size: int | None = None
+) -> dict[str, Any]:
     n, p = rows.values.shape
     priors = _flat_priors(k, p) if prior is None else _base_priors(k, prior)
     weights = numpyro.sample("weights", priors["weights"])
     with numpyro.plate("group", k):
         means = numpyro.sample("means", priors["means"])
         precisions = numpyro.sample("precisions", priors["precisions"])
+    sites = {"weights": weights, "means": means, "precisions": precisions}
+    loadings = shifts = None
+    if isinstance(factors, Mixture):
+        loadings, shifts = (x if x is None else np.array(x) for x in (factors.loadings, factors.shifts))
+    elif factors:
+        loadings = sites["loadings"] = numpyro.sample("loadings", _flat(p, factors))
+        if k > 1:
+            shifts = sites["factor_means"] = numpyro.sample("factor_means", _flat(k, factors))
+    if shifts is not None:
+        means = means + shifts @ loadings.T
+    if loadings is not None:  # the covariance L L' + Theta^-1, with the factors integrated out
+        roots = LowRank.of(jnp.asarray(precisions), loadings).roots
+        precisions = precisions - roots @ roots.mT
 
+    values, _, log_jacobian = rows.modelled
     with numpyro.plate("sample", n, batch_size) as indices:
         likelihood = ObservedMixture(weights, means, precisions, rows, indices if batch_size else None)
-        numpyro.sample("x", likelihood, obs=likelihood.in_batch(np.nan_to_num(rows.values)))
-    return {"weights": weights, "means": means, "precisions": precisions}
+        numpyro.sample("x", likelihood, obs=likelihood.in_batch(np.nan_to_num(values)))
+    if log_jacobian is not None:
+        numpyro.factor("jacobian", log_jacobian.sum())
+    return sites
+
+
+def _flat(*shape: int) -> dist.Distribution:
+    return dist.ImproperUniform(constraints.real, (), shape)
 
 
 def _log_dets(precisions: Any) -> Any:
@@ -119,7 +155,9 @@ class ObservedMixture(dist.Distribution):
         return jnp.where(self.in_batch(allowed), jnp.log(self.weights), -jnp.inf)
 
     def log_prob(self, value: Any) -> Any:
-        absent, log_dets = np.isnan(self.rows.values), _log_dets(self.precisions)
+        absent, log_dets = np.isnan(self.rows.modelled.values), _log_dets(self.precisions)
+        if self.rows.modelled.cells is not None:
+            return self._bound(log_dets)
         counts, p = absent.sum(axis=1), absent.shape[1]
         residuals = jnp.where(self.in_batch(absent)[:, None], 0, value[:, None] - self.means)  # (n, K, p)
         gradients = jnp.einsum("nki,kij->nkj", residuals, self.precisions)
@@ -136,6 +174,17 @@ class ObservedMixture(dist.Distribution):
         n_missing = counts if self.batch is None else self.in_batch(counts)
         densities = on_observed(self.rows.component.log_density, distances.T, p, n_missing, most).T
         return jax.nn.logsumexp(self._log_weights() + log_dets / 2 + densities, axis=1)
+
+    def _bound(self, log_dets: Any) -> Any:
+        """The probability of intervals has no closed form. This is its mean-field lower bound."""
+        rows, p = self.rows, self.event_shape[0]
+        constants = jnp.log(self.weights) + (log_dets - p * LOG_2PI) / 2
+        parameters = Parameters(self.means[:, :, None], self.precisions, constants[:, None])
+        chunks = chunks_of(rows.modelled._replace(log_jacobian=None), rows.labels, rows.complete)
+        on_device = (each._replace(columns=jnp.asarray(np.nan_to_num(each.columns))) for each in chunks)
+        return jnp.concatenate(
+            [posterior(rows.component, each, parameters).log_density for each in on_device]
+        )
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         label_key, noise_key = jax.random.split(key)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,6 +125,36 @@ class Grid:
             np.geomspace(*span).tolist() for span in ((0.1, 0.5, 5), (0.1, 1.5, 15), (0.5, 3.5, 10))
         )
         return cls(means, edges, fusion, sharing=(0.0,), extend=False)
+
+
+class Thresholds(NamedTuple):
+    """Adaptive lambdas as z-scores, which mean the same at any sample size."""
+
+    means: float
+    edges: float
+    share: float  # the part of the edges' threshold that is laid on an edge's size across subgroups
+
+    @classmethod
+    def universal(cls, p: int, sharing: bool) -> "Thresholds":
+        """About the largest z-score that noise reaches among p values."""
+        z = np.sqrt(2 * np.log(max(p, 8)))
+        return cls(z, z, 0.5 * sharing)
+
+    @classmethod
+    def of(cls, lambdas: Lambdas, n: int, k: int) -> "Thresholds":
+        total = lambdas.edges + lambdas.sharing
+        share = round(lambdas.sharing / total, 6)
+        return cls(lambdas.means * np.sqrt(n), total * np.sqrt(2 * n) / _widening(share, k), share)
+
+    def lambdas(self, n: int, k: int) -> Lambdas:
+        share = self.share if k > 1 else 0.0
+        total = self.edges * _widening(share, k) / np.sqrt(2 * n)
+        return Lambdas(self.means / np.sqrt(n), total * (1 - share), 0.0, total * share, adaptive=True)
+
+
+def _widening(share: float, k: int) -> float:
+    """Noise is larger in the norm of k z-scores than in one, so a shared threshold must be higher."""
+    return float(1 + 0.4 * share**1.5 * (np.sqrt(k) - 1))
 
 
 def _strength(term: str, value: object) -> float:

@@ -10,15 +10,14 @@ from probgm.core.fit import Run
 from probgm.core.job import Job
 from probgm.data.shards import Shards
 from probgm.data.views import is_several
-from probgm.errors import InputError, Remedy
+from probgm.errors import InputError, Remedy, listed
 from probgm.ggm.components import check_component, check_marginals
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.prepare import prepare
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.lambdas import Grid, Lambdas
+from probgm.ggm.lambdas import Grid, Lambdas, Thresholds
 from probgm.ggm.result import MixtureFit
-from probgm.ggm.selection.solve import base_objective, find_solution, rescaled
-from probgm.ggm.selection.tuning import Thresholds
+from probgm.ggm.selection.solve import base_objective, factor_range, find_solution, first_shape, rescaled
 from probgm.ggm.settings import Settings
 from probgm.ggm.simulate import SimulatedMixture, simulate_mixture
 from probgm.inference.methods import SVI, ClosedForm, Method
@@ -46,10 +45,12 @@ class MixtureGGM(Settings):
         Standardise the columns. Results are in the original units either way.
     fusion : bool or "means", default True
         False fits exactly `max_groups` subgroups, and "means" compares only their means.
-    criterion : {"ebic", "bic", "holdout"}, default "ebic"
-        An extended BIC, the plain one, or the likelihood of a quarter of the samples.
-    transform : "rank", optional
-        Replace each column by its normal scores, for skewed data.
+    criterion : {"mdl", "ebic", "bic", "holdout"}, default "mdl"
+        A minimum description length, the extended BIC, the plain one, or the likelihood of a quarter of the
+        samples.
+    transform : {"power", "rank", False}, optional
+        An increasing transform of each column: learned with the subgroups, to normal scores, or none. By
+        default a column gets a learned one if that pays for itself.
     base_priors : bool, default True
         Weak proper priors on weights, means and precisions. False is the published objective.
     search : {"thorough", "published"}, default "thorough"
@@ -60,8 +61,21 @@ class MixtureGGM(Settings):
         The last ascent ends when a sweep gains less than this many nats for each sample and variable.
     max_sweeps : int, default 1000
         The most sweeps of that ascent.
-    components : "gaussian" or Component, default "gaussian"
-        The distribution of a subgroup, given its mean and precision matrix.
+    components : {"student", "gaussian"} or Component, optional
+        The distribution of a subgroup, given its mean and precision matrix. Student's degrees of freedom are
+        learned. By default the criterion chooses between the two.
+    hidden_factors : int, optional
+        The number of common causes that the networks are conditional on. By default the criterion chooses.
+    discrete : bool, optional
+        Whether binary, ordinal and zero-inflated columns get latent variables. By default they do.
+    edge_weights : DataFrame or array, optional
+        Prior knowledge, as a factor on each edge's penalty: 0 keeps an edge in, 1 is neutral and infinity
+        keeps it out. Give a symmetric matrix, or a frame with the columns `source`, `target` and `weight`.
+
+    Notes
+    -----
+    With `lambdas` given, the objective is as written: `transform`, `components`, `hidden_factors` and
+    `discrete` are then off unless they are set.
 
     Examples
     --------
@@ -102,6 +116,7 @@ class MixtureGGM(Settings):
         data: Any,
         *,
         labels: Any = None,
+        covariates: Any = None,
         method: str | Method | None = None,
         seed: int = 0,
         restarts: int = 1,
@@ -122,6 +137,8 @@ class MixtureGGM(Settings):
             Samples by variables, as a frame, an array or a file. NaN is a missing value.
         labels : Series, dict or array of shape (samples,), optional
             The subgroups of some or all samples, with None, NaN or -1 where unknown.
+        covariates : DataFrame, Series or array, optional
+            Numbers and categories, such as age and batch, whose effects on the means all subgroups share.
         method : str or Method, optional
             "closed_form"; or "svi", "map", "nuts" or their objects, which go on from there. By default it is
             the first of `methods`.
@@ -150,7 +167,7 @@ class MixtureGGM(Settings):
         """
         return self._drive(
             data,
-            {"labels": labels},
+            {"labels": labels, "covariates": covariates},
             method,
             seed,
             init,
@@ -168,7 +185,7 @@ class MixtureGGM(Settings):
                 "A mixture's labels are always summed out.", Remedy("Leave {summed_out} out.", summed_out=...)
             )
         if job.stream:
-            self._check_streamable(job.method)
+            self._check_streamable(job)
         if job.init is not None and (
             not isinstance(job.init, MixtureFit) or job.init.n_groups > self.max_groups
         ):
@@ -181,22 +198,38 @@ class MixtureGGM(Settings):
             check_traceable(self.component)
 
     def solve(self, data: MixtureData, job: Job, /) -> MixtureFit:
+        if self._refines(job) and len(latent := data.margins.levels.latent):
+            raise InputError(
+                f"The method {job.method.name!r} cannot fit the latent variables of these discrete or censored "
+                f"columns: {listed(data.scaling.variables[latent])}.",
+                Remedy("Use {method}.", method="closed_form"),
+                Remedy("Or take them as continuous with {discrete}.", discrete=False),
+            )
         in_memory = job.data if data.pieces is None else data.pieces.pilot
-        start = None if job.init is None else job.init.predict_proba(in_memory).to_numpy().T
+        start = None
+        if job.init is not None:
+            covariates = None if job.init.data.design is None else job.side["covariates"]
+            start = job.init.predict_proba(in_memory, covariates=covariates).to_numpy().T
         with progress_bar("Subgroups", job.progress, unit="candidate") as bar:
             rng = np.random.default_rng(job.seed)
             solution = find_solution(self, data, rng, job.restarts, start, bar.update, job.placement)
+        assert solution.shape is not None
+        component, data = solution.shape.component, replace(data, margins=solution.shape.margins)
         if not self.component.is_scale_mixture:
-            solution = rescaled(solution, Rows.of(data, self.component))
-        mixture = solution.state.distinct(solution.objective).mixture
+            component, solution = self.component, rescaled(solution, Rows.of(data, self.component))
+        mixture = solution.state.distinct(solution.objective).mixture.absorbed
         order = mixture.heaviest_first
         run = Run(ClosedForm(), solution.trace, solution.converged, solution.interrupted)
-        return MixtureFit(self, data, solution, mixture.take(order), order, run=run, notes=data.warnings)
+        return MixtureFit(
+            self, data, solution, mixture.take(order), order, component, run=run, notes=data.warnings
+        )
 
     def refine(self, data: MixtureData, start: MixtureFit, job: Job, /) -> MixtureFit:
         from probgm.ggm.methods.refine import refine
 
-        mixture, run, draws = refine(Rows.of(data, self.component), start.solution, start.conjugate, job)
+        mixture, run, draws = refine(
+            Rows.of(start.data, start.component), start.solution, start.conjugate, job
+        )
         order = mixture.heaviest_first
         return replace(start, mixture=mixture.take(order), order=order, run=run, draws=draws)
 
@@ -204,7 +237,8 @@ class MixtureGGM(Settings):
         """Run the NumPyro program with `max_groups` components. Call it inside your own.
 
         Nothing is searched. Without fixed lambdas it uses the middle of the grid, or the default search's
-        first thresholds. `fit.numpyro_model()` has the subgroups and lambdas that a fit selected.
+        first thresholds, and no part that the criterion would choose. `fit.numpyro_model()` has all that a
+        fit selected.
 
         Parameters
         ----------
@@ -219,7 +253,8 @@ class MixtureGGM(Settings):
         """
         from probgm.ggm.declaration import declare
 
-        rows = Rows.of(self.prepare(data, labels), self._searched_component)
+        data = self.prepare(data, labels)
+        rows = replace(first_shape(self, data)[0], component=self._searched_component)
         (n, p), k = rows.values.shape, max(self.max_groups, rows.n_classes)
         if self.lambdas is None:
             lambdas = Thresholds.universal(p, self.share_edges).lambdas(n, k)
@@ -228,8 +263,8 @@ class MixtureGGM(Settings):
         if not self.fusion or rows.labels is not None:
             lambdas = replace(lambdas, fusion=0)
         alike = rows.independent().take([0] * k)
-        objective = base_objective(self, rows).at(lambdas, alike, rows.expect(alike)[0])
-        return declare(replace(rows, component=self.component), k, objective)
+        objective = base_objective(self, rows, data).at(lambdas, alike, rows.expect(alike)[0])
+        return declare(replace(rows, component=self.component), k, objective, factor_range(self, n, p).least)
 
     def simulate(
         self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
@@ -248,10 +283,11 @@ class MixtureGGM(Settings):
         """
         return simulate_mixture(sizes, n_variables, seed=seed, **design)
 
-    def _check_streamable(self, method: Method) -> None:
+    def _check_streamable(self, job: Job) -> None:
+        method = job.method
         for option, chosen in (
             (f"The method {method.name!r}", not isinstance(method, ClosedForm)),
-            ("The rank transform", self.transform is not None),
+            ("A fit with covariates", job.side["covariates"] is not None),
             ("The held-out criterion", self.criterion == "holdout"),
         ):
             if chosen:
@@ -262,8 +298,10 @@ class MixtureGGM(Settings):
                     ),
                 )
 
-    def prepare(self, data: Any, labels: Any = None, shards: Shards | None = None) -> MixtureData:
-        """Check and scale a table, and set aside the rows and columns on which a mixture would degenerate.
+    def prepare(
+        self, data: Any, labels: Any = None, shards: Shards | None = None, covariates: Any = None
+    ) -> MixtureData:
+        """Check and scale a table, and set aside the columns on which a mixture would degenerate.
 
         Parameters
         ----------
@@ -271,6 +309,8 @@ class MixtureGGM(Settings):
             As for `fit`.
         shards : Shards, optional
             Stream the data if this is given.
+        covariates
+            As for `fit`.
 
         Returns
         -------
@@ -281,8 +321,8 @@ class MixtureGGM(Settings):
             raise InputError("This model takes one table.", "Join the views side by side.")
         check_penalty(self.penalty)
         if not isinstance(data, MixtureData):
-            data = prepare(data, labels, self, shards)
+            data = prepare(data, labels, covariates, self, shards)
         check_component(self.component, len(data.scaling.kept))
-        if not (self.component.is_conjugate or data.complete):
+        if not (self.component.is_conjugate or (data.complete and not data.margins.levels)):
             check_marginals(self.component, len(data.scaling.kept))
         return data

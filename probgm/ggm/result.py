@@ -10,18 +10,19 @@ import pandas as pd
 
 from probgm.core.fit import Fit, data_needed
 from probgm.errors import InputError, Remedy, counted
-from probgm.ggm.components import check_marginals
+from probgm.ggm.components import Component, check_marginals
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, outer
 from probgm.ggm.lambdas import Lambdas
-from probgm.ggm.posterior import checks
+from probgm.ggm.posterior import checks, parts
 from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.draws import export, parameter_draws, simulate
 from probgm.ggm.posterior.intervals import Intervals
 from probgm.ggm.posterior.memberships import memberships, training_memberships
 from probgm.ggm.posterior.networks import Networks, partial_correlations
 from probgm.ggm.posterior.notes import notes_on
+from probgm.ggm.posterior.rivals import nearest_rival
 from probgm.ggm.posterior.stability import Stability, stability
 from probgm.ggm.selection.solve import Solution
 from probgm.ggm.settings import Settings
@@ -45,8 +46,9 @@ class Remembered(NamedTuple):
 class MixtureFit(Networks, Fit[Settings]):
     """A fitted mixture: subgroups, numbered from 0 by falling weight, and their networks.
 
-    Results are in the data's own names and units. With `transform="rank"`, the units of means, precisions and
-    scores are those of the normal scores. Where a call takes a subgroup, give its number or its known label.
+    Results are in the data's own names, and means and scores in its units. Networks and loadings are on the
+    scale that `scales` names for each variable. Where a call takes a subgroup, give its number or its known
+    label.
 
     Attributes
     ----------
@@ -54,6 +56,8 @@ class MixtureFit(Networks, Fit[Settings]):
         The model that was fitted.
     quantities : tuple of str
         What `intervals` can be asked for: "edges" as partial correlations, "means" and "weights".
+    component : Component
+        The distribution of a subgroup, with any degrees of freedom that were learned.
     data, solution, mixture, order, remembered
         Internal: the prepared data and the solver's results, on the modelled scale.
 
@@ -68,6 +72,7 @@ class MixtureFit(Networks, Fit[Settings]):
     solution: Solution
     mixture: Mixture  # the distinct subgroups in their order, on the solver's scale
     order: np.ndarray  # each subgroup's position among the solver's, where known labels come first
+    component: Component
     remembered: Remembered | None = None
     kind = "ggm"
     quantities = ("edges", "means", "weights")
@@ -107,8 +112,40 @@ class MixtureFit(Networks, Fit[Settings]):
 
     @property
     def means(self) -> pd.DataFrame:
-        """DataFrame of groups by variables: the means, in the data's units."""
-        return pd.DataFrame(self.data.scaling.unscale(self.mixture.means), self._groups, self.variables)
+        """DataFrame of groups by variables: the means, in the data's units and at the mean covariates.
+
+        A transformed variable's mean is taken back through its transform, which makes it a median. An ordinal
+        one's lies between its levels, and with dropouts it is that of the values which are shown.
+        """
+        return pd.DataFrame(self.data.locations(self.mixture.means), self._groups, self.variables)
+
+    @property
+    def scales(self) -> pd.DataFrame:
+        """DataFrame by variable: how it is modelled, and so what scale its networks and loadings are on.
+
+        Its `kind` is "continuous", "binary", "ordinal", "censored" or "dropouts". Its `scale` is "as given",
+        "power", "rank" or "latent"; the last three have about the column's own mean and variance. A power
+        transform has the log slope `a` g + `b` g^2 at the value whose normal score is g.
+        """
+        return parts.scales(self.data, self.variables)
+
+    @property
+    def n_factors(self) -> int:
+        """int: the number of hidden factors. The networks are what remains given these."""
+        return self.mixture.n_factors
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """DataFrame of variables by hidden factors, the strongest first: the change for one sd of a factor."""
+        return parts.loadings(self.data, self.mixture, self.variables)
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """DataFrame of terms by variables: the change for one unit of a covariate, within a subgroup.
+
+        A category's is its difference from the mean of all samples.
+        """
+        return parts.effects(self.data, self.variables)
 
     @property
     def nonzero_means(self) -> pd.DataFrame:
@@ -122,8 +159,8 @@ class MixtureFit(Networks, Fit[Settings]):
     def precisions(self) -> "xr.DataArray":
         """DataArray (group, row, column): the precision matrices, with exact zeros where there is no edge.
 
-        They are symmetric and positive definite, and in the data's units. Under a component that is not
-        Gaussian, each is the inverse covariance only up to a factor.
+        They are symmetric and positive definite, and on the variables' `scales`. Each is the inverse of
+        the covariance that hidden factors leave; under a component that is not Gaussian, up to a factor.
         """
         return self._matrices(self._precisions, "precision")
 
@@ -141,9 +178,11 @@ class MixtureFit(Networks, Fit[Settings]):
     def path(self) -> pd.DataFrame:
         """DataFrame: every candidate of the search, in the order tried.
 
-        Each has its `origin`, four `lambda_` columns, its numbers of `groups`, `edges` and `samples`, the
-        `criterion` that chooses networks and the `partition_criterion` that chooses subgroups, and whether it
-        was `selected`. Criteria can be compared where `samples` is the same.
+        Each has its `origin`, four `lambda_` columns, its numbers of `groups`, `edges`, `hidden_factors`,
+        `transformed` variables and `samples`, its `df`, the `criterion` that chooses networks, the
+        `partition_criterion` that chooses subgroups, its `agreement` with the selected subgroups as an
+        adjusted Rand index, and whether it was `selected`. Criteria can be compared where `samples` is the
+        same.
         """
         path = pd.DataFrame(self.solution.path).rename_axis("candidate")
         return path.assign(selected=path.index == self.solution.selected)
@@ -162,9 +201,12 @@ class MixtureFit(Networks, Fit[Settings]):
     def parameters(self) -> dict[str, np.ndarray]:
         """dict of ndarray: the closed-form `weights`, `means` and `precisions`, for `numpyro_model()`.
 
-        They are on the modelled scale and in the solver's order, with fused components repeated.
+        They are on the modelled scale and in the solver's order, with fused components repeated. With hidden
+        factors there are `loadings` and `factor_means` too, which are sites of the penalised model only.
         """
-        return {name: values.copy() for name, values in self.solution.state.mixture.sites.items()}
+        mixture = self.solution.state.mixture
+        sites = {**mixture.sites, "loadings": mixture.loadings, "factor_means": mixture.shifts}
+        return {name: values.copy() for name, values in sites.items() if values is not None}
 
     @property
     def has_data(self) -> bool:
@@ -193,71 +235,101 @@ class MixtureFit(Networks, Fit[Settings]):
         """Conjugate: the unpenalised posterior in closed form, on the modelled scale. It is internal."""
         if self.remembered is not None:
             observed, moments = self.remembered.observed, self.remembered.moments
-            return replace(Conjugate.of(self.solution, observed, self.model.component), moments=moments)
-        return Conjugate.on(self.solution, self.data, self.model.component)
+            return replace(Conjugate.of(self.solution, observed, self.component), moments=moments)
+        return Conjugate.on(self.solution, self.data, self.component)
 
-    def predict_proba(self, data: Any) -> pd.DataFrame:
+    def predict_proba(self, data: Any, *, covariates: Any = None) -> pd.DataFrame:
         """New samples' probabilities of membership, given the values that they have.
 
         Parameters
         ----------
         data : table, Series or array of shape (variables,)
             New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+        covariates : DataFrame, Series or array, optional
+            Theirs, if the fit had covariates.
 
         Returns
         -------
         DataFrame
             Samples by groups. Each row sums to 1.
         """
-        rows, samples = self._new_rows(data)
+        rows, samples = self._new_rows(data, covariates)
         return pd.DataFrame(memberships(rows, self.mixture), samples, self._groups)
 
-    def predict(self, data: Any) -> pd.Series:
+    def predict(self, data: Any, *, covariates: Any = None) -> pd.Series:
         """Each new sample's most probable subgroup.
 
         Parameters
         ----------
         data : table, Series or array of shape (variables,)
             New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+        covariates : DataFrame, Series or array, optional
+            Theirs, if the fit had covariates.
 
         Returns
         -------
         Series of int
             By sample.
         """
-        return self.predict_proba(data).idxmax(axis=1).rename("group")
+        return self.predict_proba(data, covariates=covariates).idxmax(axis=1).rename("group")
 
-    def score_samples(self, data: Any) -> pd.Series:
+    def score_samples(self, data: Any, *, covariates: Any = None) -> pd.Series:
         """Each new sample's log density under the fitted mixture.
 
         Parameters
         ----------
         data : table, Series or array of shape (variables,)
             New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+        covariates : DataFrame, Series or array, optional
+            Theirs, if the fit had covariates.
 
         Returns
         -------
         Series
             By sample, in nats, of the values that it has in the data's units.
         """
-        rows, samples = self._new_rows(data)
-        density = rows.log_density(self.mixture) + self.data.scaling.log_jacobian(rows.values)
+        rows, samples = self._new_rows(data, covariates)
+        density = rows.log_density(self.mixture) + self.data.log_jacobian(rows.values)
         return pd.Series(density, samples, name="log_density")
 
-    def score(self, data: Any) -> float:
+    def score(self, data: Any, *, covariates: Any = None) -> float:
         """The mean log density of new samples.
 
         Parameters
         ----------
         data : table, Series or array of shape (variables,)
             New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+        covariates : DataFrame, Series or array, optional
+            Theirs, if the fit had covariates.
 
         Returns
         -------
         float
-            In nats a sample. Higher is better.
+            In nats a sample, over those that have any value. Higher is better.
         """
-        return float(self.score_samples(data).mean())
+        rows = self._new_rows(data, covariates)[0]
+        if not (seen := ~np.isnan(rows.values).all(axis=1)).any():
+            raise InputError("The new data has no values to score.")
+        return float((rows.log_density(self.mixture) + self.data.log_jacobian(rows.values))[seen].mean())
+
+    def transform(self, data: Any, *, covariates: Any = None) -> pd.DataFrame:
+        """New samples on the scale of the networks.
+
+        Parameters
+        ----------
+        data : table, Series or array of shape (variables,)
+            New samples by variables, or one sample. Columns are matched by name, and NaN is a missing value.
+        covariates : DataFrame, Series or array, optional
+            Theirs, if the fit had covariates.
+
+        Returns
+        -------
+        DataFrame
+            Samples by variables, transformed and less the covariates' effects. A level is at the mean of its
+            latent interval, a censored value at its limit, and a dropout is NaN.
+        """
+        rows, samples = self._new_rows(data, covariates)
+        return pd.DataFrame(self.data.scaling.unscale(rows.modelled.values), samples, self.variables)
 
     def numpyro_model(self, penalised: bool = True) -> Callable[[], dict[str, Any]]:
         """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool.
@@ -275,10 +347,10 @@ class MixtureFit(Networks, Fit[Settings]):
         """
         from probgm.ggm.declaration import declare, declare_unpenalised
 
-        rows = Rows.of(self.training_data("the NumPyro model"), self.model.component)
+        rows = Rows.of(self.training_data("the NumPyro model"), self.component)
         objective = self.solution.objective
         if penalised:
-            return partial(declare, rows, len(self.solution.state.mixture), objective)
+            return partial(declare, rows, len(self.solution.state.mixture), objective, self.n_factors)
         return partial(declare_unpenalised, rows, self.conjugate, objective.prior)
 
     def _intervals(self, what: str, prob: float) -> pd.DataFrame:
@@ -329,19 +401,17 @@ class MixtureFit(Networks, Fit[Settings]):
         Stability
             How often the `edges`, `memberships` and `groups` recur.
         """
-        if not self.model.component.is_scale_mixture:
-            raise InputError(
-                f"Resamples are refitted by EM, and {self.model.component!r} has no scale_weights."
-            )
+        if not self.component.is_scale_mixture:
+            raise InputError(f"Resamples are refitted by EM, and {self.component!r} has no scale_weights.")
         data, labels = self.training_data("resampling"), self.labels.to_numpy()
         return stability(
-            data, self.model.component, self.solution, self.mixture, labels, resamples, blocks, seed, progress
+            data, self.component, self.solution, self.mixture, labels, resamples, blocks, seed, progress
         )
 
     def _checks(self) -> list[Finding]:
         return [
             checks.room(self.model, self.data, self.n_groups, self.notes),
-            *(checks.rivals(self.path, self.n_groups) if self.model.fusion else []),
+            *(checks.rivals(self._rivals, len(self.variables))),
             checks.overlap(self._responsibilities, self.method.name == "nuts"),
             checks.sample_size(self.conjugate.moments),
             *([] if self.draws is None else draw_findings(self.draws, self.draws.values)),
@@ -349,20 +419,35 @@ class MixtureFit(Networks, Fit[Settings]):
         ]
 
     def _review(self) -> tuple[list[str], list[str]]:
-        return notes_on(self.model, self.data.pilot(), self.mixture, self.order, self.lambdas)
+        warnings, remarks = notes_on(
+            self.model, self.component, self.data.pilot(), self.mixture, self.order, self.lambdas
+        )
+        if (
+            self.model.lambdas is None
+            and (rival := nearest_rival(self._rivals, len(self.variables)))
+            and rival.close
+        ):
+            remarks.append(rival.message)
+        return warnings, remarks
+
+    @property
+    def _rivals(self) -> pd.DataFrame:
+        """The candidates that could have won."""
+        path = self.path
+        return path if self.model.fusion else path[(path["groups"] == self.n_groups) | path["selected"]]
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
         self._require_posterior()
         return parameter_draws(self.conjugate, count, rng)
 
     def _export(self, draws: Draws, rng: np.random.Generator) -> Export:
-        return export(self.data, self.model.component, self.order, draws, rng)
+        return export(self.data, self.component, self.mixture.loadings, self.order, draws, rng)
 
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
-        return simulate(self.data, self.model.component, draw, rng)
+        return simulate(self.data, self.component, self.mixture.loadings, draw, rng)
 
     def _score_fold(self, data: Any, **side: Any) -> float:
-        return self.score(data)
+        return self.score(data, covariates=side.get("covariates"))
 
     def __repr__(self) -> str:
         pieces, p = self.data.pieces, len(self.variables)
@@ -382,25 +467,27 @@ class MixtureFit(Networks, Fit[Settings]):
     def _responsibilities(self) -> np.ndarray:
         if self.remembered is not None:
             return self.remembered.responsibilities
-        return training_memberships(self.data, self.model.component, self.mixture, self.order)
+        return training_memberships(self.data, self.component, self.mixture, self.order)
 
     @property
     def _uncertainty(self) -> Intervals:
         self._require_posterior()
-        return Intervals(
-            self.conjugate, self.order, self.data.scaling, self.draws, self.method.name == "nuts"
-        )
+        return Intervals(self.conjugate, self.order, self.data, self.draws, self.method.name == "nuts")
 
     def _require_posterior(self) -> None:
-        if self.draws is None and not self.model.component.is_scale_mixture:
+        if self.draws is None and not self.component.is_scale_mixture:
             raise InputError(
-                f"{self.model.component!r} has no scale_weights, so there is no posterior in closed form.",
+                f"{self.component!r} has no scale_weights, so there is no posterior in closed form.",
                 Remedy("Fit with {method}, or with 'nuts'.", method="svi"),
             )
 
-    def _new_rows(self, data: Any) -> tuple[Rows, pd.Index]:
+    def _new_rows(self, data: Any, covariates: Any) -> tuple[Rows, pd.Index]:
         values, samples = self.data.scaling.new_samples(data)
-        rows = Rows(values, None, self.model.component)
+        design = self.data.design
+        if design is None and covariates is not None:
+            raise InputError("The fit used no covariates.", Remedy("Leave {covariates} out.", covariates=...))
+        terms = design and design.matrix(samples, None, covariates)[:, 1:]
+        rows = Rows(values, None, self.component, margins=self.data.margins, design=terms)
         if not rows.complete:
             check_marginals(rows.component, rows.shape[1])
         return rows, samples

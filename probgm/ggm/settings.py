@@ -1,14 +1,15 @@
 """The settings of the mixture, which the declaration and every method read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from probgm.core.model import Model
 from probgm.errors import InputError, Remedy, check_choice, check_count, check_positive
 from probgm.ggm.components import COMPONENTS, GAUSSIAN, Component
+from probgm.ggm.edge_weights import as_triples
 from probgm.ggm.lambdas import Grid, Lambdas
 from probgm.priors.penalties import MCP, Penalty
 
@@ -25,15 +26,18 @@ class Settings(Model):
     share_edges: bool = True
     scale: bool = True
     fusion: bool | Literal["means"] = True
-    criterion: Literal["ebic", "bic", "holdout"] = "ebic"
-    transform: Literal["rank"] | None = None
+    criterion: Literal["mdl", "ebic", "bic", "holdout"] = "mdl"
+    transform: Literal["power", "rank", False] | None = None
     base_priors: bool = True
     search: Literal["thorough", "published"] = "thorough"
     refit: bool = True
     tolerance: float = 1e-8
     max_sweeps: int = 1000
-    components: str | Component = "gaussian"
-    side_information = ("labels",)
+    components: str | Component | None = None
+    hidden_factors: int | None = None
+    discrete: bool | None = None
+    edge_weights: Any = field(default=None, repr=False)
+    side_information = ("labels", "covariates")
 
     def __post_init__(self) -> None:
         check_count("max_groups", self.max_groups, most=MAX_GROUPS)
@@ -42,17 +46,21 @@ class Settings(Model):
         for name in ("share_edges", "scale", "base_priors", "refit"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("fusion", self.fusion, (True, False, "means"))
-        check_choice("criterion", self.criterion, ("ebic", "bic", "holdout"))
-        check_choice("transform", self.transform, (None, "rank"))
+        check_choice("criterion", self.criterion, ("mdl", "ebic", "bic", "holdout"))
+        check_choice("transform", self.transform, (None, False, "power", "rank"))
+        check_choice("discrete", self.discrete, (None, True, False))
+        if self.hidden_factors is not None:
+            check_count("hidden_factors", self.hidden_factors, least=0)
+        object.__setattr__(self, "edge_weights", as_triples(self.edge_weights))
         check_choice("search", self.search, ("thorough", "published"))
         if not isinstance(self.penalty, Penalty):
             raise InputError(
                 f"penalty must be pg.MCP(), pg.SCAD(), pg.Lasso() or an instance of your own pg.Penalty, "
                 f"not {self.penalty!r}."
             )
-        if not isinstance(self.components, Component) and self.components not in list(COMPONENTS):
+        if not isinstance(self.components, Component) and self.components not in [None, *COMPONENTS]:
             raise InputError(
-                "components must be 'gaussian' or an instance of your own pg.Component, "
+                "components must be 'student', 'gaussian' or an instance of your own pg.Component, "
                 f"not {self.components!r}."
             )
         if self.lambdas is None:
@@ -85,8 +93,19 @@ class Settings(Model):
 
     @property
     def component(self) -> Component:
-        """Component: the distribution of a subgroup that `components` stands for."""
-        return COMPONENTS[self.components] if isinstance(self.components, str) else self.components
+        """Component: the distribution of a subgroup that `components` stands for, before anything is learned."""
+        given = self.components or "gaussian"
+        return COMPONENTS[given] if isinstance(given, str) else given
+
+    @property
+    def chooses_parts(self) -> bool:
+        """bool: whether the criterion decides the parts that are left at None. Given lambdas leave them out."""
+        return self.lambdas is None and self.component.is_scale_mixture
+
+    @property
+    def models_levels(self) -> bool:
+        """bool: whether ordinal columns and point masses get latent variables."""
+        return self.chooses_parts if self.discrete is None else self.discrete
 
     @property
     def methods(self) -> tuple[str, ...]:

@@ -1,13 +1,15 @@
 """Prepared data, held in memory or left on disk and in other processes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from probgm.data.design import Design
 from probgm.data.sources import RowSource, spans
 from probgm.data.table import Table
+from probgm.ggm.data.margins import Margins
 from probgm.ggm.data.scaling import Scaling
 
 
@@ -50,8 +52,6 @@ class Pieces:
     fitted: Selection
     n_samples: int
     n_fitted: int
-    means: np.ndarray  # of the scaled columns
-    variances: np.ndarray
     complete: bool
     all_known: bool
     pilot: Table  # a sample of the fitted rows as they were given, the same in every process
@@ -70,11 +70,24 @@ class MixtureData:
     classes: pd.Index
     warnings: tuple[str, ...]
     pieces: Pieces | None = None  # where the rows are, if `values` and `fitted` hold none of them
+    margins: Margins = field(default_factory=Margins)  # as prepared, or in a fit as they were learned
+    design: Design | None = None  # of the covariates
+    terms: np.ndarray | None = None  # (n, terms): its matrix, without the intercept
+    usual: tuple[np.ndarray, np.ndarray] | None = None  # the scaled columns' means and variances
+    has_remote: bool = False  # whether those leave out a few remote rows
 
     @property
     def complete(self) -> bool:
         """Whether no value is missing."""
         return not np.isnan(self.values).any() if self.pieces is None else self.pieces.complete
+
+    def locations(self, means: np.ndarray) -> np.ndarray:
+        """(..., p) means on the modelled scale, in the data's units."""
+        return self.scaling.unscale(self.margins.locations(means))
+
+    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
+        """(n,): what turns the log density of scaled rows into one in the data's units."""
+        return self.scaling.log_jacobian(self.margins.levels.continuous(values))
 
     def pilot(self) -> "MixtureData":
         """The sample that is kept in memory of streamed data. Held data are their own."""

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probgm.data.design import Design
 from probgm.data.memory import require_memory
 from probgm.data.shards import Shards
 from probgm.data.sources import RowSource, open_table
 from probgm.data.table import MAX_MAGNITUDE, Table, as_table
-from probgm.errors import InputError, Message, Remedy, counted, listed
+from probgm.errors import InputError, Remedy, counted, listed
 from probgm.ggm.data import screening
 from probgm.ggm.data.dataset import MixtureData, Pieces, Selection, select_columns
 from probgm.ggm.data.labels import check_classes, known_labels
-from probgm.ggm.data.scaling import Scaling, normal_scores, to_scores
+from probgm.ggm.data.levels import Levels
+from probgm.ggm.data.margins import Margins
+from probgm.ggm.data.scaling import Scaling
 from probgm.ggm.settings import Settings
 
 MIN_SAMPLES = 10
@@ -32,14 +35,9 @@ _FEWER_COLUMNS = (
     f"Keep the most variable columns, {MAX_VARIABLES} at most, or transpose the table if its samples are in "
     "columns."
 )
-_STREAMED_COPIES = Message(
-    "Some samples are duplicates, and every copy counts when rows are read in pieces.",
-    "Drop the copies.",
-    Remedy("Or fit with {stream}.", stream=False),
-)
 
 
-def prepare(data: Any, labels: Any, model: Settings, shards: Shards | None) -> MixtureData:
+def prepare(data: Any, labels: Any, covariates: Any, model: Settings, shards: Shards | None) -> MixtureData:
     """Check, screen and scale a table. Stream it if `shards` is given, even of one process."""
     held, shards, notes = shards is None, shards or Shards(), list[str]()
     table = _open(data, held, shards)
@@ -49,43 +47,66 @@ def prepare(data: Any, labels: Any, model: Settings, shards: Shards | None) -> M
     _require_room(n_pilot, len(every))
     _check_usable(n, len(every))
     codes, classes = known_labels(labels, table.samples, shards)
+    design = None if covariates is None else Design.learn(table.samples, None, covariates, shards)
 
     rows = Selection(RowSource.of_table(table), held, every, np.arange(0))
-    rows, n_fitted, scores = _screen(rows, table, model, shards, notes)
+    rows, n_fitted, remote = _screen(rows, table, model, shards, notes)
     wanted, all_known = _pilot_rows(rows, n_pilot, sizes, codes, classes, shards)
-    counts, centre, spread, extremes, pilot = _describe(replace(rows, columns=every), wanted, shards)
+    complete, centre, spread, extremes, pilot = _describe(
+        replace(rows, columns=every), wanted, remote, shards
+    )
+    names, central = (
+        _all_names(table.samples[wanted], shards),
+        ~_all_rows(np.isin(wanted, remote), shards).astype(bool),
+    )
     kept = screening.varying_columns(extremes[:, rows.columns], rows.columns, table, notes)
     _check_usable(n_fitted, len(kept))
-    kept = screening.independent_columns(select_columns(pilot, kept), kept, table, notes)
+    repeated = screening.duplicate_rows(select_columns(pilot, kept), names, notes)
+    distinct = pilot if central.all() and not repeated.any() else pilot[central & ~repeated]
+    _check_usable(n_fitted - int(repeated.sum()), len(kept))
+    kept = screening.independent_columns(select_columns(distinct, kept), kept, table, notes)
     _check_usable(n_fitted, len(kept))
 
-    centre, spread = centre[kept], spread[kept]
+    values, centre, spread, levels = select_columns(pilot, kept), centre[kept], spread[kept], Levels()
+    if model.models_levels:
+        levels = Levels.find(values, select_columns(distinct, kept))
+    for mass in levels.dropouts:
+        shown = levels.coded(select_columns(distinct, kept))[:, mass.column]
+        centre[mass.column], spread[mass.column] = np.nanmean(shown), np.nanstd(shown)
     if spread.min() < 1 / MAX_MAGNITUDE:  # a precision in the data's units would overflow
         raise InputError(
             f"Column {listed(table.features[[kept[spread.argmin()]]])} is too small.", "Rescale it."
         )
     shifts = (centre, spread) if model.scale else (np.zeros_like(centre), np.ones_like(spread))
-    scaling = Scaling(table.features, kept, *shifts, tuple(scores[j] for j in kept) if scores else None)
-    order = _central_first(select_columns(pilot, kept), centre, spread)
-    if held:
-        values = scaling.apply(select_columns(table.values, kept))
-        return MixtureData(values, table.samples, wanted[order], scaling, codes, classes, tuple(notes))
-
-    if screening.duplicates(np.ascontiguousarray(pilot[:, kept])).any():
-        notes.append(_STREAMED_COPIES)
-    pieces = Pieces(
-        replace(rows, columns=kept),
-        n,
-        n_fitted,
-        scaling.apply(centre),
-        (spread / scaling.spread) ** 2,
-        bool(counts[kept].min() == n_fitted),
-        all_known,
-        replace(table, values=pilot[order], samples=_all_names(table.samples[wanted], shards)[order]),
-        None if codes is None else _all_rows(codes[wanted], shards).astype(int)[order],
+    scaling, order = Scaling(table.features, kept, *shifts), _central_first(values, centre, spread)
+    pieces, fitted = None, wanted[order] if held else np.arange(0)
+    if not held:
+        pilot_labels = None if codes is None else _all_rows(codes[wanted], shards).astype(int)[order]
+        sample = replace(table, values=pilot[order], samples=names[order])
+        whole = bool(complete[kept].all())
+        pieces = Pieces(replace(rows, columns=kept), n, n_fitted, whole, all_known, sample, pilot_labels)
+    terms = None if design is None else design.matrix(table.samples, None, covariates)[:, 1:]
+    if terms is not None and not terms.shape[1]:
+        raise InputError(
+            "The covariates are the same for every sample.", Remedy("Leave {covariates} out.", covariates=...)
+        )
+    return MixtureData(
+        scaling.apply(select_columns(table.values, kept)) if held else np.empty((0, len(kept))),
+        table.samples,
+        fitted,
+        scaling,
+        codes,
+        classes,
+        tuple(notes),
+        pieces,
+        Margins(
+            levels.scaled(*shifts), None, None if terms is None else np.zeros((terms.shape[1], len(kept)))
+        ),
+        design,
+        terms,
+        (scaling.apply(centre), (spread / scaling.spread) ** 2),
+        not central.all(),
     )
-    none = np.empty((0, len(kept)))
-    return MixtureData(none, table.samples, np.arange(0), scaling, codes, classes, tuple(notes), pieces)
 
 
 def _open(data: Any, held: bool, shards: Shards) -> Table:
@@ -98,8 +119,8 @@ def _open(data: Any, held: bool, shards: Shards) -> Table:
 
 def _screen(
     rows: Selection, table: Table, model: Settings, shards: Shards, notes: list[str]
-) -> tuple[Selection, int, dict[int, tuple[np.ndarray, np.ndarray]]]:
-    """The rows to fit and the columns that vary, the rows' number in all processes, and any normal scores."""
+) -> tuple[Selection, int, np.ndarray]:
+    """The rows to fit and the columns that vary, the rows' number in all processes, and the remote rows."""
 
     def usable() -> int:
         _check_usable(n := int(shards.sum(len(rows))), len(rows.columns))
@@ -107,26 +128,14 @@ def _screen(
 
     tails, complete = screening.tails(rows, shards)
     rows = replace(rows, columns=screening.varying_columns(tails[:, 0], rows.columns, table, notes))
-    tails, scores = tails[..., rows.columns], {}
     usable()
     if not complete:
         rows = rows.without(screening.empty_rows(rows, table, notes))
-    if rows.held:  # duplicates and ranks need every row at once
-        [(numbers, values)] = rows.chunks()
-        repeated = screening.duplicate_rows(numbers, values, table, notes)
-        rows = rows.without(numbers[repeated])
-        if model.transform == "rank":
-            scores = dict(zip(rows.columns, map(normal_scores, values[~repeated].T), strict=True))
-            ranked = np.zeros(table.values.shape)
-            ranked[:, rows.columns] = to_scores(table.values[:, rows.columns], tuple(scores.values()))
-            rows = replace(rows, source=replace(rows.source, array=ranked))
-        if scores or repeated.any():
-            tails = screening.tails(rows, shards)[0]
-    rows = rows.without(screening.outliers(rows, usable(), tails, model.component, table, shards, notes))
     n_fitted = usable()
     if not len(rows):
         raise InputError(f"Process {shards.index} has no usable rows.", "Give each process some.")
-    return rows, n_fitted, scores
+    ends = tails[..., rows.columns]
+    return rows, n_fitted, screening.outliers(rows, n_fitted, ends, model.component, table, shards, notes)
 
 
 def _pilot_rows(
@@ -157,11 +166,18 @@ def _pilot_rows(
     return np.sort(np.r_[wanted, extra]), not tallies[:, 0].any()
 
 
-def _describe(rows: Selection, wanted: np.ndarray, shards: Shards) -> tuple[np.ndarray, ...]:
-    """Each column's count, mean, standard deviation and (2, p) range, and every process's wanted rows."""
-    parts, picked = [], []
+def _describe(
+    rows: Selection, wanted: np.ndarray, remote: np.ndarray, shards: Shards
+) -> tuple[np.ndarray, ...]:
+    """Whether each column is complete; its mean, sd and (2, p) range; and every process's wanted rows.
+
+    The `remote` rows would set the scale, so they are not in the means, standard deviations or ranges.
+    """
+    parts, picked, gaps = [], [], np.zeros(len(rows.columns))
     for numbers, values in rows.chunks():
-        parts.append((*screening.centred(values)[1:], np.fmin.reduce(values), np.fmax.reduce(values)))
+        usual = np.where(np.isin(numbers, remote)[:, None], np.nan, values) if len(remote) else values
+        parts.append((*screening.centred(usual)[1:], np.fmin.reduce(usual), np.fmax.reduce(usual)))
+        gaps += np.isnan(values).any(axis=0) if len(remote) else parts[-1][0] < len(values)
         here = wanted[slice(*np.searchsorted(wanted, (numbers[0], numbers[-1] + 1)))]
         picked.append(values if len(here) == len(values) else values[np.searchsorted(numbers, here)])
     own_counts, means, variances, lowest, highest = np.swapaxes(parts, 0, 1)
@@ -174,7 +190,7 @@ def _describe(rows: Selection, wanted: np.ndarray, shards: Shards) -> tuple[np.n
         for pick, ends in ((np.fmin.reduce, lowest), (np.fmax.reduce, highest))
     ]
     pilot = _all_rows(picked[0] if len(picked) == 1 else np.vstack(picked), shards)
-    return counts, centre, spread, np.array(extremes), pilot
+    return shards.sum(gaps) == 0, centre, spread, np.array(extremes), pilot
 
 
 def _central_first(values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from probgm.data.table import as_table, match_columns
 
@@ -20,7 +19,7 @@ class Scaling:
     kept: np.ndarray  # positions of those that are modelled
     centre: np.ndarray
     spread: np.ndarray
-    normal_scores: NormalScores | None
+    normal_scores: NormalScores | None = None  # only in a fit that was saved by release 0.2 or earlier
 
     @property
     def variables(self) -> pd.Index:
@@ -56,15 +55,9 @@ class Scaling:
             values = match_columns(table, self.columns, "the new data")[:, self.kept]
         return self.apply(values.astype(float, copy=False)), table.samples
 
-    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """(n,): what turns a log density of scaled rows into one in the data's units."""
-        return -(~np.isnan(values) @ np.log(self.spread))
-
-
-def normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values, and the standard normal quantile at each one's mid-rank."""
-    levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    return levels, ndtri((counts.cumsum() - counts / 2) / counts.sum())
+    def log_jacobian(self, continuous: np.ndarray) -> np.ndarray:
+        """(n,): what turns a log density of scaled rows into one in the data's units, from (n, p) marks."""
+        return -(continuous @ np.log(self.spread))
 
 
 def to_scores(values: np.ndarray, scores: NormalScores) -> np.ndarray:

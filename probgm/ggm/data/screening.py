@@ -1,15 +1,14 @@
-"""The rows and columns on which a Gaussian mixture would degenerate. Each rule says so in `notes`."""
+"""Columns on which a mixture would degenerate, and rows worth a look. Each rule says so in `notes`."""
 
 import numpy as np
 import pandas as pd
 
 from probgm.data.shards import Shards
 from probgm.data.table import Table
-from probgm.errors import Message, Remedy, listed
+from probgm.errors import Message, listed
 from probgm.ggm.components import GAUSSIAN, Component, tail_distance
 from probgm.ggm.data.dataset import Selection
 
-FOR_SKEW = Remedy("Take logs.", log=True), Remedy("Or use {transform}.", transform="rank")
 OUTLIER_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 _MOST_OUTLIERS = 10
@@ -61,12 +60,14 @@ def empty_rows(rows: Selection, table: Table, notes: list[str]) -> np.ndarray:
     return empty
 
 
-def duplicate_rows(numbers: np.ndarray, values: np.ndarray, table: Table, notes: list[str]) -> np.ndarray:
+def duplicate_rows(values: np.ndarray, samples: pd.Index, notes: list[str]) -> np.ndarray:
     """`duplicates`, with a note that names them."""
-    repeated = duplicates(values)
+    repeated = duplicates(np.ascontiguousarray(values))
     if repeated.any():
-        names = listed(table.samples[numbers[repeated]])
-        notes.append(f"Samples that duplicate an earlier row were counted once: {names}.")
+        problem = (
+            f"These samples duplicate an earlier row, and every copy counts: {listed(samples[repeated])}."
+        )
+        notes.append(Message(problem, "If they are not separate observations, drop them."))
     return repeated
 
 
@@ -96,7 +97,7 @@ def outliers(
     """This process's share of the few rows that lie far beyond all others, in one column or over all.
 
     Distances are measured against the range of everything but the most extreme rows, which `ends` has from
-    `tails`. So a subgroup with more members than that is never trimmed, however remote. Heavy tails
+    `tails`. So a subgroup with more members than that is never named, however remote. Heavy tails
     widen the limits by as much as they stretch a remote quantile beyond the usual range.
     """
     beyond, few = np.arange(0), min(max(n // 50, 2), _MOST_OUTLIERS)
@@ -115,12 +116,11 @@ def outliers(
     usual = np.sort(shards.gather(distances), axis=None)[-few - 1]
     found = np.union1d(beyond, farthest[distances > _REMOTE * allowance * usual])
     if shards.sum(len(found)) > 2 * few:
-        notes.append(Message("Many samples have extreme values.", *FOR_SKEW))
         return found[:0]
     if len(found):
         problem = (
-            "These outliers lie far from all other samples and are too few for a subgroup, so they were left "
-            f"out of the fit and then given the nearest label: {listed(table.samples[found])}."
+            "These outliers lie far from all other samples and are too few for a subgroup, though they "
+            f"count in the fit: {listed(table.samples[found])}."
         )
         notes.append(Message(problem, "Check them."))
     return found

@@ -7,6 +7,9 @@ import numpy as np
 
 from probgm.data.arrays import add_at, namespace, set_at
 from probgm.ggm.components import LOG_2PI, Component, on_observed
+from probgm.ggm.data.levels import Cells
+from probgm.ggm.data.margins import Modelled
+from probgm.ggm.em.latent import condition
 from probgm.ggm.em.state import Mixture
 
 _CHUNK_CELLS = 32_000  # small enough for a chunk's temporaries to stay in the cache
@@ -30,6 +33,8 @@ class Chunk(NamedTuple):
     n_missing: np.ndarray | None  # (rows,), unless the data are complete
     labels: np.ndarray | None  # (rows,): the component, or -1 where it is unknown
     real: np.ndarray | None = None  # (rows,): false for padding
+    cells: Cells | None = None
+    log_jacobian: np.ndarray | None = None  # (rows,)
 
 
 class Parameters(NamedTuple):
@@ -41,8 +46,10 @@ class Parameters(NamedTuple):
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Parameters":
-        constants = np.log(mixture.weights) + 0.5 * (mixture.log_dets - mixture.means.shape[1] * LOG_2PI)
-        return cls(mixture.means[:, :, None], mixture.precisions, constants[:, None])
+        constants = np.log(mixture.weights) + 0.5 * (
+            mixture.marginal_log_dets - mixture.means.shape[1] * LOG_2PI
+        )
+        return cls(mixture.locations[:, :, None], mixture.marginal_precisions, constants[:, None])
 
 
 class Posterior(NamedTuple):
@@ -53,15 +60,19 @@ class Posterior(NamedTuple):
     distances: np.ndarray  # (K, rows): squared Mahalanobis distances of the observed values
     residuals: np.ndarray  # (K, p, rows): x - mu_k, with missing values at their conditional means
     covariances: list[np.ndarray]  # (K, r, m, m): Theta_mm^-1, for each `Missing`
+    variances: np.ndarray | None  # (K, d, rows): of the latent values
 
 
-def chunks_of(values: np.ndarray, labels: np.ndarray | None, complete: bool) -> Iterator[Chunk]:
+def chunks_of(modelled: Modelled, labels: np.ndarray | None, complete: bool) -> Iterator[Chunk]:
     """For NumPy, in the rows' order."""
+    values = modelled.values
     size = max(_CHUNK_CELLS // values.shape[1], 512)
     for span in (slice(start, start + size) for start in range(0, len(values), size)):
         missing, counts = ([], None) if complete else _by_count(np.isnan(values[span]))
         known = None if labels is None else labels[span]
-        yield Chunk(np.ascontiguousarray(values[span].T), missing, counts, known)
+        yield Chunk(
+            np.ascontiguousarray(values[span].T), missing, counts, known, None, *modelled.take(span)[1:]
+        )
 
 
 def _by_count(absent: np.ndarray) -> tuple[list[Missing], np.ndarray]:
@@ -70,9 +81,9 @@ def _by_count(absent: np.ndarray) -> tuple[list[Missing], np.ndarray]:
     return [Missing(r[:, None], np.nonzero(absent[r])[1].reshape(len(r), -1)) for r in batches], counts
 
 
-def padded_chunks(values: np.ndarray, labels: np.ndarray | None, cells: int) -> Iterator[Chunk]:
+def padded_chunks(modelled: Modelled, labels: np.ndarray | None, cells: int) -> Iterator[Chunk]:
     """For a device, which compiles for each shape: rows that lack about as many values, in a few lengths."""
-    absent, p = np.isnan(values), values.shape[1]
+    absent, p = np.isnan(modelled.values), modelled.values.shape[1]
     ladder, counts = np.minimum([0, *_WIDTH_RATIO ** np.arange(1, 8)], p), absent.sum(axis=1)
     widths = ladder[np.searchsorted(ladder, counts)]
     for m in map(int, np.unique(widths)):
@@ -84,16 +95,45 @@ def padded_chunks(values: np.ndarray, labels: np.ndarray | None, cells: int) -> 
                 variables = np.argsort(~absent[rows], axis=1, kind="stable")[:, :m]
                 missing = [Missing(np.arange(length)[:, None], variables, absent[rows[:, None], variables])]
             known = None if labels is None else labels[rows]
-            yield Chunk(values[rows].T, missing, counts[rows] if m else None, known, real)
+            values, *rest = modelled.take(rows)
+            yield Chunk(values.T, missing, counts[rows] if m else None, known, real, *rest)
 
 
 def posterior(component: Component, chunk: Chunk, parameters: Parameters) -> Posterior:
     """r_ik is proportional to pi_k (|Theta_k| / |Theta_k,mm|)^(1/2) g(d_ik, p_i), of shape (K, rows).
 
     Row i has p_i observed values o and the missing ones m. With e = x - mu, the conditional mean of e_m is
-    -Theta_mm^-1 Theta_mo e_o, and d is e' Theta e for the row so completed.
+    -Theta_mm^-1 Theta_mo e_o, and d is e' Theta e for the row so completed. With latent values, d is its
+    mean under their q, and the entropy of q is added.
     """
-    xp, residuals = namespace(chunk.columns), chunk.columns - parameters.means
+    xp, variances = namespace(chunk.columns), None
+    residuals, distances, constants, covariances = _complete(
+        chunk, parameters, chunk.columns - parameters.means
+    )
+    if chunk.cells is not None:
+        weights, columns = _evaluate(component.scale_weights, distances, chunk), chunk.cells.columns
+        residuals, variances, entropy = condition(
+            parameters.precisions, residuals, weights + 1e-30, chunk.cells
+        )
+        residuals, distances, constants, covariances = _complete(chunk, parameters, residuals)
+        distances = distances + xp.einsum("kd,kdn->kn", parameters.precisions[:, columns, columns], variances)
+        constants = constants + entropy
+
+    log_joint = constants + _evaluate(component._log_kernel, distances, chunk)
+    if chunk.labels is not None:
+        others = (chunk.labels >= 0) & (chunk.labels != xp.arange(len(log_joint))[:, None])
+        log_joint = xp.where(others, -np.inf, log_joint)
+    log_density, shares = normalise(log_joint)
+    if chunk.log_jacobian is not None:
+        log_density = log_density + chunk.log_jacobian
+    if chunk.real is not None:
+        log_density, shares = log_density * chunk.real, shares * chunk.real
+    return Posterior(log_density, shares, distances, residuals, covariances, variances)
+
+
+def _complete(chunk: Chunk, parameters: Parameters, residuals: Any) -> tuple[Any, Any, Any, list[Any]]:
+    """With the missing values integrated out: the residuals, distances, log constants and covariances."""
+    xp = namespace(residuals)
     for missing in chunk.missing:
         residuals = _fill(residuals, missing, 0.0)
     gradients = parameters.precisions @ residuals
@@ -119,15 +159,7 @@ def posterior(component: Component, chunk: Chunk, parameters: Parameters) -> Pos
         distances = set_at(distances, at, abs(distances[at] + (gradient * fill).sum(axis=2)))
         constants = add_at(constants, at, 0.5 * (count * LOG_2PI - xp.linalg.slogdet(block)[1]))
         covariances.append(covariance)
-
-    log_joint = constants + _evaluate(component._log_kernel, distances, chunk)
-    if chunk.labels is not None:
-        others = (chunk.labels >= 0) & (chunk.labels != xp.arange(len(log_joint))[:, None])
-        log_joint = xp.where(others, -np.inf, log_joint)
-    log_density, shares = normalise(log_joint)
-    if chunk.real is not None:
-        log_density, shares = log_density * chunk.real, shares * chunk.real
-    return Posterior(log_density, shares, distances, residuals, covariances)
+    return residuals, distances, constants, covariances
 
 
 def _evaluate(method: Any, distances: np.ndarray, chunk: Chunk) -> Any:
@@ -161,13 +193,19 @@ def sums(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np
     """A chunk's log likelihood and expected sufficient statistics, which add across chunks.
 
     With the scale weights w = E[u | x] they are the sums over rows of r (K,), r w (K,), r w e (K, p) and
-    r (w e e' + Theta_mm^-1) (K, p, p), the last term in the block of the row's missing values.
+    r (w e e' + Theta_mm^-1) (K, p, p), the last term in the block of the row's missing values. A latent value
+    adds r w times its variance to the diagonal.
     """
-    log_density, shares, distances, residuals, covariances = posterior(component, chunk, parameters)
+    log_density, shares, distances, residuals, covariances, variances = posterior(
+        component, chunk, parameters
+    )
     weighted = shares * _evaluate(component.scale_weights, distances, chunk)
     second = (residuals * weighted[:, None, :]) @ residuals.mT
     for missing, covariance in zip(chunk.missing, covariances, strict=True):
         second = _scatter(second, missing.variables, covariance * shares[:, missing.rows, None])
+    if chunk.cells is not None:
+        columns = chunk.cells.columns
+        second = add_at(second, (slice(None), columns, columns), (variances @ weighted[:, :, None])[:, :, 0])
     first = (residuals @ weighted[:, :, None])[:, :, 0]
     return log_density.sum(), shares.sum(axis=1), weighted.sum(axis=1), first, second
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probgm.ggm.em.objective import Objective
+from probgm.ggm.em.state import diagonal
 
 _TINY = 1e-150
 
@@ -69,7 +70,7 @@ def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
     """
     slope, lambdas = objective.penalty.slope, objective.lambdas
     k, _, p = values.shape
-    units = objective.units_for(p)
+    units = objective.units_for(values)
     sizes = np.abs(values) * units
 
     slopes = np.zeros_like(values)
@@ -88,6 +89,12 @@ def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
     if objective.prior is not None:
         ridge[:, 0] = 1 / (n * objective.prior.spread**2)
         ridge_gradient[:, 0] = ridge[:, 0] * (values[:, 0] - objective.prior.centre)
+    if objective.anchors is not None:  # a larger diagonal makes every edge smaller: this is to first order
+        pull = slopes * np.abs(values)
+        if group_slopes is not None:
+            pull += group_slopes * sizes**2 / (group_norms(sizes) + _TINY)
+        pull = pull[:, 1:].sum(axis=(1, 2)) / p
+        ridge_gradient[:, np.arange(1, p + 1), np.arange(p)] -= pull[:, None] / diagonal(values[:, 1:])
     if lambdas.fusion and k > 1:
         rows, distances = objective.fused_rows, objective.distances(values)
         fusion_weights = slope(distances, lambdas.fusion) * (distances > 0) / (distances + _TINY)

@@ -1,9 +1,12 @@
 """One step of the penalised M-step: a proximal step finds the zeros, and Newton's method moves the rest."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from probgm.ggm.em.factors import improve_loadings
 from probgm.ggm.em.majorant import Majorant, group_norms, majorise
 from probgm.ggm.em.objective import Objective
 from probgm.ggm.em.quadratic import Operator, Quadratic, conjugate_gradients, gaussian_loss, if_definite
@@ -25,18 +28,23 @@ def improve(
     pi_k = n_k / n. The (K, p + 1, p) means and precisions take one step that lowers `gaussian_loss` plus the
     majorant of P: x - H^-1 g on the non-zero parameters, for that sum's gradient g and expected Hessian H,
     shortened until it gains and is positive definite. `tie` averages over fused components, which then move
-    as one.
+    as one. Any loadings take their own step first.
     """
-    moments = objective.floored(moments)
+    moments, gained = objective.floored(moments), 0.0
+    if mixture.loadings is not None:
+        gained = gaussian_loss(mixture, moments)
+        mixture = improve_loadings(mixture, moments)
+        gained -= gaussian_loss(mixture, moments)
     bound = majorise(objective, mixture.values, moments.counts.sum())
-    before = gaussian_loss(mixture, moments) + bound(mixture.values)
+    cost = bound if objective.anchors is None else partial(objective.cost, n=moments.counts.sum())
+    before = gaussian_loss(mixture, moments) + cost(mixture.values)
     for values in _trials(Quadratic(mixture, moments), bound, tie):
-        trial = if_definite(moments.weights, values)
+        trial = if_definite(mixture, moments.weights, values)
         if trial is not None:
-            gain = before - gaussian_loss(trial, moments) - bound(values)
+            gain = before - gaussian_loss(trial, moments) - cost(values)
             if gain >= -_ROUNDING:
-                return trial, gain
-    return Mixture(moments.weights, mixture.values, mixture.roots), 0.0
+                return trial, gained + gain
+    return replace(mixture, weights=moments.weights), gained
 
 
 def _trials(model: Quadratic, bound: Majorant, tie: Operator) -> Iterator[np.ndarray]:

@@ -48,7 +48,10 @@ class Objective:
     lambdas: Lambdas
     prior: BasePrior | None
     fuse_precisions: bool = True
+    edge_weights: np.ndarray | None = None  # (p, p): each edge's size is multiplied by its weight
     units: np.ndarray | None = None  # (K, p + 1, p): what each parameter is multiplied by to give its size
+    common_network: bool = False  # in the search only: hold the subgroups' precision matrices equal
+    anchors: np.ndarray | None = None  # (K, p): the diagonals of the precisions when `units` were set
 
     @property
     def fused_rows(self) -> slice:
@@ -58,25 +61,52 @@ class Objective:
     def at(self, lambdas: Lambdas, mixture: Mixture, moments: Moments) -> "Objective":
         """The objective at other lambdas, with adaptive units taken from a fit's current state."""
         units = adaptive_units(mixture, self.floored(moments)) if lambdas.adaptive else None
-        if units is not None and lambdas.fusion:  # components that may become equal need the same units
-            units = np.broadcast_to(units.max(axis=0), units.shape)
-        return replace(self, lambdas=lambdas, units=units)
+        weighted = units is not None and bool(np.any(moments.scales != 1))
+        anchors = diagonal(mixture.precisions).copy() if weighted else None
+        if lambdas.fusion:  # components that may become equal need the same units
+            units, anchors = (
+                x if x is None else np.broadcast_to(x.max(axis=0), x.shape) for x in (units, anchors)
+            )
+        return replace(self, lambdas=lambdas, units=units, anchors=anchors)
+
+    def take(self, components: np.ndarray) -> "Objective":
+        units, anchors = (x if x is None else x[components] for x in (self.units, self.anchors))
+        return replace(self, units=units, anchors=anchors)
 
     def floored(self, moments: Moments) -> Moments:
         """The moments with the base prior's share of each variance added."""
         if self.prior is None:
             return moments
-        added = np.diag(self.prior.rate) / moments.counts[:, None, None]
-        return Moments(moments.counts, moments.means, moments.covariances + added, moments.scales)
+        return moments.with_floor(self.prior.rate / moments.counts[:, None])
 
-    def units_for(self, p: int) -> np.ndarray:
-        """The units, which are zero on the unpenalised diagonal of a precision matrix."""
-        return 1 - np.eye(p + 1, p, -1)[None] if self.units is None else self.units
+    def units_for(self, values: Any) -> Any:
+        """The units at packed parameters. They are zero on the unpenalised diagonal of a precision matrix."""
+        p = values.shape[2]
+        units = 1 - np.eye(p + 1, p, -1)[None] if self.units is None else self.units
+        if self.edge_weights is not None:
+            units = units * np.vstack([np.ones(p), self.edge_weights])
+        if self.anchors is None:
+            return units
+        return units * self.growth(values)[:, None, None] ** -np.minimum(np.arange(p + 1.0), 1)[:, None]
+
+    def growth(self, values: Any) -> Any:
+        """(K,): the geometric mean of theta_kjj over its anchor, by which edges' sizes are divided.
+
+        Heavy tails leave a precision matrix's overall scale so loosely fixed that the penalty would shrink it.
+        """
+        xp = values.__array_namespace__()
+        return xp.exp(xp.log(diagonal(values[:, 1:]) / self.anchors).mean(axis=1))
+
+    def cost(self, values: np.ndarray, n: float) -> float:
+        """P plus the means' base prior over n: what the M-step adds to `gaussian_loss`."""
+        prior = self.prior
+        spread = 0 if prior is None else (((values[:, 0] - prior.centre) / prior.spread) ** 2).sum()
+        return float(self.total_penalty(values) + 0.5 * spread / n)
 
     def total_penalty(self, values: Any) -> Any:
         """P, for packed NumPy or JAX parameters."""
         pen, lambdas = self.penalty, self.lambdas
-        sizes = abs(values) * self.units_for(values.shape[2])
+        sizes = abs(values) * self.units_for(values)
         total = 0.0
         if lambdas.means:
             total += pen(sizes[:, 0], lambdas.means).sum()
@@ -107,6 +137,9 @@ def adaptive_units(mixture: Mixture, moments: Moments) -> np.ndarray:
     sqrt(pi_k theta_kjj) for a mean and sqrt(pi_k s_kii s_kjj / 2) for an edge. A parameter then leaves
     zero when its z-score passes l1 sqrt(n) or l2 sqrt(2 n), whatever its subgroup's size.
     """
-    variances = diagonal(moments.covariances)
+    explained = mixture.loadings is not None
+    variances = diagonal(
+        mixture.network_scatter(moments, moments.means) if explained else moments.covariances
+    )
     edges = outer(np.sqrt(variances)) * np.sqrt(0.5) * (1 - np.eye(variances.shape[1]))
     return pack(np.sqrt(mixture.inflation / variances), edges) * np.sqrt(moments.weights)[:, None, None]

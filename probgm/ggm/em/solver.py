@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from probgm.ggm.em import regressions
+from probgm.ggm.em.factors import principal_axes, with_shifts
 from probgm.ggm.em.mstep import improve
 from probgm.ggm.em.objective import Objective
-from probgm.ggm.em.quadratic import Operator, gaussian_loss
+from probgm.ggm.em.quadratic import Operator, gaussian_loss, if_definite
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
 from probgm.inference.ascent import Ascent, ascend
@@ -41,23 +43,62 @@ class State:
         return State(mixture, self.moments.pool(self.groups), self.log_likelihood, np.arange(len(first)))
 
 
-def initial(moments: Moments, objective: Objective, like: Mixture | None = None) -> Mixture:
-    """mu_k = m_k, and Theta_k with variances diag(S_k) and the partial correlations of `like`, or none."""
-    variances = diagonal(objective.floored(moments).covariances)
+def initial(
+    moments: Moments,
+    objective: Objective,
+    like: Mixture | None = None,
+    factors: int | None = None,
+    regress: bool = False,
+) -> Mixture:
+    """mu_k = m_k, and Theta_k with variances diag(S_k) and the partial correlations of `like`, or none.
+
+    The loadings are those of `like`, or `factors` principal axes. Their part of S_k is taken out first.
+    With `regress`, strongly correlated variables start from the edges that regressions find.
+    """
+    floored = objective.floored(moments)
+    variances = diagonal(floored.covariances)
     variances = np.maximum(variances, 1e-10 * variances.max(axis=0))
     if like is None:
-        precisions = np.eye(variances.shape[1]) / variances[:, None]
-    else:
-        precisions = like.precisions * outer(np.sqrt(diagonal(like.covariances) / variances))
-    return Mixture.of(moments.weights, pack(moments.means, precisions))
+        loadings = principal_axes(floored, factors or 0)
+        unique = (
+            1
+            if loadings is None
+            else np.maximum(1 - (loadings**2).sum(1) / (moments.weights @ variances), 0.02)
+        )
+        precisions = np.eye(variances.shape[1]) / (unique * variances)[:, None]
+        start = Mixture.of(moments.weights, pack(moments.means, precisions), loadings)
+        found = regressions.networks(start.network_scatter(floored), moments.counts) if regress else None
+        return with_shifts(
+            start if found is None else if_definite(start, start.weights, pack(start.means, found)) or start
+        )
+    scatter = like.network_scatter(floored, moments.means)
+    if like.loadings is not None:
+        variances = diagonal(scatter)
+    # Nearly collinear variables keep their slopes in a subgroup, whatever its variances: that is tried too.
+    ratios = diagonal(like.covariances) / variances
+    overall = variances.shape[1] / np.maximum(np.einsum("kij,kij->k", like.precisions, scatter), 1e-10)
+    options = np.array([ratios, overall[:, None] * np.ones_like(ratios)])
+    precisions = like.precisions * outer(np.sqrt(options))
+    losses = np.einsum("okij,kij->ok", precisions, scatter) - np.log(options).sum(axis=2)
+    precisions = precisions[losses.argmin(axis=0), np.arange(len(moments))]
+    return with_shifts(Mixture.of(moments.weights, pack(moments.means, precisions), like.loadings))
+
+
+def with_common_network(mixture: Mixture) -> Mixture:
+    """Every subgroup with the mean precision matrix."""
+    precision = np.tensordot(mixture.weights, mixture.precisions, 1)
+    return mixture.moved(
+        mixture.weights, pack(mixture.means, np.broadcast_to(precision, mixture.precisions.shape))
+    )
 
 
 def settle(
     mixture: Mixture, moments: Moments, objective: Objective, tolerance: float, max_steps: int = _MAX_STEPS
 ) -> Mixture:
     """The M-step alone, until a step gains less than `tolerance`."""
+    tie = _averaging(np.arange(len(mixture)), objective, mixture.means.shape[1])
     for _ in range(max_steps):
-        mixture, gain = improve(mixture, moments, objective)
+        mixture, gain = improve(mixture, moments, objective, tie)
         if gain < tolerance:
             break
     return mixture
@@ -104,8 +145,7 @@ def solve(
             return ascent, objective
         kept = np.flatnonzero(state.groups != collapsing)
         state = State.at(state.mixture.take(kept), rows, _renumber(state.groups[kept]))
-        if objective.units is not None:
-            objective = replace(objective, units=objective.units[kept])
+        objective = objective.take(kept)
 
 
 def _collapsing(state: State, rows: Rows, smallest: float) -> int | None:
@@ -121,11 +161,13 @@ def _renumber(groups: np.ndarray) -> np.ndarray:
 
 def _averaging(groups: np.ndarray, objective: Objective, p: int) -> Operator:
     """The projection onto parameters that are equal within each group. The p means come first."""
+    tied = slice(None if objective.fuse_precisions else p)
+    if objective.common_network:
+        groups, tied = np.zeros_like(groups), slice(p, None)
     if groups.max() + 1 == len(groups):
         return lambda values: values
     members = groups == np.arange(groups.max() + 1)[:, None]
     shares = members / members.sum(axis=1, keepdims=True)
-    tied = slice(None if objective.fuse_precisions else p)
 
     def average(values: np.ndarray) -> np.ndarray:
         result = values.reshape(len(groups), -1).copy()
@@ -149,19 +191,16 @@ def _fuse(
         floored = objective.floored(moments)
 
         def loss(candidate: Mixture) -> float:
-            prior = objective.prior
-            spread = 0 if prior is None else (((candidate.means - prior.centre) / prior.spread) ** 2).sum()
-            penalty = objective.total_penalty(candidate.values) + 0.5 * spread / moments.counts.sum()
-            return gaussian_loss(candidate, floored) + penalty
+            return gaussian_loss(candidate, floored) + objective.cost(candidate.values, moments.counts.sum())
 
         for first, second in np.argwhere(close)[np.argsort(distances[close])]:
             if groups[first] != groups[second]:
                 joined = _renumber(np.where(groups == groups[second], groups[first], groups))
                 average = _averaging(joined, objective, mixture.means.shape[1])
-                tied = Mixture.of(mixture.weights, average(mixture.values))
+                tied = mixture.moved(mixture.weights, average(mixture.values))
                 if loss(tied) <= loss(mixture):
                     mixture, groups = tied, joined
     if objective.fuse_precisions:
         weights = (np.bincount(groups, mixture.weights) / np.bincount(groups))[groups]
-        mixture = Mixture(weights, mixture.values, mixture.roots)
+        mixture = replace(mixture, weights=weights)
     return mixture, groups

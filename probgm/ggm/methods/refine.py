@@ -61,10 +61,13 @@ def aligned(draws: Mapping[str, np.ndarray], reference: Mixture, known: int) -> 
 
 def _by_map(rows: Rows, solution: Solution, method: MAP, job: Job) -> Refined:
     start = solution.state.mixture
-    model = partial(declare, rows, len(start), solution.objective)
+    model = partial(declare, rows, len(start), solution.objective, start)
     found = run_svi(model, partial(point_guide, start, len(rows)), method, job.seed, job.progress)
     return (
-        Mixture.from_sites(next(iter(found.guide_draws(1, 0, start.sites)))),
+        replace(
+            Mixture.from_sites(next(iter(found.guide_draws(1, 0, start.sites))), start.loadings),
+            shifts=start.shifts,
+        ).absorbed,
         Run(method, found.trace, found.converged),
         None,
     )
@@ -110,4 +113,6 @@ def _sparse_summary(draws: Draws, sparse: Mixture, n: int) -> Mixture:
     """Draws have no zeros, so this is the mixture with the search's zeros that is nearest to their mean."""
     weights, means, precisions = (draws.pooled(name).mean(axis=0) for name in sparse.sites)
     covariances = symmetric(np.linalg.inv(precisions))
+    if sparse.loadings is not None:
+        covariances += sparse.loadings @ sparse.loadings.T
     return refit_on_support(sparse, Moments(n * weights, means, covariances))

@@ -9,6 +9,7 @@ from probgm.cli.inputs import Inputs
 from probgm.cli.logarithms import take_logs
 from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import Run, given, running
+from probgm.data.files.read import read_table
 from probgm.data.table import as_table
 from probgm.errors import InputError
 from probgm.ggm.model import MixtureGGM
@@ -16,7 +17,19 @@ from probgm.ggm.result import MixtureFit
 from probgm.ggm.simulate import simulate_mixture
 from probgm.priors.penalties import MCP, SCAD, Lasso
 
-TABLES = ("labels", "responsibilities", "subgroups", "means", "edges", "overlap", "hubs", "path")
+TABLES = (
+    "labels",
+    "responsibilities",
+    "subgroups",
+    "means",
+    "edges",
+    "overlap",
+    "hubs",
+    "path",
+    "scales",
+    "loadings",
+    "effects",
+)
 PREDICTED = ("labels", "responsibilities", "scores")
 _PENALTIES = {"mcp": MCP, "scad": SCAD, "lasso": Lasso}
 
@@ -29,30 +42,49 @@ def fit_file(
     *,
     file: str,
     labels: str | None,
+    covariates: str | None,
+    edge_weights: str | None,
+    transform: str | None,
     color: str | None,
     penalty: str,
     **settings: Any,
 ) -> None:
     """`probgm ggm`."""
+    settings |= {"transform": False if transform == "none" else transform}
+    if edge_weights is not None:
+        settings["edge_weights"] = read_table(edge_weights)
     model = MixtureGGM(penalty=_PENALTIES[penalty](), **given(settings))
-    inputs = Inputs([file], [labels, color], reading)
+    inputs = Inputs([file], [labels, covariates, color], reading)
     with running("ggm", output, TABLES, inputs.paths) as run:
         (data,) = take_logs(inputs.read(run.progress), logarithm).values()
         known = inputs.colors(color, as_table(data).samples)
-        fit = model.fit(data, labels=inputs.column(labels), progress=run.progress, **asdict(fitting))
+        fit = model.fit(
+            data,
+            labels=inputs.column(labels),
+            covariates=inputs.annotation(covariates),
+            progress=run.progress,
+            **asdict(fitting),
+        )
         run.write(fit, logarithm, color=known)
 
 
-def predict(run: Run, fit: MixtureFit, inputs: Inputs, logarithm: Logarithm) -> dict[str, pd.DataFrame]:
+def predict(
+    run: Run, fit: MixtureFit, inputs: Inputs, logarithm: Logarithm, covariates: str | None
+) -> dict[str, pd.DataFrame]:
     """New samples' subgroups and scores."""
     if len(inputs.sources) > 1:
         raise InputError(f"A mixture takes one table, but {len(inputs.sources)} were given.")
     (data,) = take_logs(inputs.read(run.progress), logarithm).values()
-    shares = fit.predict_proba(data)
+    side = inputs.annotation(covariates)
+    shares = fit.predict_proba(data, covariates=side)
     labels = pd.DataFrame({"group": shares.idxmax(axis=1), "probability": shares.max(axis=1)})
     if fit.classes.notna().any():
         labels["label"] = labels["group"].map(fit.classes)
-    return {"labels": labels, "responsibilities": shares, "scores": fit.score_samples(data).to_frame()}
+    return {
+        "labels": labels,
+        "responsibilities": shares,
+        "scores": fit.score_samples(data, covariates=side).to_frame(),
+    }
 
 
 def demo(run: Run) -> None:

@@ -9,22 +9,29 @@ from probgm.cli.messages import Command
 from probgm.cli.options import annotation, choice, count, option
 from probgm.errors import Remedy
 
-SIDE_INFORMATION = ()
+SIDE_INFORMATION = (annotation("--covariates", help="Columns to adjust for, as in info.csv:age,sex."),)
 _PARAMETERS = [
     click.Argument(["file"]),
     *shared.out("probgm-ggm"),
     shared.PLOTS,
     shared.COLOR,
     annotation("--labels", help="The known subgroups of some or all samples."),
+    *SIDE_INFORMATION,
     count("--max-groups", help="The most subgroups.  [default: 6]"),
     option("--fusion/--no-fusion", default=None, help="Without fusion, there are exactly --max-groups."),
     choice("--penalty", ["mcp", "scad", "lasso"], default="mcp", show_default=True),
     option("--lambdas", type=float, nargs=3, metavar="L1 L2 L3", help="Fix them: means, edges, fusion."),
-    choice("--criterion", ["ebic", "bic", "holdout"], help="[default: ebic]"),
+    choice("--criterion", ["mdl", "ebic", "bic", "holdout"], help="[default: mdl]"),
     option(
         "--share-edges/--no-share-edges", default=None, help="Pool evidence for an edge.  [default: share]"
     ),
-    choice("--transform", ["rank"], help="Normal scores, for skewed data."),
+    choice("--components", ["student", "gaussian"], help="A subgroup's tails.  [default: from the data]"),
+    choice("--transform", ["power", "rank", "none"], help="Of each column.  [default: power where it pays]"),
+    count("--hidden-factors", 0, help="Common causes to allow for.  [default: from the data]"),
+    option(
+        "--discrete/--no-discrete", default=None, help="Latent variables for levels and zeros.  [default: on]"
+    ),
+    option("--edge-weights", metavar="FILE", help="A symmetric table of factors on the edges' penalties."),
     shared.SCALE,
     *shared.fitting("closed_form; or map, svi or nuts, which go on from it.  [default: closed_form]"),
     *shared.LOGARITHM,

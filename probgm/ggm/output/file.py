@@ -3,6 +3,7 @@
 `results` are in the data's units. The rest is on the solver's scale, which `scaling` relates to them.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,14 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from probgm.core.fit import Run
+from probgm.data.design import Design
+from probgm.ggm.components import StudentComponent
 from probgm.ggm.data.dataset import MixtureData
+from probgm.ggm.data.levels import Levels, Ordinal, PointMass
+from probgm.ggm.data.margins import Margins
 from probgm.ggm.data.scaling import Scaling
+from probgm.ggm.data.warp import Warp
+from probgm.ggm.edge_weights import as_matrix
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.solver import State
 from probgm.ggm.em.state import Mixture, Moments, outer, pack
@@ -25,7 +32,7 @@ from probgm.storage.record import Record, Variable, fields_of
 _LAMBDAS = ("means", "edges", "fusion", "sharing", "adaptive")
 _MATRIX, _VECTOR = ("row", "column"), ("variable",)
 _AXES = {"means": _VECTOR, "precisions": _MATRIX, "covariances": _MATRIX}  # beyond the subgroup's own
-_KNOTS = 200  # the most that a rank transform keeps of a column, without the data
+_KNOTS = 200  # the most that an old fit's rank transform keeps of a column, without the data
 _POOLED = 3  # the fewest values whose mean is a knot
 
 
@@ -57,9 +64,11 @@ def to_record(fit: MixtureFit, include_data: bool) -> Record:
         "order": Variable(fit.order, ("group",)),
         "observed": Variable(observed, ("subgroup", *_MATRIX) if observed.ndim > 1 else _VECTOR),
         "unpenalised_moments": _each("subgroup", fit.conjugate.moments, "counts", "means", "covariances"),
+        "shape": _shape_record(fit),
         "search": _search_record(fit.solution),
         "draws": fit.draws and _draws_record(fit.draws),
-        "data": rows and fields_of(rows, values=("sample", "variable"), labels=("sample",)),
+        "data": rows
+        and fields_of(rows, values=("sample", "variable"), labels=("sample",), terms=("sample", "term")),
     }
 
 
@@ -67,6 +76,12 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
     results, ranks = record["results"], record["ranks"]
     table = ranks and tuple(zip(ranks["knots"].values(), ranks["scores"].values(), strict=True))
     scaling = Scaling(**record["scaling"], normal_scores=table)
+    if "shape" not in record:  # it was saved when these were the defaults, and "ebic" was the name of "mdl"
+        earlier = {"criterion": ("ebic", "mdl"), "components": ("gaussian", None)}
+        model = replace(model, **{name: now for name, (then, now) in earlier.items() if getattr(model, name) == then})
+    shape = record.get("shape", {})
+    loadings, design = shape.get("loadings"), shape.get("design")
+    component = model.component if shape.get("df") is None else StudentComponent(shape["df"])
     data = MixtureData(
         **record["data"] or {"values": np.empty((0, len(scaling.kept))), "labels": None},
         samples=record["samples"],
@@ -74,15 +89,21 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
         scaling=scaling,
         classes=record["classes"],
         warnings=record["data_notes"],
+        margins=_margins(shape),
+        design=design and Design(**design),
     )
     return MixtureFit(
         model=model,
         data=data,
-        solution=_solution(record["search"], model),
+        solution=_solution(record["search"], model, scaling, loadings),
         mixture=_mixture(
-            results["weights"], record["scaled_means"], results["precisions"] * outer(scaling.spread)
+            results["weights"],
+            record["scaled_means"],
+            results["precisions"] * outer(scaling.spread),
+            loadings,
         ),
         order=record["order"],
+        component=component,
         run=Run(**run),
         draws=record["draws"] and draws_in(record["draws"], record["draws"]["values"]),
         notes=record["notes"],
@@ -90,6 +111,40 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
             results["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
         ),
     )
+
+
+def _shape_record(fit: MixtureFit) -> Record:
+    """What the subgroups share, on the solver's scale."""
+    margins, design, learned = fit.data.margins, fit.data.design, fit.model.components in (None, "student")
+    knots = ("transformed", "knot")
+    return {
+        "df": getattr(fit.component, "df", None) if learned else None,
+        "loadings": Variable(fit.mixture.loadings, ("variable", "factor")),
+        "ordinals": [[column, *(x.tolist() for x in rest)] for column, *rest in margins.levels.ordinals],
+        "point_masses": [list(mass) for mass in margins.levels.masses],
+        "transforms": margins.warp
+        and fields_of(
+            margins.warp,
+            columns=knots[:1],
+            knots=knots,
+            heights=knots,
+            slopes=(knots[0], "segment"),
+            powers=("power", knots[0]),
+        ),
+        "effects": Variable(margins.effects, ("term", "variable")),
+        "design": design
+        and fields_of(design, "groups", "covariates", centre=("covariate",), whitening=("covariate", "term")),
+    }
+
+
+def _margins(shape: Record) -> Margins:
+    if not shape:
+        return Margins()
+    levels = Levels(
+        tuple(Ordinal(column, *map(np.array, rest)) for column, *rest in shape["ordinals"]),
+        tuple(PointMass(*mass) for mass in shape["point_masses"]),
+    )
+    return Margins(levels, shape["transforms"] and Warp(**shape["transforms"]), shape["effects"])
 
 
 def _each(dim: str, value: Any, *names: str) -> Record:
@@ -101,12 +156,14 @@ def _search_record(solution: Solution) -> Record:
     state, objective, path = solution.state, solution.objective, solution.path
     return {
         "components": _each("component", state.mixture, "weights", "means", "precisions"),
+        "factor_means": Variable(state.mixture.shifts, ("component", "factor")),
         "fused_into": Variable(state.groups, ("component",)),
         "moments": _each("component", state.moments, "counts", "means", "covariances"),
         "log_likelihood": state.log_likelihood,
         "selected_lambdas": fields_of(solution.lambdas, *_LAMBDAS),
         "final_lambdas": fields_of(objective.lambdas, *_LAMBDAS),
         "penalty_units": Variable(objective.units, ("component", "mean_or_row", "column")),
+        "penalty_anchors": Variable(objective.anchors, ("component", "variable")),
         "base_prior": objective.prior
         and fields_of(objective.prior, centre=_VECTOR, spread=_VECTOR, rate=_VECTOR),
         "path": {key: Variable(np.array([row[key] for row in path]), ("candidate",)) for key in path[0]},
@@ -114,18 +171,23 @@ def _search_record(solution: Solution) -> Record:
     }
 
 
-def _solution(record: Record, model: Any) -> Solution:
+def _solution(record: Record, model: Any, scaling: Scaling, loadings: np.ndarray | None) -> Solution:
     moments, prior = Moments(**record["moments"]), record["base_prior"]
     return Solution(
         state=State(
-            _mixture(**record["components"]), moments, record["log_likelihood"], record["fused_into"]
+            replace(_mixture(**record["components"], loadings=loadings), shifts=record.get("factor_means")),
+            moments,
+            record["log_likelihood"],
+            record["fused_into"],
         ),
         objective=Objective(
             model.penalty,
             Lambdas(**record["final_lambdas"]),
             prior and BasePrior(**prior),
             fuse_precisions=model.fusion != "means",
+            edge_weights=as_matrix(model.edge_weights, scaling.columns, scaling.kept),
             units=record["penalty_units"],
+            anchors=record.get("penalty_anchors"),
         ),
         lambdas=Lambdas(**record["selected_lambdas"]),
         path=pd.DataFrame(record["path"]).to_dict("records"),
@@ -133,8 +195,10 @@ def _solution(record: Record, model: Any) -> Solution:
     )
 
 
-def _mixture(weights: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Mixture:
-    return Mixture.of(weights, pack(means, precisions))
+def _mixture(
+    weights: np.ndarray, means: np.ndarray, precisions: np.ndarray, loadings: np.ndarray | None
+) -> Mixture:
+    return Mixture.of(weights, pack(means, precisions), loadings)
 
 
 def _draws_record(draws: Draws) -> Record:

@@ -208,8 +208,8 @@ class Plots:
         check_count("top", top)
         if len(self._groups) == 1:
             return draw.say(draw.one_axes(ax), "There is only one subgroup")
-        means, weights = self._fit.means.to_numpy(), np.asarray(self._fit.weights)
-        variances = diagonal(self._fit.mixture.covariances) * self._fit.data.scaling.spread**2
+        means, weights = self._fit.mixture.means, self._fit.mixture.weights
+        variances = diagonal(self._fit.mixture.marginal_covariances)
         shifts = (means - weights @ means) / np.sqrt(weights @ variances)
         spans = np.ptp(shifts, axis=0)
         if not spans.any():

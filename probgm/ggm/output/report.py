@@ -9,21 +9,26 @@ from probgm.data.names import as_text
 from probgm.data.side import is_quantity
 from probgm.errors import counted
 from probgm.ggm.lambdas import TERMS
+from probgm.ggm.output.summary import shared_parts, shared_tables
 from probgm.ggm.result import MixtureFit
 from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import explained_share, known_columns
 
 _CERTAIN = 0.9
 _STRONGEST_EDGES = 10
+_MOST_VARIABLES = 15
 
 
 def describe(fit: MixtureFit, color: Any = None) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.labels.index)
-    findings = _findings(fit) + [_agreement(fit.labels, column) for column in known] + remarks
+    findings = (
+        _findings(fit) + shared_parts(fit) + [_agreement(fit.labels, column) for column in known] + remarks
+    )
     sections = {
         "Subgroups": _subgroups(fit, plot) + [_comparison(fit.labels, column) for column in known],
         "Networks": _networks(fit, plot),
+        **({"What the subgroups share": shared} if (shared := _shared(fit)) else {}),
         "Diagnostics": _diagnostics(fit, plot),
     }
     return Report("Subgroups and their networks", findings, sections)
@@ -124,6 +129,26 @@ def _networks(fit: MixtureFit, plot: Plotter) -> list[Block]:
                 "overlap", "The edges that each pair of subgroups shares. The diagonal counts all of one's."
             ),
         ]
+    return blocks
+
+
+def _shared(fit: MixtureFit) -> list[Block]:
+    tables, blocks = shared_tables(fit), list[Block]()
+    if "scales" in tables:
+        counts = tables["scales"].value_counts(["kind", "scale"]).rename("Variables").reset_index("scale")
+        blocks.append(
+            Table("How the variables are modelled, and the scale that their networks are on.", counts)
+        )
+    spread = fit.data.scaling.spread
+    for name, table, caption in (
+        ("loadings", fit.loadings, "The hidden factors' loadings"),
+        ("effects", fit.effects.T, "The covariates' effects"),
+    ):
+        if name in tables:
+            largest = np.argsort(-(table.abs().max(axis=1) / spread).to_numpy())[:_MOST_VARIABLES]
+            blocks.append(
+                Table(f"{caption}, for the variables that they move most.", table.iloc[largest], ".3g")
+            )
     return blocks
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from probgm.errors import listed
+from probgm.errors import counted, listed
 from probgm.ggm.lambdas import TERMS
+from probgm.ggm.posterior.parts import AS_GIVEN
 from probgm.ggm.result import MixtureFit
 
 
@@ -22,7 +23,41 @@ def tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
         "overlap": fit.overlap,
         "hubs": fit.hubs(),
         "path": fit.path,
+        **shared_tables(fit),
     }
+
+
+def shared_tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
+    """Those of the parts that this fit has."""
+    scales = fit.scales
+    plain = ((scales["kind"] == "continuous") & (scales["scale"] == AS_GIVEN)).all()
+    found = {"scales": scales[:0] if plain else scales, "loadings": fit.loadings, "effects": fit.effects}
+    return {name: table for name, table in found.items() if table.size}
+
+
+def shared_parts(fit: MixtureFit) -> list[str]:
+    """A sentence for each part beyond Gaussian subgroups of the variables as given."""
+    scales, design, found = fit.scales, fit.data.design, []
+    if fit.model.components not in (None, "student", "gaussian"):
+        found.append(f"Components: {fit.model.components!r}.")
+    elif df := getattr(fit.component, "df", None):
+        found.append(f"The subgroups have heavy tails: Student's t with {df:g} degrees of freedom.")
+    for column, values, words in (
+        ("scale", ("power",), "Networks are on a learned scale, and means are medians, for"),
+        ("scale", ("rank",), "Networks are on the scale of normal scores for"),
+        ("scale", ("latent",), "Networks are among the latent variables behind the levels of"),
+        ("kind", ("censored",), "Values at a floor or ceiling are censored in"),
+        ("kind", ("dropouts",), "One frequent value is taken as a dropout in"),
+    ):
+        if len(names := scales.index[scales[column].isin(values)]):
+            found.append(f"{words} {listed(names)}.")
+    if fit.n_factors:
+        found.append(f"Networks are what remains given {counted(fit.n_factors, 'hidden factor')}.")
+    if design is not None:
+        found.append(f"Means and networks are adjusted for {listed(design.covariates)}.")
+    if fit.model.edge_weights:
+        found.append(f"Prior weights were given for {counted(len(fit.model.edge_weights), 'edge')}.")
+    return found
 
 
 def lines(fit: MixtureFit) -> list[str]:
@@ -34,8 +69,7 @@ def lines(fit: MixtureFit) -> list[str]:
     if fit.n_groups > 1:
         lines.append(f"Edges in every subgroup: {len(fit.common_edges)}")
         lines.append(f"Variables with non-zero means: {listed(fit.nonzero_means.columns, 10) or 'none'}")
-    if fit.model.components != "gaussian":
-        lines.append(f"Components: {fit.model.components!r}")
+    lines += shared_parts(fit)
     lines.append(f"Penalty: {fit.model.penalty!r}, with lambdas {strengths}")
     lines.append(f"Selected by {fit.model.criterion} from {len(fit.solution.path)} candidates")
     return lines

@@ -9,10 +9,10 @@ from probgm.errors import Message, Remedy
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.state import Moments
 from probgm.ggm.posterior.notes import on_room
+from probgm.ggm.posterior.rivals import nearest_rival
 from probgm.ggm.settings import Settings
 from probgm.inference.diagnostics import Finding, serial_correlation
 
-_DECISIVE = 6.0  # of the criterion: odds of 20 to 1
 _MOST_DOUBT = 0.02  # the expected share of samples with a wrong label
 _SAMPLES_PER_VARIABLE = 2
 _MOST_SERIES = 20
@@ -27,18 +27,12 @@ def room(model: Settings, data: MixtureData, n_groups: int, notes: Sequence[str]
     return Finding("subgroups", "ok", "The limit on subgroups did not bind.", n_groups)
 
 
-def rivals(path: pd.DataFrame, n_groups: int) -> list[Finding]:
-    """How near the search's other starts and moves came with another number of subgroups."""
-    best = path[path["samples"] == path["samples"].max()].groupby("groups")["partition_criterion"].min()
-    if n_groups not in best.index or len(best) == 1:
+def rivals(path: pd.DataFrame, p: int) -> list[Finding]:
+    """How near the search's other starts and moves came with another partition."""
+    rival = nearest_rival(path, p)
+    if rival is None:
         return []
-    margins = best.drop(index=n_groups) - best[n_groups]
-    margin = float(margins.min())
-    message = f"The best fit with another number of subgroups ({margins.idxmin()}) is worse by {margin:.1f}."
-    if margin >= _DECISIVE:
-        return [Finding("rivals", "ok", message, margin)]
-    remedy = Remedy("That is close: fit again with {restarts}.", restarts=5)
-    return [Finding("rivals", "caution", Message(message, remedy), margin)]
+    return [Finding("rivals", "caution" if rival.close else "ok", rival.message, rival.margin)]
 
 
 def overlap(responsibilities: np.ndarray, sampled: bool) -> Finding:

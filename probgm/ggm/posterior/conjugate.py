@@ -20,12 +20,18 @@ _LEAST_PRESENT = 0.5  # of a sample, so that nothing divides by zero
 _REFILLS = 10
 
 
+def _floored(solution: Solution, moments: Moments) -> Moments:
+    """With the base prior's share of each variance, from here on as part of the data."""
+    return replace(solution.objective.floored(moments), floor=None)
+
+
 @dataclass(frozen=True, eq=False)
 class Conjugate:
     """Theta_k ~ Wishart(n_k - 1, (n_k S_k)^-1) and mu_k ~ N(mean_k, (n_k Theta_k)^-1), in the solver's order.
 
     A subgroup with fewer than 2 p samples makes up the number with samples from its sparse estimate. Under
     a component that is not conjugate this holds for large n_k, with n_k multiplied by its efficiency.
+    With hidden factors, S_k is the expected scatter without them under the sparse estimate.
     """
 
     sparse: Mixture
@@ -36,21 +42,21 @@ class Conjugate:
     @classmethod
     def of(cls, solution: Solution, observed: np.ndarray, component: Component) -> "Conjugate":
         state = solution.state.distinct(solution.objective)
-        return cls(state.mixture, solution.objective.floored(state.moments), observed, component)
+        return cls(state.mixture.absorbed, _floored(solution, state.moments), observed, component)
 
     @classmethod
     def on(cls, solution: Solution, data: MixtureData, component: Component) -> "Conjugate":
         """Missing values and scale weights are found again without the penalty, lest they echo its zeros."""
         rows = Rows.of(data, component)
         found = cls.of(solution, np.ones(rows.shape[1]), component)
-        if not rows.complete:
+        if not rows.complete or len(data.margins.levels.latent):
             found = replace(found, observed=rows.in_memory.observed_together(found.sparse))
         elif component.is_conjugate or not component.is_scale_mixture:
             return found
         if data.pieces is not None and len(data.samples) < data.pieces.n_samples:
             return found  # the other processes' rows are gone
         for _ in range(_REFILLS):
-            found = replace(found, moments=solution.objective.floored(rows.expect(found.centre)[0]))
+            found = replace(found, moments=_floored(solution, rows.expect(found.centre)[0]))
         return found
 
     @cached_property
@@ -81,8 +87,11 @@ class Conjugate:
     @cached_property
     def centre(self) -> Mixture:
         moments, share = self.moments, (self.borrowed / self.sizes)[:, None, None]
-        covariances = (1 - share) * moments.covariances + share * self.sparse.covariances
-        return Mixture.of(moments.weights, pack(moments.means, symmetric(np.linalg.inv(covariances))))
+        own = self.sparse.network_scatter(moments, moments.means)
+        covariances = (1 - share) * own + share * self.sparse.covariances
+        return Mixture.of(
+            moments.weights, pack(moments.means, symmetric(np.linalg.inv(covariances))), self.sparse.loadings
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """`count` draws of each site, along the first axis. Missing values lower the counts."""
@@ -98,6 +107,8 @@ class Conjugate:
             # Heavy tails leave a matrix's overall scale less certain than a Wishart's is.
             precisions *= rng.lognormal(0, np.sqrt(2 * excess / (p * sizes)), (count, k))[..., None, None]
         noise = np.linalg.solve(np.linalg.cholesky(precisions).mT, rng.standard_normal((count, k, p, 1)))
+        if centre.loadings is not None:
+            noise += centre.loadings @ rng.standard_normal((count, k, centre.n_factors, 1))
         return {
             "weights": rng.dirichlet(counts + 1, count),
             "means": centre.means + noise[..., 0] / np.sqrt(self.present),

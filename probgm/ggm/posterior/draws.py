@@ -22,21 +22,31 @@ _CONJUGATE = (
 
 
 def simulate(
-    data: MixtureData, component: Component, draw: Mapping[str, np.ndarray], rng: np.random.Generator
+    data: MixtureData,
+    component: Component,
+    loadings: np.ndarray | None,
+    draw: Mapping[str, np.ndarray],
+    rng: np.random.Generator,
 ) -> pd.DataFrame:
     """As many samples as the training data have, from one draw and in their units."""
     from_normal = component.from_normal(len(data.scaling.kept))
-    values = _replicate(Mixture.from_sites(draw), from_normal, len(data.samples), rng)
+    values = _replicate(Mixture.from_sites(draw, loadings), from_normal, len(data.samples), rng)
+    values = data.margins.observed(values, data.terms, rng)
     return pd.DataFrame(data.scaling.invert(values), data.samples, data.scaling.variables)
 
 
 def export(
-    data: MixtureData, component: Component, order: np.ndarray, draws: Draws, rng: np.random.Generator
+    data: MixtureData,
+    component: Component,
+    loadings: np.ndarray | None,
+    order: np.ndarray,
+    draws: Draws,
+    rng: np.random.Generator,
 ) -> Export:
     """The draws in the data's units, with the pointwise log likelihood of the samples that were fitted."""
     scaling, names = data.scaling, data.scaling.variables.to_numpy()
     posterior = {name: draws.values[name].take(order, axis=2) for name in ("weights", "means", "precisions")}
-    posterior["means"] = scaling.unscale(posterior["means"])
+    posterior["means"] = data.locations(posterior["means"])
     posterior["precisions"] /= outer(scaling.spread)
     posterior["partial_correlations"] = partial_correlations(posterior["precisions"])
     # ArviZ 1.x cannot summarise a dimension called "variable".
@@ -52,14 +62,15 @@ def export(
     if not len(data.values):
         return Export(posterior, coords, dims)
     fitted = np.sort(data.fitted)
-    rows = Rows(data.values, data.labels, component).take(fitted)
-    log_jacobian, from_normal = scaling.log_jacobian(rows.values), component.from_normal(len(names))
+    rows = Rows.every(data, component).take(fitted)
+    log_jacobian, from_normal = data.log_jacobian(rows.values), component.from_normal(len(names))
 
     def pointwise(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": rows.log_density(Mixture.from_sites(draw)) + log_jacobian}
+        return {"x": rows.log_density(Mixture.from_sites(draw, loadings)) + log_jacobian}
 
     def replicated(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": scaling.unscale(_replicate(Mixture.from_sites(draw), from_normal, len(rows), rng))}
+        values = _replicate(Mixture.from_sites(draw, loadings), from_normal, len(rows), rng)
+        return {"x": scaling.unscale(data.margins.observed(values, rows.design, rng))}
 
     coords["observation"] = data.samples[fitted].to_numpy()
     observed = {"x": scaling.unscale(rows.values)}
@@ -77,7 +88,8 @@ def _replicate(
 ) -> np.ndarray:
     groups = rng.choice(len(mixture), n, p=mixture.weights)
     values = from_normal(rng.standard_normal((n, mixture.means.shape[1])))
-    for group, (mean, root) in enumerate(zip(mixture.means, mixture.roots, strict=True)):
+    roots = mixture.roots if mixture.loadings is None else np.linalg.cholesky(mixture.marginal_precisions)
+    for group, (mean, root) in enumerate(zip(mixture.means, roots, strict=True)):
         members = np.flatnonzero(groups == group)
         values[members] = mean + values[members] @ lapack.dtrtri(root, lower=True)[0]
     return values

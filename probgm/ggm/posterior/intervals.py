@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from probgm.ggm.data.scaling import Scaling
+from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.state import Mixture, diagonal, outer
 from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.networks import partial_correlations
@@ -25,7 +25,7 @@ class Intervals:
 
     conjugate: Conjugate
     order: np.ndarray
-    scaling: Scaling
+    data: MixtureData
     draws: Draws | None
     sampled: bool  # whether the draws are a sampler's, and not a guide's
 
@@ -48,12 +48,13 @@ class Intervals:
             if self.sampled:  # a normal guide sees the mean precision, which has n - 1 already
                 sizes = self.conjugate.sizes[self.order, None]
                 draws = _stretched(draws, (sizes - len(self._names)) / (sizes - 1))
-            return draw_intervals(index, self.scaling.unscale(draws), prob)
+            return draw_intervals(index, self.data.locations(draws), prob)
         moments, present = self.conjugate.moments.take(self.order), self.conjugate.present[self.order]
-        freedom, mean = np.maximum(present - 1, 1), self.scaling.unscale(moments.means)
-        variances = diagonal(moments.covariances) / freedom
-        sd = np.where(present < 1, np.inf, self.scaling.spread * np.sqrt(variances))
-        return interval_table(index, mean, sd, mean + sd * stdtrit(freedom, tails(prob)[:, None, None]))
+        freedom, centres = np.maximum(present - 1, 1), moments.means
+        errors, locate = np.sqrt(diagonal(moments.covariances) / freedom), self.data.locations
+        sd = np.where(present < 1, np.inf, (locate(centres + errors) - locate(centres - errors)) / 2)
+        steps = np.where(present < 1, np.inf, errors) * stdtrit(freedom, tails(prob)[:, None, None])
+        return interval_table(index, locate(centres), sd, locate(centres + steps))
 
     def edges(self, prob: float) -> pd.DataFrame:
         """Partial correlations. Without draws, Fisher's z interval for each."""
@@ -97,7 +98,7 @@ class Intervals:
 
     @property
     def _names(self) -> pd.Index:
-        return self.scaling.variables.to_flat_index()
+        return self.data.scaling.variables.to_flat_index()
 
     def _fisher(self) -> tuple[np.ndarray, np.ndarray]:
         """(groups, pairs): the partial correlations, and the standard errors of their Fisher's z."""

@@ -21,5 +21,8 @@ def training_memberships(
     labels = None if data.labels is None else np.where(data.labels < 0, -1, np.argsort(order)[data.labels])
     shares = np.empty((len(data.samples), len(mixture)))
     for rows, values in data.chunks():
-        shares[rows] = memberships(Rows(values, None if labels is None else labels[rows], component), mixture)
+        known = None if labels is None else labels[rows]
+        shares[rows] = memberships(
+            Rows(values, known, component, margins=data.margins, design=data.terms), mixture
+        )
     return shares

@@ -1,13 +1,15 @@
 """What a user should know about a fit, in plain sentences."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from probgm.errors import Message, Remedy, listed
-from probgm.ggm.components import Component, tail_distance
+from probgm.ggm.components import GAUSSIAN, Component, tail_distance
 from probgm.ggm.data.dataset import MixtureData
-from probgm.ggm.data.screening import FOR_SKEW, OUTLIER_CHANCE, tie_rates
+from probgm.ggm.data.labels import MIN_CLASS
+from probgm.ggm.data.screening import OUTLIER_CHANCE, tie_rates
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, diagonal, outer
 from probgm.ggm.lambdas import Lambdas
@@ -24,10 +26,14 @@ _STEEP = 100  # a penalty's slope at zero, over its lambda
 
 
 def notes_on(
-    model: Settings, data: MixtureData, mixture: Mixture, order: np.ndarray, lambdas: Lambdas
+    model: Settings,
+    component: Component,
+    data: MixtureData,
+    mixture: Mixture,
+    order: np.ndarray,
+    lambdas: Lambdas,
 ) -> tuple[list[str], list[str]]:
     """The notes that call for action, and those that only inform, from data in memory."""
-    component = model.component
     labels = training_memberships(data, component, mixture, order).argmax(axis=1)
     some = data.fitted[:: len(data.fitted) // _MOST_ROWS + 1]
     warnings: list[str] = [
@@ -36,11 +42,8 @@ def notes_on(
         *_on_collinearity(data, mixture),
         *_on_samples(data, component, mixture, labels),
         *_on_missing_values(data, component, mixture, order),
-        *(
-            _on_skew(data, mixture, labels, some)
-            if model.transform is None and component.is_conjugate
-            else ()
-        ),
+        *_on_constants(data, mixture, labels),
+        *(_on_skew(data, mixture, labels, some) if _is_as_given(model) and component.is_conjugate else ()),
     ]
     return warnings, [*_on_selection(model), *_on_lambdas(model, data, lambdas), *_on_ties(data, some)]
 
@@ -59,7 +62,6 @@ def on_room(model: Settings, data: MixtureData, n_groups: int) -> Iterator[Messa
         yield Message(
             f"The fit used all {model.max_groups} subgroups allowed, so there may be more.",
             Remedy(advice, max_groups=...),
-            "Skewed or heavy-tailed data also takes many Gaussians to cover.",
         )
 
 
@@ -103,19 +105,27 @@ def _on_samples(
 ) -> Iterator[str]:
     sizes = np.bincount(labels, minlength=len(mixture))
     for group in np.flatnonzero((sizes < _FEW_SAMPLES) & (len(mixture) > 1)):
-        yield Message(
-            f"Subgroup {group} has too few samples for its network to mean much: "
-            f"{listed(data.samples[labels == group], _FEW_SAMPLES)}.",
-            "Check them for outliers.",
+        yield (
+            Message(
+                f"Subgroup {group} has too few samples for its network to mean much: "
+                f"{listed(data.samples[labels == group], _FEW_SAMPLES)}.",
+                "Check them for outliers.",
+            )
+            if sizes[group]
+            else Message(
+                f"Subgroup {group} is no sample's likeliest subgroup, so its network means nothing.",
+                "Ignore it. If a sampler ran, run it for longer.",
+            )
         )
-    distances = Rows(data.values[data.fitted], None, component).distances(mixture)
+    distances = replace(Rows.of(data, component), labels=None).distances(mixture)
     limit = 1.25 * tail_distance(component, data.values.shape[1], OUTLIER_CHANCE / len(distances))
     outliers = data.samples[data.fitted[np.argsort(-distances)[: (distances > limit).sum()]]]
     if len(outliers):
         yield Message(
             f"These outliers fit no subgroup, and may distort the networks: {listed(outliers)}. They may be "
             "errors, a subgroup too small to fit, or heavy tails.",
-            Remedy("Drop them, or use {transform}.", transform="rank"),
+            "Check them.",
+            *[Remedy("Or use {components}.", components="student")] * component.is_conjugate,
         )
 
 
@@ -139,16 +149,49 @@ def _on_missing_values(
             )
 
 
+def _on_constants(data: MixtureData, mixture: Mixture, labels: np.ndarray) -> Iterator[str]:
+    """Variables that have one value throughout a subgroup."""
+    for group in range(len(mixture) * (len(mixture) > 1)):
+        values = data.values[labels == group]
+        if len(values) >= MIN_CLASS:
+            constant = np.fmin.reduce(values) == np.fmax.reduce(values)
+            if (constant := constant & ((values == values).sum(axis=0) >= MIN_CLASS)).any():
+                known = (
+                    []
+                    if data.labels is None
+                    else np.unique(data.labels[(labels == group) & (data.labels >= 0)])
+                )
+                name = f" (labelled {listed(data.classes[known])})" if len(known) else ""
+                yield Message(
+                    f"These columns are constant in subgroup {group}{name}, so it cannot estimate their "
+                    f"variances or edges: {listed(data.scaling.variables[constant])}.",
+                    "Drop those columns, or ignore those results.",
+                )
+
+
+def _is_as_given(model: Settings) -> bool:
+    """Whether no transform was fitted or considered."""
+    return model.transform is False or (model.transform is None and not model.chooses_parts)
+
+
 def _on_skew(data: MixtureData, mixture: Mixture, labels: np.ndarray, rows: np.ndarray) -> Iterator[str]:
-    groups, spreads = labels[rows], np.sqrt(diagonal(mixture.covariances))
-    scores = np.nan_to_num((data.values[rows] - mixture.means[groups]) / spreads[groups])
+    groups, spreads = labels[rows], np.sqrt(diagonal(mixture.marginal_covariances))
+    scores = np.nan_to_num(
+        (Rows.every(data, GAUSSIAN).take(rows).modelled.values - mixture.means[groups]) / spreads[groups]
+    )
     skewed = np.abs((scores * scores * scores).mean(axis=0)) > _SKEWED + 10 / np.sqrt(len(rows))
     if skewed.any():
         names = listed(data.scaling.variables[skewed])
-        yield Message(f"These columns are strongly skewed within subgroups: {names}.", *FOR_SKEW)
+        yield Message(
+            f"These columns are strongly skewed within subgroups: {names}.",
+            Remedy("Take logs.", log=True),
+            Remedy("Or use {transform}.", transform="power"),
+        )
 
 
 def _on_ties(data: MixtureData, rows: np.ndarray) -> Iterator[str]:
-    discrete = data.scaling.variables[tie_rates(data.values[rows]) > _DISCRETE]
+    values = data.values[rows]
+    ties = tie_rates(np.where(data.margins.levels.continuous(values), values, np.nan))
+    discrete = data.scaling.variables[ties > _DISCRETE]
     if len(discrete):
         yield f"These columns repeat a few values, which a Gaussian fits poorly: {listed(discrete)}."

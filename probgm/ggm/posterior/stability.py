@@ -16,6 +16,7 @@ from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture
 from probgm.ggm.posterior.networks import partial_correlations
 from probgm.ggm.selection.candidates import CandidateScorer, Start
+from probgm.ggm.selection.factors import FactorRange
 from probgm.ggm.selection.solve import Solution
 from probgm.inference.progress import progress_bar
 
@@ -60,7 +61,7 @@ def stability(
     check_count("seed", seed, least=0)
     k, rng = len(reference), np.random.default_rng(seed)
     everyone, fitted, blocks = (
-        Rows(data.values, data.labels, component),
+        Rows.every(data, component),
         Rows.of(data, component),
         _blocks(data, blocks),
     )
@@ -115,7 +116,8 @@ def _class_sizes(rows: Rows, n_classes: int) -> np.ndarray:
 
 def _refit(solution: Solution, rows: Rows) -> Mixture:
     """From the fit's memberships and at its lambdas, but with no edges, so that each is found anew."""
-    scorer = CandidateScorer(rows, solution.objective, "bic")
+    count = solution.state.mixture.n_factors
+    scorer = CandidateScorer(rows, solution.objective, "bic", factor_range=FactorRange(count, count))
     start = Start("resample", rows.expect(solution.state.distinct(solution.objective).mixture)[0])
     return scorer.fit(start, replace(solution.lambdas, fusion=0), patient=True).mixture
 

@@ -11,7 +11,7 @@ from probgm.ggm.em.state import Mixture, Moments, diagonal
 from probgm.ggm.em.support import Support
 from probgm.ggm.selection.structure import Complexity, Structure, as_fitted, revised, with_ties
 
-GAMMA = 0.5  # the extended BIC's usual share of the penalty for the pattern of edges
+GAMMA = 0.5  # the usual share of the penalty for the pattern of edges, in the extended BIC and in MDL
 _CORRELATED = 1.5  # the mean variance inflation
 _NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
 _REFIT_STEPS = 10
@@ -21,8 +21,22 @@ _REFIT_NATS = 0.05
 
 
 class Score(NamedTuple):
-    criterion: float  # of the fit, with the edges that it has
+    fitted: float  # of the fit, with the edges that it has and their whole penalty
     partition: float  # of its subgroups, with the best edges that were found for them
+    complexity: float = 0.0  # these three are those of `Complexity`
+    edge_pattern: float = 0.0
+    edge_values: float = 0.0
+
+    def criterion(self, gamma: float) -> float:
+        """For networks, with a share gamma of the penalty for the pattern of edges.
+
+        At the whole penalty far more true edges are lost than false ones kept out. Yet m edges among N pairs
+        never cost less than 2 log (N choose m), or with few samples chance alone would pay for them.
+        """
+        return self.fitted - min((1 - gamma) * self.edge_pattern, self.edge_values)
+
+    def plus(self, cost: float) -> "Score":
+        return self._replace(fitted=self.fitted + cost, partition=self.partition + cost)
 
 
 class _Option(NamedTuple):
@@ -32,20 +46,24 @@ class _Option(NamedTuple):
     common: np.ndarray
 
 
-def bic(mixture: Mixture, moments: Moments, rows: Rows) -> float:
+def bic(mixture: Mixture, moments: Moments, rows: Rows, gamma: float = 0.0) -> float:
     """-2 log likelihood + log(n) for every weight, non-zero mean, variance and edge.
 
+    The extended BIC of Foygel and Drton (2010) adds 4 gamma log(p) for every edge.
     The likelihood is that of the unpenalised refit. The penalty shrinks small subgroups most, so the
     fit's own likelihood would favour merging them.
     """
     refit = _refit(Quadratic(mixture, moments), moments, as_fitted(mixture), _REFIT_NATS / len(rows), _NEAR)
     k, p = mixture.means.shape
-    free = k - 1 + np.count_nonzero(mixture.means) + (np.count_nonzero(mixture.precisions) + k * p) / 2
-    return float(-2 * rows.log_likelihood(refit or mixture) + free * np.log(len(rows)))
+    edges = (np.count_nonzero(mixture.precisions) - k * p) / 2
+    free = k - 1 + np.count_nonzero(mixture.means) + k * p + edges
+    return float(
+        -2 * rows.log_likelihood(refit or mixture) + free * np.log(len(rows)) + 4 * gamma * edges * np.log(p)
+    )
 
 
-def extended_bic(
-    mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool, gamma: float
+def description_length(
+    mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool
 ) -> Score:
     """The BIC of a fit's structure, plus twice the nats needed to say what that structure is.
 
@@ -54,9 +72,7 @@ def extended_bic(
     nothing is shrunk. So a subgroup is penalised for how it differs, and gains nothing by overfitting the
     rest.
 
-    Subgroups are judged at that full penalty and, with `revise`, with better edges than the fit's if there
-    are any. Networks are judged at `gamma` times the penalty for the pattern of edges, since at the
-    full one far more true edges are lost than false ones kept out.
+    With `revise`, subgroups are judged with better edges than the fit's if there are any.
     """
     n, counts, floored = len(rows), moments.counts, objective.floored(moments)
 
@@ -78,19 +94,18 @@ def extended_bic(
     if tied.common.any() and (best.bound == np.inf or mixture.inflation.mean() > _CORRELATED):
         # Ties among the edges of strongly correlated variables can cost more than their separate tests say.
         best = min(best, option(model, plain), key=lambda each: each.bound)
-    partition = exact(best)
-    criterion = partition - (1 - gamma) * best.complexity.edge_pattern
+    partition = fitted = exact(best)
     if revise:
         model = Quadratic(best.fit, floored)
         other = option(model, revised(Structure(best.fit.values, best.common), model, counts))
         if other.bound < best.bound:
             partition = min(exact(other), partition)
-    return Score(criterion, partition)
+    return Score(fitted, partition, *best.complexity)
 
 
 def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:
     """The unpenalised fit to `moments` that has the zeros of `mixture`."""
-    mixture = Mixture.of(moments.weights, mixture.values)
+    mixture = mixture.moved(moments.weights, mixture.values)
     return _refit(Quadratic(mixture, moments), moments, as_fitted(mixture), 1e-14, 1e-6) or mixture
 
 
@@ -107,7 +122,7 @@ def _refit(
         mixture, step = model.mixture, _refit_step(model, structure, enough)
         bar = gaussian_loss(mixture, moments) if reached else np.inf
         for halvings in range(_REFIT_HALVINGS):
-            trial = if_definite(mixture.weights, mixture.values + step * 0.5**halvings)
+            trial = if_definite(mixture, mixture.weights, mixture.values + step * 0.5**halvings)
             if trial is not None and gaussian_loss(trial, moments) <= bar:
                 break
         else:

@@ -52,9 +52,7 @@ class GridSearch:
             best = self.scorer.best
             for value in self._values(term, best.lambdas):
                 if value != getattr(best.lambdas, term):
-                    self.scorer.fit(
-                        Start("refit", best.moments, best.mixture), best.lambdas.with_term(term, value)
-                    )
+                    self.scorer.fit(best.start("refit"), best.lambdas.with_term(term, value))
 
     def _values(self, term: str, at: Lambdas) -> list[float]:
         given = getattr(self.grid, term)
@@ -98,18 +96,26 @@ class GridSearch:
         unfused = (id(start), replace(lambdas, fusion=0))
         if unfused not in self._begun:
             self._begun[unfused] = scorer.begin(start, lambdas)
-        end = scorer.fuse(self._begun[unfused], lambdas, _MAX_SWEEPS)
+        end = scorer.fuse(self._begun[unfused], start.shape, lambdas, _MAX_SWEEPS)
         if not self.refit:
             distinct = end.distinct(scorer.objective)
-            return scorer.record(start.origin, lambdas, distinct.mixture, distinct.moments, fused=end)
+            return scorer.record(
+                start.origin,
+                lambdas,
+                distinct.mixture,
+                distinct.moments,
+                scorer.under(start.shape).shape_in_common,
+                fused=end,
+            )
         return self._refit(start, end, lambdas)
 
     def _refit(self, start: Start, state: State, lambdas: Lambdas) -> Candidate:
         key = (id(start), replace(lambdas, fusion=0), state.groups.tobytes())
         if key in self._refitted:
-            same = self._refitted[key]
-            return self.scorer.record(start.origin, lambdas, same.mixture, same.moments, same.score)
+            return self.scorer.keep(replace(self._refitted[key], lambdas=lambdas))
         self._refitted[key] = self.scorer.fit(
-            joined(start.origin, state.mixture, state.moments, state.groups), lambdas, patient=True
+            joined(start.origin, state.mixture, state.moments, state.groups, start.shape),
+            lambdas,
+            patient=True,
         )
         return self._refitted[key]

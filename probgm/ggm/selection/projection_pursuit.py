@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from probgm.ggm.em.estep import normalise
+from probgm.ggm.em.factors import leading
 
 _WIDTH = 10  # variables in a neighbourhood
 _WIDEST = 30  # variables in any dense mixture
+_TRIES = 24
 _RIDGE = 1e-3
 _LOG_TINY = -30.0
 
@@ -48,6 +50,15 @@ class ProjectionPursuit:
         return self.columns @ self.columns.T / self.n
 
     @cached_property
+    def _components(self) -> np.ndarray:
+        """(m, n): the scores of the leading principal components, the first one first."""
+        count = min(self.p, self.n - 1, _WIDTH)
+        if self.p <= self.n:
+            return leading(self._correlation, count)[1].T @ self.columns
+        sizes, axes = leading(self.columns.T @ self.columns, count)
+        return (axes * np.sqrt(np.maximum(sizes, 0))).T
+
+    @cached_property
     def _projections(self) -> np.ndarray:
         """(B, m, n): the leading principal components, the least Gaussian variables, and neighbourhoods."""
         width = max(min(_WIDTH, self.n // 8), 1)
@@ -61,8 +72,7 @@ class ProjectionPursuit:
             if not covered[variable]:
                 sets.append(np.argsort(-np.abs(self._correlation[variable]))[:width])
                 covered[sets[-1][: width // 2 + 1]] = True
-        leading = np.linalg.eigh(self._correlation)[1][:, -width:].T @ self.columns
-        return np.concatenate([leading[None], self.columns[np.array(sets)]])
+        return np.concatenate([self._components[None, :width], self.columns[np.array(sets)]])
 
     @cached_property
     def _white_projections(self) -> np.ndarray:
@@ -92,6 +102,14 @@ class ProjectionPursuit:
         )
         shares, _ = _best_of_batch(_common_covariance_sweep, white, self._seed(projections, k), (8, 16))
         return self.sharpen(shares)
+
+    def by_components(self, k: int, count: int) -> Clustering:
+        """The best mixture found with one covariance matrix, in the first `count` principal components."""
+        scores = self._components[: max(min(count, self.n // 8), 1)]
+        white = np.tile(_whiten(scores[None]), (_TRIES, 1, 1))
+        seeds = self._seed(np.concatenate([white[::2], np.tile(scores, (_TRIES // 2, 1, 1))]), k)
+        shares, gain = _best_of_batch(_common_covariance_sweep, white, seeds, (10, 20))
+        return Clustering(shares, gain, (k - 1) * (len(scores) + 1), chance=1.0)
 
     def sharpen(self, shares: np.ndarray) -> Clustering:
         """Refit a mixture with one covariance matrix on just the variables that tell its components apart."""

@@ -10,9 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probgm.ggm.em.solver import State
+from probgm.ggm.em.state import diagonal
+from probgm.ggm.lambdas import Thresholds
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer, Start
+from probgm.ggm.selection.factors import strongest
+from probgm.ggm.selection.separation import adjusted_rand
 from probgm.ggm.selection.starts import Starts, joined, merges, some_rows, splits
-from probgm.ggm.selection.tuning import Thresholds, tune
+from probgm.ggm.selection.tuning import tune
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
@@ -22,6 +26,8 @@ _MOST_SPLITS = 6
 _HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
 _OVERLAPPING = 0.02  # the expected share of samples in the wrong subgroup
 _REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
+_CORRELATED = 3.0  # the mean variance inflation
+_SAME = 0.95  # an adjusted Rand index
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -56,7 +62,7 @@ class Search:
 
     def _tune(self, candidate: Candidate) -> Candidate:
         penalty = self.scorer.objective.penalty
-        if penalty.for_search() is not penalty:
+        if penalty.for_search() is not penalty or candidate.common:
             candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
         return tune(self.scorer, candidate, self.sharing)
 
@@ -72,37 +78,111 @@ class Search:
         if n > 2 * most and not scorer.rows.all_known:
             sample = in_memory.take(some_rows(np.arange(len(in_memory)), in_memory, most, self.rng))
             found = replace(self, scorer=scorer.on_sample(sample))._partition(restarts, init)
-            self._fit(Start("all rows", scorer.rows.expect(found.mixture)[0], found.mixture))
+            moments = scorer.under(found.shape).expect(found.mixture)[0]
+            self._fit(Start("all rows", moments, found.mixture, found.shape))
             return self._climb(None)
 
         starts = Starts(in_memory, scorer.rows.independent(), self.rng)
-        simplest = self._fit(starts.known(), patient=True)
+        simplest = self._rewired(self._fit(scorer.shaped(starts.known()), patient=True))
         if scorer.rows.all_known or self.max_groups == len(simplest):
-            return simplest
-        if not scorer.rows.complete:
-            starts = Starts(in_memory, simplest.mixture, self.rng)
+            return self._refactor(simplest)
+        warp = simplest.shape.margins.warp
+        far = not simplest.shape.component.is_conjugate or (warp is not None and len(warp.columns) > p / 2)
+        if far or not scorer.rows.complete:
+            starts = self._starts(simplest)
         if init is not None:
             self._fit(init)
         for _ in range(restarts):
-            self._fresh_starts(starts)
-        return self._climb(starts)
+            self._fresh_starts(starts, simplest)
+        self._climb(starts)
+        if scorer.required is None and len(scorer.best) > len(simplest):
+            # The simplest answer is the one to beat, so it gets the same chances as the winner.
+            winner, rival = scorer.best, scorer.best_by_size[min(scorer.best_by_size)]
+            if self._within_reach(rival):
+                self._refactor(rival)
+            if scorer.best is not winner:
+                self._climb(starts)
+        return scorer.best
 
-    def _fit(self, start: Start, patient: bool = False) -> Candidate:
+    def _starts(self, like: Candidate) -> Starts:
+        return Starts(self.scorer.under(like.shape).in_memory, like.mixture, self.rng)
+
+    def _rewired(self, candidate: Candidate) -> Candidate:
+        """Among strongly correlated variables, networks found afresh for a partition can be much better."""
+        mixture = candidate.mixture
+        if (
+            diagonal(mixture.marginal_precisions) * diagonal(mixture.marginal_covariances)
+        ).mean() > _CORRELATED:
+            for count in sorted({self.scorer.factor_range.least, mixture.n_factors}):
+                if count == mixture.n_factors or len(self.scorer.rows) > 2 * mixture.means.shape[1]:
+                    start = Start(
+                        "new networks",
+                        candidate.moments,
+                        None,
+                        candidate.shape,
+                        count,
+                        inherits=True,
+                        common=candidate.common,
+                    )
+                    moved = self._fit(start, rival=candidate)
+                    if moved.score.partition < candidate.score.partition - _GAIN:
+                        candidate = moved
+        return candidate
+
+    def _refactor(self, candidate: Candidate) -> Candidate:
+        """Add or drop hidden factors for as long as that improves a candidate."""
+        for step in (-1, 1):
+            first = candidate
+            while (start := self._refactored(candidate, step)) is not None:
+                moved = self._fit(start, rival=candidate)
+                if moved.score.partition > candidate.score.partition - _GAIN:
+                    break
+                candidate = moved
+            if candidate is not first:
+                break
+        return candidate
+
+    def _refactored(self, parent: Candidate, step: int) -> Start | None:
+        """A new factor starts without edges, which would already have taken its place."""
+        allowed, count = self.scorer.factor_range, parent.mixture.n_factors + step
+        if step < 0 and count >= allowed.least:
+            return Start(
+                "drop factor",
+                parent.moments,
+                strongest(parent.mixture, count),
+                parent.shape,
+                inherits=True,
+                common=parent.common,
+            )
+        if step > 0 and allowed.has_room(parent.mixture, self.scorer.objective.floored(parent.moments)):
+            return Start(
+                "add factor", parent.moments, None, parent.shape, count, inherits=True, common=parent.common
+            )
+        return None
+
+    def _fit(self, start: Start, patient: bool = False, rival: Candidate | None = None) -> Candidate:
         lambdas = self.thresholds.lambdas(len(self.scorer.rows), len(start.moments))
-        return self.scorer.fit(start, lambdas, patient)
+        return self.scorer.fit(start, lambdas, patient, rival)
 
-    def _fresh_starts(self, starts: Starts) -> None:
+    def _fresh_starts(self, starts: Starts, simplest: Candidate) -> None:
         scorer = self.scorer
-        if scorer.required is not None:
-            self._fit(starts.common_network(scorer.required)[0])
-            self._fit(starts.kmeans(scorer.required))
-            return
+        sizes = range(scorer.required or max(2, scorer.rows.n_classes), self.max_groups + 1)
         found: list[tuple[Start, float]] = []
-        for k in range(max(2, scorer.rows.n_classes), self.max_groups + 1):
+        for k in sizes:
             found.append(starts.common_network(k))
             if len(found) > 1 and found[-1][1] > found[-2][1]:
                 break
         self._fit(min(found, key=lambda pair: pair[1])[0])
+        if scorer.best.mixture.n_factors and simplest.mixture.n_factors:
+            # To one group, subgroups that differ a little in many means look like factors.
+            simplest = self._refactor(simplest)
+            if simplest.mixture.n_factors:
+                for start in self._starts(simplest).along_factors(simplest, sizes)[:_ALWAYS_TRIED]:
+                    self._fit(start)
+                return
+        if scorer.required is not None:
+            self._fit(starts.kmeans(scorer.required))
+            return
         crowded = starts.kmeans(min(self.max_groups, len(scorer.best) + 2))
         if not scorer.rows.n_classes:
             self._fusion_path(crowded)
@@ -115,7 +195,7 @@ class Search:
         unfused = self._fit(start)
         if unfused.score.partition > scorer.best.score.partition + _HOPELESS * len(scorer.rows):
             return
-        state = State.at(unfused.mixture, scorer.rows)
+        state = State.at(unfused.mixture, scorer.under(unfused.shape))
         lambdas = self.thresholds.lambdas(len(scorer.rows), len(state.mixture))
         strength = 0.0
         while state.n_groups > 2:
@@ -123,9 +203,9 @@ class Search:
             nearest = distances[state.groups[:, None] != state.groups].min()
             strength = max(strength * _FUSION_RATIO, _least_fusing(scorer, nearest))
             before = state.n_groups
-            state = scorer.fuse(state, replace(lambdas, fusion=strength), _FUSION_SWEEPS)
+            state = scorer.fuse(state, unfused.shape, replace(lambdas, fusion=strength), _FUSION_SWEEPS)
             if 1 < state.n_groups < before:
-                fused = joined("fusion path", state.mixture, state.moments, state.groups)
+                fused = joined("fusion path", state.mixture, state.moments, state.groups, unfused.shape)
                 unfused_lambdas = self.thresholds.lambdas(len(scorer.rows), state.n_groups)
                 scorer.fit(fused, replace(unfused_lambdas, fusion=strength))
 
@@ -136,11 +216,24 @@ class Search:
             parent = scorer.best
             for start in self._moves(parent, starts):
                 self._fit(start)
-                improved = scorer.best.score.partition < parent.score.partition - _GAIN
-                if improved or len(scorer.best) != len(parent):
+                if self._has_moved(parent):
                     break
             else:
-                return scorer.best
+                if starts is None:
+                    return scorer.best
+                self._rewired(self._refactor(scorer.best))
+                if not self._has_moved(parent):
+                    return scorer.best
+
+    def _has_moved(self, parent: Candidate) -> bool:
+        """Whether the best fit is now another partition, or so much better that its moves may end otherwise."""
+        best = self.scorer.best
+        gain = parent.score.partition - best.score.partition
+        if len(best) != len(parent) or gain > _REACH * self.scorer.rows.shape[1] + _GAIN:
+            return True
+        return gain > _GAIN and (
+            best.common != parent.common or adjusted_rand(best.labels, parent.labels) < _SAME
+        )
 
     def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
         """Without `starts` a sample has been searched already, and only clear splits are worth a pass."""
@@ -148,10 +241,14 @@ class Search:
         if starts is None:
             yield from (start for z_score, start in self._splits(parent) if z_score > 2 * _PROMISING)
             return
-        if len(parent) > 2:
+        if scorer.required is None and len(parent) > (2 if parent.shape.is_plain else 1):
             yield from merges(parent, scorer.rows.n_classes)
+        if parent.shape.margins is not starts.margins:
+            starts = self._starts(parent)
         if len(parent) > 1:
-            yield starts.regroup(parent.mixture)
+            if parent.common:
+                yield parent.start("own networks")._replace(common=False)
+            yield starts.regroup(parent.mixture)._replace(common=parent.common)
         for rank, (z_score, start) in enumerate(self._splits(parent)):
             if z_score > _PROMISING or rank < _ALWAYS_TRIED:
                 yield start
@@ -165,13 +262,19 @@ class Search:
         if len(parent) >= self.max_groups:
             return []
         scorer = self.scorer
-        return splits(parent, scorer.rows.in_memory, self.rng, scorer.objective.fuse_precisions)[
-            :_MOST_SPLITS
-        ]
+        return splits(
+            parent, scorer.under(parent.shape).in_memory, self.rng, scorer.objective.fuse_precisions
+        )[:_MOST_SPLITS]
 
     def _misclassification(self, candidate: Candidate) -> float:
         """The expected share of samples in the wrong subgroup."""
-        return float(1 - self.scorer.rows.in_memory.responsibilities(candidate.mixture).max(axis=0).mean())
+        return float(
+            1
+            - self.scorer.under(candidate.shape)
+            .in_memory.responsibilities(candidate.mixture)
+            .max(axis=0)
+            .mean()
+        )
 
 
 def _least_fusing(scorer: CandidateScorer, distance: float) -> float:

@@ -6,24 +6,32 @@ from typing import Any
 
 import numpy as np
 
+from probgm.errors import InputError, Remedy
+from probgm.ggm.components import StudentComponent
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.screening import tie_rates
+from probgm.ggm.data.warp import Quantiles, Warp
+from probgm.ggm.edge_weights import as_matrix
 from probgm.ggm.em.objective import BasePrior, Objective
-from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.rows import Rows, Shape
+from probgm.ggm.em.shape import ShapeLearner
 from probgm.ggm.em.solver import State, solve, value
 from probgm.ggm.em.state import Mixture, pack
-from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.lambdas import Lambdas, Thresholds
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, CandidateScorer, Start
+from probgm.ggm.selection.factors import FactorRange
 from probgm.ggm.selection.grid import GridSearch
 from probgm.ggm.selection.search import Search
+from probgm.ggm.selection.separation import adjusted_rand
 from probgm.ggm.selection.starts import Starts, given, some_rows
-from probgm.ggm.selection.tuning import Thresholds
 from probgm.ggm.settings import Settings
 from probgm.inference.ascent import Ascent, Interrupted
 from probgm.inference.passes import Placement
 
 _MEAN_SPREAD = 10.0  # of the base prior, in standard deviations of the column
 _LEAST_RATE = 1e-6  # in variances of the column
+_LATENT_NATS = 0.01  # a sweep: latent variables leave ridges, along which EM would creep
+_FIRST_DF = 4.0  # where some rows are remote, which would swamp a Gaussian start
 _TRAINING_SHARE = 0.75
 _SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the objective
 
@@ -40,9 +48,10 @@ class Solution:
     path: list[dict[str, Any]]
     selected: int  # its row of the path
     interrupted: bool = False
+    shape: Shape | None = None  # as it was learned
 
 
-def base_objective(model: Settings, rows: Rows) -> Objective:
+def base_objective(model: Settings, rows: Rows, data: MixtureData | None = None) -> Objective:
     """The model's objective before any lambdas are set."""
     prior = None
     if model.base_priors:
@@ -50,9 +59,49 @@ def base_objective(model: Settings, rows: Rows) -> Objective:
         variances = pooled.covariances[0].diagonal()
         # A rounded or discrete column would let a subgroup sit on one value. Its rate of ties, squared,
         # is about its rounding variance, and a share of that is the least that a subgroup's variance can be.
-        rate = variances * (_LEAST_RATE + len(rows) * tie_rates(rows.in_memory.values) ** 2 / 4)
+        values, levels = rows.in_memory.values, rows.margins.levels
+        ties = tie_rates(np.where(levels.continuous(values), values, np.nan) if levels else values)
+        rate = variances * (_LEAST_RATE + len(rows) * ties**2 / 4)
+        rate[levels.latent] += variances[levels.latent]  # one sample's worth: intervals do not fix a variance
         prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
-    return Objective(model.penalty, Lambdas(0, 0), prior, fuse_precisions=model.fusion != "means")
+    weights = data and as_matrix(model.edge_weights, data.scaling.columns, data.scaling.kept)
+    return Objective(model.penalty, Lambdas(0, 0), prior, model.fusion != "means", weights)
+
+
+def first_shape(
+    model: Settings, data: MixtureData, placement: Placement | None = None
+) -> tuple[Rows, ShapeLearner]:
+    """The rows under the shape that the search begins with, and what it may learn of it."""
+    rows = Rows.of(data, model._searched_component, placement)
+    (component, margins), chosen = rows.shape_in_common, model.chooses_parts
+    tails = model.components == "student" or (model.components is None and chosen)
+    if tails and data.has_remote:
+        component = StudentComponent(_FIRST_DF)
+    learned, quantiles = model.transform == "power" or (model.transform is None and chosen), None
+    if learned or model.transform == "rank":
+        quantiles = Quantiles.of(rows.values, margins.levels)
+        if not learned:
+            columns = np.flatnonzero(quantiles.eligible)
+            margins = replace(
+                margins, warp=Warp.of(quantiles, columns, quantiles.rank_slopes(rows.values), None, rows.usual)
+            )
+    if rows.design is not None:  # its columns are orthonormal
+        values = rows.under(Shape(component, margins)).filled(rows.independent())
+        margins = replace(margins, effects=rows.design.T @ (values - rows.usual[0]) / len(values))
+    learns_powers = learned and quantiles is not None and bool(quantiles.eligible.any())
+    learner = ShapeLearner(
+        tails, model.components is None, quantiles if learns_powers else None, model.transform is None
+    )
+    return rows.under(Shape(component, margins)), learner
+
+
+def factor_range(model: Settings, n: int, p: int) -> FactorRange:
+    if model.hidden_factors is None:
+        return FactorRange.chosen(n, p) if model.chooses_parts else FactorRange()
+    if model.hidden_factors > (most := min(p - 1, n - 1) // 2):
+        problem = f"{n} samples of {p} variables allow at most {most} hidden factors."
+        raise InputError(problem, Remedy("Lower {hidden_factors}.", hidden_factors=...))
+    return FactorRange(model.hidden_factors, model.hidden_factors)
 
 
 def find_solution(
@@ -68,10 +117,16 @@ def find_solution(
 
     `responsibilities` (K, n) gives one more start. For data in pieces they are those of the pilot's rows.
     """
-    rows = Rows.of(data, model._searched_component, placement)
-    objective, in_memory = base_objective(model, rows), rows.in_memory
+    rows, learner = first_shape(model, data, placement)
+    objective, in_memory = base_objective(model, rows, data), rows.in_memory
     scorer = CandidateScorer(
-        rows, objective, model.criterion, revise=model.lambdas is None, on_candidate=on_step
+        rows,
+        objective,
+        model.criterion,
+        revise=model.lambdas is None,
+        on_candidate=on_step,
+        learner=learner,
+        factor_range=factor_range(model, *rows.shape),
     )
     if model.criterion == "holdout":
         training = some_rows(np.arange(len(rows)), in_memory, int(_TRAINING_SHARE * len(rows)), rng)
@@ -89,13 +144,15 @@ def find_solution(
         if model.lambdas is None and len(scorer.rows) < len(rows):
             thresholds = Thresholds.of(best.lambdas, len(scorer.rows), len(best))
             best = replace(best, lambdas=thresholds.lambdas(len(rows), len(best)))
-        return _converge(best, scorer, rows, tolerance, model.max_sweeps)
+        if len(rows.margins.levels.latent) or best.mixture.n_factors:
+            tolerance = max(tolerance, _LATENT_NATS / len(rows))
+        return _converge(best, scorer, rows.under(best.shape), tolerance, model.max_sweeps)
     except KeyboardInterrupt:
         best = best or scorer.so_far()
         if best is None:
             raise
     # Another pass could take long, and the other processes may have left.
-    state, objective = _resume(best, scorer, in_memory)
+    state, objective = _resume(best, scorer, in_memory.under(best.shape))
     share = len(rows) / len(in_memory)
     state = State(
         state.mixture, state.moments.with_total(len(rows)), share * state.log_likelihood, state.groups
@@ -112,7 +169,11 @@ def rescaled(solution: Solution, rows: Rows) -> Solution:
 
     def scaled(log_factor: float) -> Mixture:
         start = state.mixture
-        return Mixture.of(start.weights, pack(start.means, np.exp(log_factor) * start.precisions))
+        loadings = None if start.loadings is None else start.loadings * np.exp(-log_factor / 2)
+        shifts = None if start.shifts is None else start.shifts * np.exp(log_factor / 2)
+        return Mixture.of(
+            start.weights, pack(start.means, np.exp(log_factor) * start.precisions), loadings, shifts
+        )
 
     best = minimize_scalar(lambda x: min(-rows.log_likelihood(scaled(x)), 1e100), bounds=(-20, 20))
     moments = replace(state.moments, covariances=state.moments.covariances / np.exp(best.x))
@@ -170,4 +231,12 @@ def _solution(
     ascent: Ascent[State], objective: Objective, best: Candidate, scorer: CandidateScorer, n: int
 ) -> Solution:
     trace = np.array(ascent.trace) + _log_constant(objective, len(ascent.state.mixture), n)
-    return Solution(ascent.state, objective, best.lambdas, trace, ascent.converged, scorer.path, best.step)
+    path = []
+    for row, (score, labels) in zip(scorer.path, scorer.outcomes, strict=False):
+        same_rows = row["samples"] == scorer.path[best.step]["samples"]
+        agreement = adjusted_rand(labels, best.labels) if same_rows else np.nan
+        # Unrelated networks are tuned at another gamma, so every row is put on the winner's.
+        path.append(row | {"criterion": score.criterion(best.gamma), "agreement": agreement})
+    return Solution(
+        ascent.state, objective, best.lambdas, trace, ascent.converged, path, best.step, shape=best.shape
+    )

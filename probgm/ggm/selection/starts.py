@@ -1,28 +1,56 @@
 """Where ascents begin: fresh starts, and the splits and merges of a fit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from probgm.ggm.em.rows import Rows
+from probgm.ggm.em.rows import Rows, Shape
 from probgm.ggm.em.state import Mixture, Moments
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, Start
-from probgm.ggm.selection.projection_pursuit import ProjectionPursuit
+from probgm.ggm.selection.projection_pursuit import Clustering, ProjectionPursuit
 
 _MOST_ROWS = 2000  # that a start is made from
 _MERGES = 2
+_TAIL = 0.02  # the share of a column beyond each end of its usual range
+
+
+class Filled(NamedTuple):
+    """Complete rows, to make starts from."""
+
+    values: np.ndarray  # (n, p)
+    weights: np.ndarray  # (n,): E[u | x]
+    tamed: np.ndarray  # under heavy tails the most extreme values are drawn in, or they would be the clusters
+
+    @classmethod
+    def of(cls, rows: Rows, filler: Mixture) -> "Filled":
+        values = rows.filled(filler)
+        if rows.component.is_conjugate:
+            return cls(values, np.ones(len(values)), values)
+        distances = replace(rows, labels=None).distances(filler) if rows.n_classes else rows.distances(filler)
+        weights = rows.component.scale_weights(distances, np.maximum(rows.n_observed, 1))
+        ends = np.quantile(values, [_TAIL, 1 - _TAIL], axis=0)
+        return cls(
+            values,
+            weights / np.median(weights),
+            values.clip(*(ends + np.ptp(ends, axis=0) * [[-0.25], [0.25]])),
+        )
+
+    def moments(self, shares: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Moments:
+        return Moments.of(self.values[rows].T, shares, self.weights[rows])
 
 
 class Starts:
     """Starts for one set of rows. `filler` is the mixture that stands in for missing values."""
 
     def __init__(self, rows: Rows, filler: Mixture, rng: np.random.Generator) -> None:
-        self._rows = rows
+        self._rows, self.margins = rows, rows.margins
         most = len(rows) if rows.all_known else _MOST_ROWS
         self._sample = rows.take(some_rows(np.arange(len(rows)), rows, most, rng))
-        self._values = self._sample.filled(filler)
-        self._pursuit = ProjectionPursuit(self._values, rng)
+        self._filled = Filled.of(self._sample, filler)
+        self._pursuit = ProjectionPursuit(self._filled.tamed, rng)
 
     def known(self) -> Start:
         """One component, or one for each known label with the other rows at the nearest centre."""
@@ -40,8 +68,19 @@ class Starts:
     def common_network(self, k: int) -> tuple[Start, float]:
         """A start from a mixture with one covariance matrix and sparse means, and that mixture's BIC."""
         found = self._pursuit.by_means(k)
-        score = found.parameters * np.log(len(self._sample)) - 2 * found.gain
-        return self._start("common network", found.responsibilities), score
+        return self._start("common network", found.responsibilities)._replace(common=None), self._bic(found)
+
+    def along_factors(self, parent: Candidate, sizes: range) -> list[Start]:
+        """Mixtures with one covariance matrix among one group's factor scores, the best by BIC first."""
+        pursuit = ProjectionPursuit(self._filled.tamed @ parent.mixture.low_rank.roots[0], self._pursuit.rng)
+        found = sorted((pursuit.by_components(k, pursuit.p) for k in sizes), key=self._bic)
+        starts = [self._start("hidden factors", each.responsibilities) for each in found]
+        return [
+            each._replace(like=parent.mixture.take([0] * len(each.moments)), common=True) for each in starts
+        ]
+
+    def _bic(self, found: Clustering) -> float:
+        return found.parameters * np.log(len(self._sample)) - 2 * found.gain
 
     def for_grid(self, k: int, restarts: int, kmeans_only: bool) -> list[Start]:
         """The starts with k components from which a user's lambdas are tried."""
@@ -56,23 +95,23 @@ class Starts:
         """With many variables a sample holds itself in its subgroup. Refitting on a few of them frees it."""
         shares = self._pursuit.sharpen(self._sample.responsibilities(mixture)).responsibilities
         start = self._start("regroup", shares)
-        return start._replace(like=mixture) if len(start.moments) == len(mixture) else start
+        return start._replace(like=mixture, inherits=True) if len(start.moments) == len(mixture) else start
 
     def _start(self, origin: str, shares: np.ndarray) -> Start:
-        return _start(origin, shares, self._sample, self._values)
+        return _start(origin, shares, self._sample, self._filled)
 
 
 def given(responsibilities: np.ndarray, rows: Rows) -> Start:
     """The start from an earlier fit's responsibilities."""
-    return _start("init", responsibilities, rows, rows.filled(rows.independent()))
+    return _start("init", responsibilities, rows, Filled.of(rows, rows.independent()))
 
 
-def _start(origin: str, shares: np.ndarray, rows: Rows, values: np.ndarray) -> Start:
+def _start(origin: str, shares: np.ndarray, rows: Rows, filled: Filled) -> Start:
     if rows.labels is not None:
         shares = _match_labels(shares, rows.labels, rows.n_classes)
     sizes = shares.sum(axis=1)
     kept = (sizes >= min(SMALLEST_SUBGROUP, sizes.max())) | (np.arange(len(shares)) < rows.n_classes)
-    return Start(origin, Moments.of(values.T, shares[kept]))
+    return Start(origin, filled.moments(shares[kept]), None, rows.shape_in_common)
 
 
 def some_rows(among: np.ndarray, rows: Rows, most: int, rng: np.random.Generator) -> np.ndarray:
@@ -100,16 +139,18 @@ def splits(
     parent: Candidate, rows: Rows, rng: np.random.Generator, by_networks: bool
 ) -> list[tuple[float, Start]]:
     """Ways to cut one subgroup in two, each with the z-score of its gain, the highest first."""
-    assigned, values = rows.responsibilities(parent.mixture).argmax(axis=0), rows.filled(parent.mixture)
+    assigned, filled = rows.responsibilities(parent.mixture).argmax(axis=0), Filled.of(rows, parent.mixture)
     found = []
     for group in range(len(parent)):
         members = some_rows(np.flatnonzero(assigned == group), rows, _MOST_ROWS, rng)
         if len(members) < 2 * SMALLEST_SUBGROUP:
             continue
-        pursuit = ProjectionPursuit(values[members], rng)
+        pursuit = ProjectionPursuit(filled.tamed[members], rng)
         cuts = {"split by means": pursuit.by_means(2)}
         if by_networks:
             cuts["split by networks"] = pursuit.by_networks()
+        if parent.mixture.n_factors:
+            cuts["split by components"] = pursuit.by_components(2, parent.mixture.n_factors)
         halves = pursuit.kmeans(2)
         cuts["split by k-means"] = pursuit.sharpen(halves)._replace(responsibilities=halves)
         for origin, cut in cuts.items():
@@ -117,9 +158,7 @@ def splits(
             if rows.labels is not None and group < rows.n_classes:
                 shares = _match_labels(shares, np.where(rows.labels[members] == group, 0, -1), 1)
             if shares.sum(axis=1).min() >= SMALLEST_SUBGROUP:
-                found.append(
-                    (cut.z_score, _split(origin, parent, group, Moments.of(values[members].T, shares)))
-                )
+                found.append((cut.z_score, _split(origin, parent, group, filled.moments(shares, members))))
     return sorted(found, key=lambda pair: -pair[0])
 
 
@@ -130,7 +169,14 @@ def _split(origin: str, parent: Candidate, group: int, halves: Moments) -> Start
     moments.counts[[group, -1]] = halves.counts
     moments.means[[group, -1]] = halves.means
     moments.covariances[[group, -1]] = halves.covariances
-    return Start(origin, moments, parent.mixture.take(parents))
+    return Start(
+        origin,
+        moments,
+        parent.mixture.take(parents),
+        parent.shape,
+        inherits=True,
+        common=parent.common and origin != "split by networks",
+    )
 
 
 def merges(parent: Candidate, n_classes: int) -> Iterator[Start]:
@@ -140,19 +186,25 @@ def merges(parent: Candidate, n_classes: int) -> Iterator[Start]:
         groups = np.arange(len(parent))
         groups[second] = first
         groups[second + 1 :] -= 1
-        yield joined("merge", parent.mixture, parent.moments, groups)
+        yield joined("merge", parent.mixture, parent.moments, groups, parent.shape)._replace(
+            common=parent.common
+        )
 
 
-def joined(origin: str, mixture: Mixture, moments: Moments, groups: np.ndarray) -> Start:
+def joined(origin: str, mixture: Mixture, moments: Moments, groups: np.ndarray, shape: Shape | None) -> Start:
     """The start in which component k has joined `groups[k]`, with the network of its largest part."""
     largest = [int((moments.counts * (groups == group)).argmax()) for group in range(groups.max() + 1)]
-    return Start(origin, moments.pool(groups), mixture.take(largest))
+    return Start(origin, moments.pool(groups), mixture.take(largest), shape)
 
 
 def _loss_on_joining(parent: Candidate, first: int, second: int) -> float:
     """Ward's criterion, with the two Gaussians' symmetrised divergence for the squared distance."""
     mixture, counts = parent.mixture, parent.moments.counts
-    theta, sigma, gap = mixture.precisions, mixture.covariances, mixture.means[first] - mixture.means[second]
+    theta, sigma, gap = (
+        mixture.marginal_precisions,
+        mixture.marginal_covariances,
+        mixture.locations[first] - mixture.locations[second],
+    )
     divergence = gap @ (theta[first] + theta[second]) @ gap
     divergence += np.vdot(theta[first] - theta[second], sigma[second] - sigma[first])
     return float(divergence / (1 / counts[first] + 1 / counts[second]))

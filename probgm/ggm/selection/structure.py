@@ -20,6 +20,7 @@ class Complexity(NamedTuple):
 
     total: float  # for the weights, the values, and the pattern of zeros and common values
     edge_pattern: float  # the part of it that says which edges there are
+    edge_values: float  # and the part for their values
 
 
 class Structure(NamedTuple):
@@ -42,8 +43,11 @@ class Structure(NamedTuple):
             2 * (which[part].sum() + _log_arrangements(kinds[part], places))
             for part, places in ((is_mean, p), (~is_mean & ~is_edge, p), (is_edge, p * (p - 1) // 2))
         )
-        values = (k - 1) * np.log(counts.sum()) + np.where(common, pooled, own).sum()
-        return Complexity(float(values + means + diagonals + edges), float(edges))
+        values = np.where(common, pooled, own)
+        # Where every subgroup has a mean of its own, their pooled mean is as free as one group's is.
+        centred = np.count_nonzero(is_mean & (holders == k) & ~common) * (k > 1)
+        total = (k - 1) * np.log(counts.sum()) - centred * np.log1p(counts.min()) + values.sum() + means + diagonals + edges
+        return Complexity(float(total), float(edges), float(values[is_edge].sum()))
 
 
 def as_fitted(mixture: Mixture) -> Structure:
@@ -120,10 +124,10 @@ def _pool(estimates: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.
 def _value_costs(
     present: np.ndarray, counts: np.ndarray, is_edge: np.ndarray | bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For a value in each subgroup that has it, and for one in all: log n, or an edge's own Occam factor."""
+    """For a value in each subgroup that has it, and for one in all: log of its samples, or an Occam factor."""
 
     def cost(samples: np.ndarray) -> np.ndarray:
-        return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log(counts.sum()))
+        return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log1p(samples))
 
     return (cost(counts[:, None]) * present).sum(axis=0), cost(counts @ present)
 

@@ -1,13 +1,12 @@
 """The choice of the sparsity and sharing lambdas from the data, for a fixed set of subgroups."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import pdtrc
 
 from probgm.ggm.em.state import Mixture
-from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.lambdas import Thresholds
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer
 
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -15,36 +14,6 @@ _RATIO = 1.12
 _MOST_STEPS = 8
 _CHANCE = 0.01  # that unrelated networks are taken for related ones
 _UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the penalty, and says nothing of it
-
-
-class Thresholds(NamedTuple):
-    """Adaptive lambdas as z-scores, which mean the same at any sample size."""
-
-    means: float
-    edges: float
-    share: float  # the part of the edges' threshold that is laid on an edge's size across subgroups
-
-    @classmethod
-    def universal(cls, p: int, sharing: bool) -> "Thresholds":
-        """About the largest z-score that noise reaches among p values."""
-        z = np.sqrt(2 * np.log(max(p, 8)))
-        return cls(z, z, 0.5 * sharing)
-
-    @classmethod
-    def of(cls, lambdas: Lambdas, n: int, k: int) -> "Thresholds":
-        total = lambdas.edges + lambdas.sharing
-        share = round(lambdas.sharing / total, 6)
-        return cls(lambdas.means * np.sqrt(n), total * np.sqrt(2 * n) / _widening(share, k), share)
-
-    def lambdas(self, n: int, k: int) -> Lambdas:
-        share = self.share if k > 1 else 0.0
-        total = self.edges * _widening(share, k) / np.sqrt(2 * n)
-        return Lambdas(self.means / np.sqrt(n), total * (1 - share), 0.0, total * share, adaptive=True)
-
-
-def _widening(share: float, k: int) -> float:
-    """Noise is larger in the norm of k z-scores than in one, so a shared threshold must be higher."""
-    return float(1 + 0.4 * share**1.5 * (np.sqrt(k) - 1))
 
 
 def tune(scorer: CandidateScorer, candidate: Candidate, sharing: bool) -> Candidate:
