@@ -157,7 +157,7 @@ class ObservedMixture(dist.Distribution):
     def log_prob(self, value: Any) -> Any:
         absent, log_dets = np.isnan(self.rows.modelled.values), _log_dets(self.precisions)
         if self.rows.modelled.cells is not None:
-            return self._bound(log_dets)
+            return self._expansion(log_dets)
         counts, p = absent.sum(axis=1), absent.shape[1]
         residuals = jnp.where(self.in_batch(absent)[:, None], 0, value[:, None] - self.means)  # (n, K, p)
         gradients = jnp.einsum("nki,kij->nkj", residuals, self.precisions)
@@ -175,8 +175,8 @@ class ObservedMixture(dist.Distribution):
         densities = on_observed(self.rows.component.log_density, distances.T, p, n_missing, most).T
         return jax.nn.logsumexp(self._log_weights() + log_dets / 2 + densities, axis=1)
 
-    def _bound(self, log_dets: Any) -> Any:
-        """The probability of intervals has no closed form. This is its mean-field lower bound."""
+    def _expansion(self, log_dets: Any) -> Any:
+        """The probability of intervals has no closed form. This is its second-order mean-field expansion."""
         rows, p = self.rows, self.event_shape[0]
         constants = jnp.log(self.weights) + (log_dets - p * LOG_2PI) / 2
         parameters = Parameters(self.means[:, :, None], self.precisions, constants[:, None])

@@ -9,11 +9,13 @@ from probgm.data.arrays import add_at, namespace, set_at
 from probgm.ggm.components import LOG_2PI, Component, on_observed
 from probgm.ggm.data.levels import Cells
 from probgm.ggm.data.margins import Modelled
-from probgm.ggm.em.latent import condition
+from probgm.ggm.em.latent import between, condition
 from probgm.ggm.em.state import Mixture
 
 _CHUNK_CELLS = 32_000  # small enough for a chunk's temporaries to stay in the cache
 _LOG_TINY = -200.0  # smaller responsibilities would reach the slow denormal numbers
+_MANY_VARIABLES = 64
+_NEGLIGIBLE = 1e-16
 _WIDTH_RATIO = 4  # between the numbers of missing values that a device compiles for
 
 
@@ -193,21 +195,33 @@ def sums(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np
     """A chunk's log likelihood and expected sufficient statistics, which add across chunks.
 
     With the scale weights w = E[u | x] they are the sums over rows of r (K,), r w (K,), r w e (K, p) and
-    r (w e e' + Theta_mm^-1) (K, p, p), the last term in the block of the row's missing values. A latent value
-    adds r w times its variance to the diagonal.
+    r (w e e' + Theta_mm^-1) (K, p, p), the last term in the block of the row's missing values. Latent values
+    add r w times their variances v, and times their covariances -w theta_ij v_i v_j.
     """
     log_density, shares, distances, residuals, covariances, variances = posterior(
         component, chunk, parameters
     )
-    weighted = shares * _evaluate(component.scale_weights, distances, chunk)
-    second = (residuals * weighted[:, None, :]) @ residuals.mT
+    weights = _evaluate(component.scale_weights, distances, chunk)
+    weighted = shares * weights
+    second = _weighted_squares(residuals, weighted)
     for missing, covariance in zip(chunk.missing, covariances, strict=True):
         second = _scatter(second, missing.variables, covariance * shares[:, missing.rows, None])
     if chunk.cells is not None:
-        columns = chunk.cells.columns
-        second = add_at(second, (slice(None), columns, columns), (variances @ weighted[:, :, None])[:, :, 0])
+        columns, spread = chunk.cells.columns, variances * weighted[:, None]
+        block = spread.sum(axis=2)[:, None] * np.eye(len(columns))
+        block -= between(parameters.precisions, chunk.cells) * ((variances * (weighted * weights)[:, None]) @ variances.mT)
+        second = add_at(second, (slice(None), columns[:, None], columns), block)
     first = (residuals @ weighted[:, :, None])[:, :, 0]
     return log_density.sum(), shares.sum(axis=1), weighted.sum(axis=1), first, second
+
+
+def _weighted_squares(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(K, p, p): sum w e e'. Among many variables nearly every row is in just one component."""
+    if not isinstance(residuals, np.ndarray) or residuals.shape[1] < _MANY_VARIABLES:
+        return (residuals * weights[:, None, :]) @ residuals.mT
+    members = weights > _NEGLIGIBLE * weights.max(axis=0)
+    blocks = (e[:, rows] * np.sqrt(w[rows]) for e, w, rows in zip(residuals, weights, members, strict=True))
+    return np.array([block @ block.T for block in blocks])
 
 
 def _scatter(matrices: Any, variables: np.ndarray, blocks: np.ndarray) -> np.ndarray:

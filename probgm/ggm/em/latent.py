@@ -18,14 +18,15 @@ class Latent(NamedTuple):
 
     residuals: np.ndarray  # (K, p, rows), with latent values at their means
     variances: np.ndarray  # (K, d, rows)
-    entropy: np.ndarray  # (K, rows)
+    entropy: np.ndarray  # (K, rows): with the second-order term
 
 
 def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> Latent:
     """q(e_j) is N(e_j - (Theta e)_j / theta_jj, 1 / (w theta_jj)) within its interval, at the others' means.
 
     For any q, log g(E[d]) plus the entropy is a lower bound on the log probability of the intervals, since a
-    scale mixture's log g is convex. It is exact for a Gaussian whose latent variables share no edge.
+    scale mixture's log g is convex. Its gap grows with the correlations, which spare subgroups would lower. So
+    the next term of Plefka's expansion is added: sum_{i != j} (w theta_ij)^2 v_i v_j / 4, for q's variances v.
     `residuals` (K, p, rows) are at the coded values, and `weights` are w = E[u | x], (K, rows) or a number.
     """
     xp, at = namespace(residuals), (slice(None), cells.columns)
@@ -48,7 +49,15 @@ def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> La
         residuals = set_at(residuals, at, means)
     square = 1 + far * at_far - near * at_near
     entropy = xp.log(mass * sd) + 0.5 * (LOG_2PI + square)
-    return Latent(residuals, latent * sd * sd * (square - shift * shift), (latent * entropy).sum(axis=1))
+    variances = latent * sd * sd * (square - shift * shift)
+    weighted = variances / (sd * sd * diagonal)
+    coupling = (weighted * (between(precisions, cells) ** 2 @ weighted)).sum(axis=1) / 4
+    return Latent(residuals, variances, (latent * entropy).sum(axis=1) + coupling)
+
+
+def between(precisions: Any, cells: Cells) -> Any:
+    """(K, d, d): the precisions among the latent columns, without the diagonal."""
+    return precisions[:, cells.columns[:, None], cells.columns] * (1 - np.eye(len(cells.columns)))
 
 
 def truncated_draws(

@@ -50,7 +50,7 @@ class Objective:
     fuse_precisions: bool = True
     edge_weights: np.ndarray | None = None  # (p, p): each edge's size is multiplied by its weight
     units: np.ndarray | None = None  # (K, p + 1, p): what each parameter is multiplied by to give its size
-    common_network: bool = False  # in the search only: hold the subgroups' precision matrices equal
+    common_network: bool = False  # whether the subgroups' precision matrices are held equal
     anchors: np.ndarray | None = None  # (K, p): the diagonals of the precisions when `units` were set
 
     @property

@@ -61,10 +61,8 @@ class Quadratic:
         theta, sigma = self.mixture.precisions, self.mixture.covariances
         for_means, spread = self.mixture.marginal_precisions, self.mixture.marginal_covariances
         scale = self._weights * np.where(support.is_mean, self._scales, 0.5)
-        return (
-            lambda direction: scale * support.sandwich(direction, for_means, sigma),
-            lambda gradient: support.sandwich(gradient, spread, theta) / scale,
-        )
+        forward, backward = support.sandwich(for_means, sigma), support.sandwich(spread, theta)
+        return lambda direction: scale * forward(direction), lambda gradient: backward(gradient) / scale
 
 
 def conjugate_gradients(

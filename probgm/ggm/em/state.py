@@ -4,13 +4,15 @@ K is the number of components and p the number of variables. A component's mean 
 are packed into one (p + 1, p) block, the mean first, since the penalties treat them alike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+
+_MANY_VARIABLES = 100
 
 
 def pack(means: Any, precisions: Any) -> Any:
@@ -31,7 +33,32 @@ def symmetric(matrices: np.ndarray) -> np.ndarray:
 
 
 def _as_diagonal(vectors: np.ndarray) -> np.ndarray:
-    return vectors[:, :, None] * np.eye(vectors.shape[1])
+    k, p = vectors.shape
+    matrices = np.zeros((k, p * p))
+    matrices[:, :: p + 1] = vectors
+    return matrices.reshape(k, p, p)
+
+
+def _from_roots(roots: np.ndarray) -> np.ndarray:
+    """The inverse of R R', for each lower triangular R."""
+    return np.array([inverse @ inverse.T for inverse in (lapack.dtrtri(root.T)[0] for root in roots)])
+
+
+def _by_blocks(of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], matrices: np.ndarray) -> np.ndarray:
+    """A matrix function of (K, p, p) matrices, which skips repeated ones and variables without an edge."""
+    k, p, _ = matrices.shape
+    if p < _MANY_VARIABLES:
+        return of_matrices(matrices)
+    if k > 1 and all(np.array_equal(each, matrices[0]) for each in matrices[1:]):
+        return _by_blocks(of_matrices, of_numbers, matrices[:1]).repeat(k, axis=0)
+    present = matrices.any(axis=0)
+    joined = np.flatnonzero((present | present.T).sum(axis=0) > 1)
+    if len(joined) > 0.8 * p or not (diagonal(matrices) > 0).all():
+        return of_matrices(matrices)
+    result, block = _as_diagonal(of_numbers(diagonal(matrices))), (slice(None), *np.ix_(joined, joined))
+    if len(joined):
+        result[block] = of_matrices(matrices[block])
+    return result
 
 
 class LowRank(NamedTuple):
@@ -71,7 +98,7 @@ class Mixture:
         shifts: np.ndarray | None = None,
     ) -> "Mixture":
         """Raises `LinAlgError` unless every precision matrix is positive definite."""
-        return cls(weights, values, np.linalg.cholesky(values[:, 1:]), loadings, shifts)
+        return cls(weights, values, _by_blocks(np.linalg.cholesky, np.sqrt, values[:, 1:]), loadings, shifts)
 
     @classmethod
     def from_sites(cls, sites: Mapping[str, np.ndarray], loadings: np.ndarray | None = None) -> "Mixture":
@@ -99,8 +126,7 @@ class Mixture:
 
     @cached_property
     def covariances(self) -> np.ndarray:
-        inverse_roots = (lapack.dtrtri(root.T)[0] for root in self.roots)
-        return np.array([inverse @ inverse.T for inverse in inverse_roots])
+        return _by_blocks(_from_roots, lambda roots: roots**-2, self.roots)
 
     @property
     def n_factors(self) -> int:

@@ -163,6 +163,7 @@ def _search_record(solution: Solution) -> Record:
         "selected_lambdas": fields_of(solution.lambdas, *_LAMBDAS),
         "final_lambdas": fields_of(objective.lambdas, *_LAMBDAS),
         "penalty_units": Variable(objective.units, ("component", "mean_or_row", "column")),
+        "common_network": objective.common_network,
         "penalty_anchors": Variable(objective.anchors, ("component", "variable")),
         "base_prior": objective.prior
         and fields_of(objective.prior, centre=_VECTOR, spread=_VECTOR, rate=_VECTOR),
@@ -187,6 +188,7 @@ def _solution(record: Record, model: Any, scaling: Scaling, loadings: np.ndarray
             fuse_precisions=model.fusion != "means",
             edge_weights=as_matrix(model.edge_weights, scaling.columns, scaling.kept),
             units=record["penalty_units"],
+            common_network=record.get("common_network", False),
             anchors=record.get("penalty_anchors"),
         ),
         lambdas=Lambdas(**record["selected_lambdas"]),

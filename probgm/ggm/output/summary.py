@@ -53,6 +53,8 @@ def shared_parts(fit: MixtureFit) -> list[str]:
             found.append(f"{words} {listed(names)}.")
     if fit.n_factors:
         found.append(f"Networks are what remains given {counted(fit.n_factors, 'hidden factor')}.")
+    if fit.solution.objective.common_network:
+        found.append("The subgroups were given one network, as their own ones did not pay for themselves.")
     if design is not None:
         found.append(f"Means and networks are adjusted for {listed(design.covariates)}.")
     if fit.model.edge_weights:

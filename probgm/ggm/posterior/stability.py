@@ -119,6 +119,7 @@ def _refit(solution: Solution, rows: Rows) -> Mixture:
     count = solution.state.mixture.n_factors
     scorer = CandidateScorer(rows, solution.objective, "bic", factor_range=FactorRange(count, count))
     start = Start("resample", rows.expect(solution.state.distinct(solution.objective).mixture)[0])
+    start = start._replace(common=solution.objective.common_network)
     return scorer.fit(start, replace(solution.lambdas, fusion=0), patient=True).mixture
 
 

@@ -136,7 +136,7 @@ class CandidateScorer:
         mixture = initial(moments, self.objective, start.like, count, lambdas.adaptive)
         if start.common:
             mixture = with_common_network(mixture)
-        objective = self._objective(lambdas, mixture, moments, start.common)
+        objective = self.objective_at(lambdas, mixture, moments, start.common)
         return State.at(settle(mixture, moments, objective, 50 * self.tolerance), self.under(start.shape))
 
     def _factors(self, start: Start) -> int:
@@ -146,7 +146,7 @@ class CandidateScorer:
             return start.factors
         return self.factor_range.to_start(self.objective.floored(start.moments.with_total(len(self.rows))))
 
-    def _objective(
+    def objective_at(
         self, lambdas: Lambdas, mixture: Mixture, moments: Moments, common: bool | None
     ) -> Objective:
         """Without fusion. A common network has the threshold that one group's would have."""
@@ -184,7 +184,7 @@ class CandidateScorer:
         rows, turn = self.under(start.shape), 0
         reshapes = 0 if start.inherits and rows.shape_in_common.is_plain else _RESHAPES
         while turn < _ROUNDS:
-            objective = self._objective(lambdas, state.mixture, state.moments, start.common)
+            objective = self.objective_at(lambdas, state.mixture, state.moments, start.common)
             ascent, _ = solve(state, rows, objective, self.tolerance, _FIRST_ROUND * 2**turn, self.smallest)
             state, rows, gain = self.reshape(ascent.state, rows, reshapes > 0, bool(start.common))
             reshapes -= 1 if gain else reshapes * ascent.converged
@@ -232,7 +232,7 @@ class CandidateScorer:
             values = mixture.values.copy()
             values[:, 0] = moments.means - (mixture.locations - mixture.means)
             mixture = replace(mixture, values=values)
-        objective = self.objective.at(replace(lambdas, fusion=0), mixture, moments)
+        objective = self.objective_at(lambdas, mixture, moments, candidate.common)
         return settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
 
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
@@ -251,7 +251,7 @@ class CandidateScorer:
         )
         score = score._replace(partition=min(score.partition, candidate.score.partition))
         return self.keep(
-            replace(candidate, origin=origin, lambdas=lambdas, mixture=mixture, score=score, common=False)
+            replace(candidate, origin=origin, lambdas=lambdas, mixture=mixture, score=score)
         )
 
     def record(

@@ -28,6 +28,7 @@ _OVERLAPPING = 0.02  # the expected share of samples in the wrong subgroup
 _REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
 _CORRELATED = 3.0  # the mean variance inflation
 _SAME = 0.95  # an adjusted Rand index
+_WIDE = 150  # variables
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -63,8 +64,11 @@ class Search:
     def _tune(self, candidate: Candidate) -> Candidate:
         penalty = self.scorer.objective.penalty
         if penalty.for_search() is not penalty or candidate.common:
+            if candidate.common:
+                thresholds = self.thresholds._replace(share=0.0)
+                candidate = replace(candidate, lambdas=thresholds.lambdas(len(self.scorer.rows), len(candidate)))
             candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
-        return tune(self.scorer, candidate, self.sharing)
+        return tune(self.scorer, candidate, self.sharing and not candidate.common)
 
     def _within_reach(self, candidate: Candidate) -> bool:
         p = self.scorer.rows.shape[1]
@@ -79,7 +83,7 @@ class Search:
             sample = in_memory.take(some_rows(np.arange(len(in_memory)), in_memory, most, self.rng))
             found = replace(self, scorer=scorer.on_sample(sample))._partition(restarts, init)
             moments = scorer.under(found.shape).expect(found.mixture)[0]
-            self._fit(Start("all rows", moments, found.mixture, found.shape))
+            self._fit(Start("all rows", moments, found.mixture, found.shape, common=found.common))
             return self._climb(None)
 
         starts = Starts(in_memory, scorer.rows.independent(), self.rng)
@@ -103,6 +107,11 @@ class Search:
             if scorer.best is not winner:
                 self._climb(starts)
         return scorer.best
+
+    @property
+    def _is_wide(self) -> bool:
+        """Whether a fit costs so much that only promising starts are tried."""
+        return self.scorer.rows.shape[1] > _WIDE
 
     def _starts(self, like: Candidate) -> Starts:
         return Starts(self.scorer.under(like.shape).in_memory, like.mixture, self.rng)
@@ -172,16 +181,20 @@ class Search:
             found.append(starts.common_network(k))
             if len(found) > 1 and found[-1][1] > found[-2][1]:
                 break
-        self._fit(min(found, key=lambda pair: pair[1])[0])
+        start, score = min(found, key=lambda pair: pair[1])
+        if score < 0 or scorer.required or not self._is_wide:
+            self._fit(start)
         if scorer.best.mixture.n_factors and simplest.mixture.n_factors:
             # To one group, subgroups that differ a little in many means look like factors.
             simplest = self._refactor(simplest)
             if simplest.mixture.n_factors:
-                for start in self._starts(simplest).along_factors(simplest, sizes)[:_ALWAYS_TRIED]:
+                for start in self._starts(simplest).along_factors(simplest, sizes)[: 1 if self._is_wide else _ALWAYS_TRIED]:
                     self._fit(start)
                 return
         if scorer.required is not None:
             self._fit(starts.kmeans(scorer.required))
+            return
+        if self._is_wide:
             return
         crowded = starts.kmeans(min(self.max_groups, len(scorer.best) + 2))
         if not scorer.rows.n_classes:
@@ -198,7 +211,7 @@ class Search:
         state = State.at(unfused.mixture, scorer.under(unfused.shape))
         lambdas = self.thresholds.lambdas(len(scorer.rows), len(state.mixture))
         strength = 0.0
-        while state.n_groups > 2:
+        while state.n_groups > max(len(scorer.best), 2):  # merges reach fewer
             distances = scorer.objective.distances(state.mixture.values)
             nearest = distances[state.groups[:, None] != state.groups].min()
             strength = max(strength * _FUSION_RATIO, _least_fusing(scorer, nearest))
@@ -250,7 +263,7 @@ class Search:
                 yield parent.start("own networks")._replace(common=False)
             yield starts.regroup(parent.mixture)._replace(common=parent.common)
         for rank, (z_score, start) in enumerate(self._splits(parent)):
-            if z_score > _PROMISING or rank < _ALWAYS_TRIED:
+            if z_score > 2 * _PROMISING if self._is_wide else z_score > _PROMISING or rank < _ALWAYS_TRIED:
                 yield start
         # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
         coarser = scorer.best_by_size.get(len(parent) - 1)

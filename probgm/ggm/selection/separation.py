@@ -13,28 +13,31 @@ from scipy.special import entr
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, diagonal, outer
 
-_STEPS = np.linspace(0, 1, 41)
+_STEPS = np.linspace(0, 1, 41)  # of the way from one mean to the other
 _SHALLOW = 0.9  # two equal Gaussians have such a valley at 2.4 standard deviations apart
 
 
 def patch_penalty(mixture: Mixture, shares: np.ndarray, rows: Rows, paid: float) -> float:
-    """sum max(2 H - `paid`, 0) over pairs that form one shape, for the entropy H of the labels within a pair.
+    """max(2 H - m `paid`, 0), for the entropy H of the labels within pairs that form one shape.
 
-    So such a pair must gain both its complexity, which it has `paid`, and its entropy. `shares` are (K, n).
+    Joining those pairs would remove m components, each of which has `paid` for its complexity. So they must
+    gain both their complexity and their entropy. `shares` are the (K, n) responsibilities in memory.
     """
-    total, own = 0.0, entr(shares).sum(axis=1)
+    own, weight = entr(shares).sum(axis=1), 2 * len(rows) / shares.shape[1]
+    total, shapes = 0.0, np.arange(len(mixture))
     for first, second in combinations(range(len(mixture)), 2):
-        entropy = own[first] + own[second] - entr(shares[first] + shares[second]).sum()
-        excess = 2 * entropy * len(rows) / shares.shape[1] - paid
-        if second >= rows.n_classes and excess > 0:
-            pair = mixture.take([first, second])
-            if valley(pair) > _SHALLOW and network_share(pair) < 0.5:
-                total += excess
-    return total
+        entropy = weight * (own[first] + own[second] - entr(shares[first] + shares[second]).sum())
+        if second < rows.n_classes or entropy < paid / len(mixture):
+            continue
+        pair = mixture.take([first, second])
+        if valley(pair) > _SHALLOW and network_share(pair) < 0.5:
+            total += entropy
+            shapes[shapes == shapes[second]] = shapes[first]
+    return max(total - paid * (len(mixture) - len(set(shapes))), 0.0)
 
 
 def valley(pair: Mixture) -> float:
-    """Along Fisher's discriminant, the least density between two modes over the lower one. It is 1 for one."""
+    """Along Fisher's discriminant, the least density between two modes over the lower mode's, or else 1."""
     covariances, gap = pair.marginal_covariances, pair.locations[1] - pair.locations[0]
     if not gap.any():
         return 1.0
@@ -52,8 +55,9 @@ def network_share(pair: Mixture) -> float:
     def distance(matrices: np.ndarray) -> float:
         return float(np.linalg.slogdet(matrices.mean(axis=0))[1] - np.linalg.slogdet(matrices)[1].mean()) / 2
 
-    whole = gap @ np.linalg.solve(covariances.mean(axis=0), gap) / 8 + distance(covariances)
-    return distance(covariances / outer(np.sqrt(diagonal(covariances)))) / (whole + 1e-12)
+    apart = distance(covariances)
+    whole = gap @ np.linalg.solve(covariances.mean(axis=0), gap) / 8 + apart
+    return min(distance(covariances / outer(np.sqrt(diagonal(covariances)))), apart) / (whole + 1e-12)
 
 
 def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:

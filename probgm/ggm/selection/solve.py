@@ -203,10 +203,10 @@ def _search(
 
 def _resume(best: Candidate, scorer: CandidateScorer, rows: Rows) -> tuple[State, Objective]:
     if best.fused is None:
-        state, lambdas = State.at(best.mixture, rows), replace(best.lambdas, fusion=0)
-    else:
-        state, lambdas = State.at(best.fused.mixture, rows, best.fused.groups), best.lambdas
-    return state, scorer.objective.at(lambdas, state.mixture, state.moments)
+        state = State.at(best.mixture, rows)
+        return state, scorer.objective_at(best.lambdas, state.mixture, state.moments, best.common)
+    state = State.at(best.fused.mixture, rows, best.fused.groups)
+    return state, scorer.objective.at(best.lambdas, state.mixture, state.moments)
 
 
 def _converge(

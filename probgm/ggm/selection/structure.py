@@ -47,7 +47,23 @@ class Structure(NamedTuple):
         # Where every subgroup has a mean of its own, their pooled mean is as free as one group's is.
         centred = np.count_nonzero(is_mean & (holders == k) & ~common) * (k > 1)
         total = (k - 1) * np.log(counts.sum()) - centred * np.log1p(counts.min()) + values.sum() + means + diagonals + edges
+        total += _crowding(present[:, is_edge], common[is_edge], row[is_edge] - 1, column[is_edge], counts)
         return Complexity(float(total), float(edges), float(values[is_edge].sum()))
+
+
+def _crowding(
+    present: np.ndarray, common: np.ndarray, source: np.ndarray, target: np.ndarray, counts: np.ndarray
+) -> float:
+    """The corrected AIC's term d (d + 1) / (n_k - d - 2) for each variable with d edges in a subgroup.
+
+    As d nears the number of samples, the likelihood grows without end. A common edge counts by the subgroup's
+    share of the samples behind it.
+    """
+    if not len(source):
+        return 0.0
+    ends, shares = np.r_[source, target], present * np.where(common, counts[:, None] / (counts @ present), 1)
+    degrees = np.array([np.bincount(ends, np.r_[own, own]) for own in shares])
+    return float((degrees * (degrees + 1) / np.maximum(counts[:, None] - degrees - 2, 0.5)).sum())
 
 
 def as_fitted(mixture: Mixture) -> Structure:
