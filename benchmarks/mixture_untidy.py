@@ -20,7 +20,9 @@ def heavy(sizes: list[int], seed: int) -> MixtureProblem:
     """Student subgroups with four degrees of freedom."""
     problem, rng = subgroups(sizes, 20, seed, shift=2.0), np.random.default_rng([seed, 1])
     centres = problem.means[problem.labels]
-    return problem._replace(x=centres + (problem.x - centres) * np.sqrt(4 / rng.chisquare(4, (len(centres), 1))))
+    return problem._replace(
+        x=centres + (problem.x - centres) * np.sqrt(4 / rng.chisquare(4, (len(centres), 1)))
+    )
 
 
 def skewed(sizes: list[int], seed: int) -> MixtureProblem:
@@ -44,7 +46,9 @@ def confounded(sizes: list[int], seed: int) -> MixtureProblem:
 
 UNTIDY = {make.__name__: make for make in (heavy, skewed, likert, confounded)}
 SHAPES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
-    "three_factors": lambda r, n: r.normal(size=(n, 3)) @ r.normal(size=(3, 20)) + 0.5 * r.normal(size=(n, 20)),
+    "three_factors": lambda r, n: (
+        r.normal(size=(n, 3)) @ r.normal(size=(3, 20)) + 0.5 * r.normal(size=(n, 20))
+    ),
     "student": lambda r, n: r.normal(size=(n, 10)) / np.sqrt(r.chisquare(8, (n, 1)) / 8),
     "gamma": lambda r, n: r.gamma(4, size=(n, 10)),
     "log_normal": lambda r, n: r.lognormal(0, 0.3, (n, 10)),
@@ -62,7 +66,9 @@ def measure(make: Callable[[int], Any], groups: int, seeds: range) -> dict[str, 
         answer, seconds = timed(partial(fit_mixture, pg.MixtureGGM(), problem.x if known else problem))
         found = mixture_scores(problem, answer) if known else {}
         edges = np.count_nonzero(np.triu(answer.precisions, 1))
-        rows.append({**found, "groups": len(answer.precisions) == groups, "edges": edges, "CPU s": seconds.cpu})
+        rows.append(
+            {**found, "groups": len(answer.precisions) == groups, "edges": edges, "CPU s": seconds.cpu}
+        )
     table = pd.DataFrame(rows)
     return {"right": f"{table.pop('groups').sum()} of {len(table)}", **table.mean()}
 
@@ -84,11 +90,21 @@ def main() -> None:
     given = arguments.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     if "three" in given.only:
-        show([{"three of": name, **measure(partial(make, [200] * 3), 3, seeds)} for name, make in UNTIDY.items()])
+        show(
+            [
+                {"three of": name, **measure(partial(make, [200] * 3), 3, seeds)}
+                for name, make in UNTIDY.items()
+            ]
+        )
     if "noise" in given.only:
         show([{"noise": shape, **measure(partial(noise, shape), 1, seeds)} for shape in NOISE])
     for n in given.rows if "one" in given.only else ():
-        show([{"one of": name, "rows": n, **measure(partial(single, name, n), 1, seeds)} for name in SHAPES | UNTIDY])
+        show(
+            [
+                {"one of": name, "rows": n, **measure(partial(single, name, n), 1, seeds)}
+                for name in SHAPES | UNTIDY
+            ]
+        )
 
 
 if __name__ == "__main__":

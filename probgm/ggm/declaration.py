@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 
 from probgm.errors import InputError
 from probgm.ggm.components import LOG_2PI, Component, on_observed
-from probgm.ggm.em.estep import Parameters, chunks_of, posterior
+from probgm.ggm.em.estep import Chunk, Parameters, chunks_of, posterior
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import LowRank, Mixture, pack
@@ -85,7 +85,8 @@ def _mixture(
         means = numpyro.sample("means", priors["means"])
         precisions = numpyro.sample("precisions", priors["precisions"])
     sites = {"weights": weights, "means": means, "precisions": precisions}
-    loadings = shifts = None
+    loadings: Any = None
+    shifts: Any = None
     if isinstance(factors, Mixture):
         loadings, shifts = (x if x is None else np.array(x) for x in (factors.loadings, factors.shifts))
     elif factors:
@@ -179,9 +180,9 @@ class ObservedMixture(dist.Distribution):
         """The probability of intervals has no closed form. This is its second-order mean-field expansion."""
         rows, p = self.rows, self.event_shape[0]
         constants = jnp.log(self.weights) + (log_dets - p * LOG_2PI) / 2
-        parameters = Parameters(self.means[:, :, None], self.precisions, constants[:, None])
+        parameters = Parameters._make((self.means[:, :, None], self.precisions, constants[:, None]))
         chunks = chunks_of(rows.modelled._replace(log_jacobian=None), rows.labels, rows.complete)
-        on_device = (each._replace(columns=jnp.asarray(np.nan_to_num(each.columns))) for each in chunks)
+        on_device = (Chunk._make((jnp.asarray(np.nan_to_num(each.columns)), *each[1:])) for each in chunks)
         return jnp.concatenate(
             [posterior(rows.component, each, parameters).log_density for each in on_device]
         )

@@ -200,8 +200,8 @@ class MixtureGGM(Settings):
     def solve(self, data: MixtureData, job: Job, /) -> MixtureFit:
         if self._refines(job) and len(latent := data.margins.levels.latent):
             raise InputError(
-                f"The method {job.method.name!r} cannot fit the latent variables of these discrete or censored "
-                f"columns: {listed(data.scaling.variables[latent])}.",
+                f"The method {job.method.name!r} cannot fit the latent variables of these discrete or "
+                f"censored columns: {listed(data.scaling.variables[latent])}.",
                 Remedy("Use {method}.", method="closed_form"),
                 Remedy("Or take them as continuous with {discrete}.", discrete=False),
             )

@@ -136,7 +136,7 @@ class MixtureFit(Networks, Fit[Settings]):
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """DataFrame of variables by hidden factors, the strongest first: the change for one sd of a factor."""
+        """DataFrame of variables by hidden factors, the strongest first: the change for a unit of each."""
         return parts.loadings(self.data, self.mixture, self.variables)
 
     @property
@@ -486,7 +486,7 @@ class MixtureFit(Networks, Fit[Settings]):
         design = self.data.design
         if design is None and covariates is not None:
             raise InputError("The fit used no covariates.", Remedy("Leave {covariates} out.", covariates=...))
-        terms = design and design.matrix(samples, None, covariates)[:, 1:]
+        terms = None if design is None else design.matrix(samples, None, covariates)[:, 1:]
         rows = Rows(values, None, self.component, margins=self.data.margins, design=terms)
         if not rows.complete:
             check_marginals(rows.component, rows.shape[1])

@@ -93,13 +93,13 @@ class Settings(Model):
 
     @property
     def component(self) -> Component:
-        """Component: the distribution of a subgroup that `components` stands for, before anything is learned."""
+        """Component: the distribution of a subgroup that `components` stands for, before any learning."""
         given = self.components or "gaussian"
         return COMPONENTS[given] if isinstance(given, str) else given
 
     @property
     def chooses_parts(self) -> bool:
-        """bool: whether the criterion decides the parts that are left at None. Given lambdas leave them out."""
+        """bool: whether the criterion decides the parts left at None. Given lambdas leave them out."""
         return self.lambdas is None and self.component.is_scale_mixture
 
     @property

@@ -76,17 +76,21 @@ def fit():
 
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 def test_heavy_tails_are_not_taken_for_subgroups(fit, edge_f1):
-    assert fit.n_groups == 2 < pg.MixtureGGM().fit(X).n_groups
+    assert (
+        fit.n_groups
+        == 2
+        < pg.MixtureGGM(components="gaussian", transform=False, criterion="bic").fit(X).n_groups
+    )
     assert adjusted_rand_score(TRUTH.labels, fit.labels) > 0.95
     assert edge_f1(fit, TRUTH) > 0.75
     assert not any("fit no subgroup" in note or "skewed" in note for note in fit.notes)
     assert "Student(df=5" in fit.summary()
 
 
-def test_only_samples_beyond_the_components_tails_are_left_out():
+def test_only_samples_beyond_the_components_tails_are_named():
     x = np.vstack([X, np.full(8, 25.0), np.full(8, 1e6)])
-    assert len(pg.MixtureGGM().prepare(x).fitted) <= 700
-    assert sorted(pg.MixtureGGM(components=Student()).prepare(x).fitted) == list(range(701))
+    assert "'700', '701'" in pg.MixtureGGM().prepare(x).warnings[0]
+    assert "'700'" not in pg.MixtureGGM(components=Student()).prepare(x).warnings[0]
 
 
 def test_gaussian_data_give_the_same_subgroups_and_networks(clear, clear_fit, edge_f1):
@@ -293,7 +297,7 @@ class PowerExponential(pg.Component):
         (InNumPy(), X, {}, "InNumPy calls NumPy"),
         (PowerExponential(2), X, {}, "rise with the distance"),
         (PowerExponential(0.5), INCOMPLETE, {}, "marginal of PowerExponential"),
-        ("student", X, {}, "'gaussian' or an instance"),
+        ("cauchy", X, {}, "'gaussian' or an instance"),
         (Student, X, {}, "'gaussian' or an instance"),
     ],
 )

@@ -96,7 +96,7 @@ def test_useless_rows_and_columns_are_set_aside_as_in_memory():
     values[5], values[300, 3] = np.nan, 1e90
     with pytest.warns(pg.FitWarning):
         fit, reference = pg.MixtureGGM().fit(values, stream=True), pg.MixtureGGM().fit(values)
-    assert len(fit.notes) == 4
+    assert len(fit.notes) == 5
     assert fit.notes == reference.notes
     assert_same(fit, reference)
 
@@ -151,7 +151,6 @@ def test_what_needs_the_data_in_memory_is_refused(tmp_path):
     values = sparse.csr_array(simulate()[0])
     for settings, method in [
         ({}, "svi"),
-        ({"transform": "rank"}, "closed_form"),
         ({"criterion": "holdout"}, "closed_form"),
     ]:
         with pytest.raises(pg.InputError, match="stream=False"):

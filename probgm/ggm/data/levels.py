@@ -52,7 +52,7 @@ class PointMass(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """The intervals that hold latent values, as offsets from the coded ones. Both are 0 for an exact value."""
+    """The intervals of latent values, as offsets from the coded ones. Both are 0 for an exact value."""
 
     columns: np.ndarray  # (d,)
     below: np.ndarray  # (d, n)
@@ -71,7 +71,7 @@ class Levels:
 
     @classmethod
     def find(cls, values: np.ndarray, distinct: np.ndarray) -> "Levels":
-        """From (n, p) values in their own units. Copies of whole rows, which `distinct` omits, are no mass."""
+        """From (n, p) values in their own units. Copied rows, which `distinct` omits, are no point mass."""
         ordered = np.sort(distinct, axis=0)
         ordinals, masses = [], []
         for j in map(int, np.flatnonzero((ordered[1:] == ordered[:-1]).sum(axis=0) >= _LEAST_COUNT - 1)):

@@ -40,7 +40,7 @@ class Quantiles(NamedTuple):
                 shares = below + (1 - below - above) * counts.cumsum()[:-1] / counts.sum()
                 coarse[j] = counts.max() > max(_COARSE * counts.sum(), 1)
                 ends = ndtri(shares[[_TAIL - 1, -_TAIL]])
-                scores[j], eligible[j] = np.linspace(*ends, _KNOTS), True
+                scores[j], eligible[j] = np.linspace(ends[0], ends[1], _KNOTS), True
                 knots[j] = np.interp(ndtr(scores[j]), shares, (distinct[1:] + distinct[:-1]) / 2)
         return cls(knots, scores, eligible & (np.diff(knots) > 0).all(axis=1), coarse)
 
@@ -52,9 +52,11 @@ class Quantiles(NamedTuple):
         return np.array([middles, middles**2])
 
     def rank_slopes(self, values: np.ndarray) -> np.ndarray:
-        """(p, M + 1): those that take each knot, and the extremes of (n, p) values, to their normal scores."""
+        """(p, M + 1): those that take the knots and the extremes of (n, p) values to normal scores."""
         inner = np.diff(self.scores) / np.where(self.eligible[:, None], np.diff(self.knots), 1)
-        reaches = np.array([self.knots[:, 0] - np.fmin.reduce(values), np.fmax.reduce(values) - self.knots[:, -1]]).T
+        reaches = np.array(
+            [self.knots[:, 0] - np.fmin.reduce(values), np.fmax.reduce(values) - self.knots[:, -1]]
+        ).T
         outer = np.fmin(inner[:, [0, -1]], _LAST_STEP / np.maximum(reaches, 1e-100))
         return np.hstack([outer[:, :1], inner, outer[:, 1:]])
 

@@ -62,7 +62,7 @@ class Posterior(NamedTuple):
     distances: np.ndarray  # (K, rows): squared Mahalanobis distances of the observed values
     residuals: np.ndarray  # (K, p, rows): x - mu_k, with missing values at their conditional means
     covariances: list[np.ndarray]  # (K, r, m, m): Theta_mm^-1, for each `Missing`
-    variances: np.ndarray | None  # (K, d, rows): of the latent values
+    variances: Any  # (K, d, rows): of any latent values
 
 
 def chunks_of(modelled: Modelled, labels: np.ndarray | None, complete: bool) -> Iterator[Chunk]:
@@ -97,8 +97,8 @@ def padded_chunks(modelled: Modelled, labels: np.ndarray | None, cells: int) -> 
                 variables = np.argsort(~absent[rows], axis=1, kind="stable")[:, :m]
                 missing = [Missing(np.arange(length)[:, None], variables, absent[rows[:, None], variables])]
             known = None if labels is None else labels[rows]
-            values, *rest = modelled.take(rows)
-            yield Chunk(values.T, missing, counts[rows] if m else None, known, real, *rest)
+            values, intervals, logs = modelled.take(rows)
+            yield Chunk(values.T, missing, counts[rows] if m else None, known, real, intervals, logs)
 
 
 def posterior(component: Component, chunk: Chunk, parameters: Parameters) -> Posterior:
@@ -209,7 +209,9 @@ def sums(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np
     if chunk.cells is not None:
         columns, spread = chunk.cells.columns, variances * weighted[:, None]
         block = spread.sum(axis=2)[:, None] * np.eye(len(columns))
-        block -= between(parameters.precisions, chunk.cells) * ((variances * (weighted * weights)[:, None]) @ variances.mT)
+        block -= between(parameters.precisions, chunk.cells) * (
+            (variances * (weighted * weights)[:, None]) @ variances.mT
+        )
         second = add_at(second, (slice(None), columns[:, None], columns), block)
     first = (residuals @ weighted[:, :, None])[:, :, 0]
     return log_density.sum(), shares.sum(axis=1), weighted.sum(axis=1), first, second

@@ -16,13 +16,13 @@ _LEAST_UNIQUE = 0.02  # of a variable's variance, in a start
 
 
 def improve_loadings(mixture: Mixture, moments: Moments) -> Mixture:
-    """Steps for the factors' means a (K, r) and the loadings L (p, r), after which the likelihood is no lower.
+    """Steps for the factors' means a (K, r) and the loadings L (p, r). The likelihood does not fall.
 
-    With Omega_k the precision of y and G_k = L' Omega_k, a_k solves G_k (m_k - mu_k - L a_k) = 0. Then L solves
+    With Omega_k the precision of y, a_k solves L' Omega_k (m_k - mu_k - L a_k) = 0. Then L solves
     sum_k pi_k Theta_k (E[(y - mu_k) f'] - L E[f f']) = 0, and is multiplied by a root of the factors' pooled
     covariance, which is the M-step for a free one (parameter expansion).
     """
-    if mixture.loadings is None:
+    if (before := mixture.loadings) is None:
         return mixture
     if mixture.shifts is not None:
         mixture = mixture.with_loadings(
@@ -36,7 +36,7 @@ def improve_loadings(mixture: Mixture, moments: Moments) -> Mixture:
         crosses = crosses + (moments.means - mixture.means)[:, :, None] * weighted
         squares, shifts = squares + shifts[:, :, None] * weighted, shifts @ np.linalg.inv(root).T
     loadings = common_coefficients(
-        shares * squares, shares * crosses, mixture.precisions, mixture.covariances, mixture.loadings
+        shares * squares, shares * crosses, mixture.precisions, mixture.covariances, before
     )
     return mixture.with_loadings(loadings @ root, shifts)
 
@@ -112,7 +112,8 @@ def by_strength(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
 
     The factors are first given unit covariance over all subgroups, so their means count too.
     """
-    basis = np.eye(mixture.n_factors)
+    assert mixture.loadings is not None
+    basis: np.ndarray = np.eye(mixture.n_factors)
     if mixture.shifts is not None:
         basis = np.linalg.cholesky(basis + np.cov(mixture.shifts.T, aweights=mixture.weights, bias=True))
     loadings = mixture.loadings @ basis

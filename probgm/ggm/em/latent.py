@@ -25,8 +25,9 @@ def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> La
     """q(e_j) is N(e_j - (Theta e)_j / theta_jj, 1 / (w theta_jj)) within its interval, at the others' means.
 
     For any q, log g(E[d]) plus the entropy is a lower bound on the log probability of the intervals, since a
-    scale mixture's log g is convex. Its gap grows with the correlations, which spare subgroups would lower. So
-    the next term of Plefka's expansion is added: sum_{i != j} (w theta_ij)^2 v_i v_j / 4, for q's variances v.
+    scale mixture's log g is convex. Its gap grows with the correlations, which spare subgroups would lower.
+    So the next term of Plefka's expansion is added: sum_{i != j} (w theta_ij)^2 v_i v_j / 4, for the
+    variances v of q.
     `residuals` (K, p, rows) are at the coded values, and `weights` are w = E[u | x], (K, rows) or a number.
     """
     xp, at = namespace(residuals), (slice(None), cells.columns)

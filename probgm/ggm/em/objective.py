@@ -92,7 +92,7 @@ class Objective:
     def growth(self, values: Any) -> Any:
         """(K,): the geometric mean of theta_kjj over its anchor, by which edges' sizes are divided.
 
-        Heavy tails leave a precision matrix's overall scale so loosely fixed that the penalty would shrink it.
+        Heavy tails fix a precision matrix's overall scale so loosely that the penalty would shrink it.
         """
         xp = values.__array_namespace__()
         return xp.exp(xp.log(diagonal(values[:, 1:]) / self.anchors).mean(axis=1))

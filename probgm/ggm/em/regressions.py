@@ -15,7 +15,7 @@ _CYCLES = 30
 
 
 def networks(scatter: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
-    """(K, p, p) precision matrices on one graph, or None if the variables are not so correlated or too many."""
+    """(K, p, p) precision matrices on one graph, or None for weak correlations or too many variables."""
     n, p = counts.sum(), scatter.shape[1]
     if p > min(_MOST_VARIABLES, n / 2):
         return None

@@ -31,7 +31,7 @@ class Reshaped(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ShapeLearner:
-    """What is learned with the subgroups. A part that is `optional` stays only if it pays for its complexity."""
+    """What is learned with the subgroups. An `optional` part stays only if it pays for itself."""
 
     tails: bool = False
     optional_tails: bool = True
@@ -42,7 +42,7 @@ class ShapeLearner:
         """The criterion's penalty for a shape's own parameters."""
         warp, effects = shape.margins.warp, shape.margins.effects
         count = (self.tails and not shape.component.is_conjugate) + (0 if effects is None else effects.size)
-        if self.quantiles is None or warp is None:
+        if self.quantiles is None or warp is None or warp.powers is None:
             return float(count * np.log(n))
         places = 2 * int(self.quantiles.eligible.sum())
         return float(count * np.log(n) + transform.complexity(np.count_nonzero(warp.powers), places, n))
@@ -162,7 +162,7 @@ def _least_df(n: int, p: int, mixture: Mixture) -> float:
 def _tails(
     current: Component, distances: np.ndarray, sizes: np.ndarray | int, optional: bool, least: float
 ) -> tuple[Component, float, float]:
-    """The component and the factor c on the precisions that maximise sum_i log g(c d_i, p_i) + p_i log(c) / 2.
+    """The component and factor c on the precisions that maximise sum log g(c d_i, p_i) + p_i log(c) / 2.
 
     The third result is the fall in deviance plus complexity.
     """
@@ -199,9 +199,11 @@ def _tails(
     found = minimize_scalar(
         lambda x: deviance(*fitted(np.exp(x))), bounds=np.log([least, _DF_RANGE[1]]), options={"xatol": 0.03}
     )
-    options = [fitted(float(f"{np.exp(found.x):.2g}"))] + [(GAUSSIAN, plain)] * optional
+    options: list[tuple[Component, float]] = [fitted(float(f"{np.exp(found.x):.2g}"))] + [
+        (GAUSSIAN, plain)
+    ] * optional
     best = min(options, key=lambda each: deviance(*each))
     gain = deviance(current, 1.0) - deviance(*best)
     if getattr(current, "df", least) < 0.8 * least:
-        return (*best, max(gain, _WORTH))
-    return (*best, gain) if gain > _WORTH and best[0] != current else (current, 1.0, 0.0)
+        return (best[0], best[1], max(gain, _WORTH))
+    return (best[0], best[1], gain) if gain > _WORTH and best[0] != current else (current, 1.0, 0.0)

@@ -44,7 +44,9 @@ def _from_roots(roots: np.ndarray) -> np.ndarray:
     return np.array([inverse @ inverse.T for inverse in (lapack.dtrtri(root.T)[0] for root in roots)])
 
 
-def _by_blocks(of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], matrices: np.ndarray) -> np.ndarray:
+def _by_blocks(
+    of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], matrices: np.ndarray
+) -> np.ndarray:
     """A matrix function of (K, p, p) matrices, which skips repeated ones and variables without an edge."""
     k, p, _ = matrices.shape
     if p < _MANY_VARIABLES:
@@ -55,7 +57,7 @@ def _by_blocks(of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], 
     joined = np.flatnonzero((present | present.T).sum(axis=0) > 1)
     if len(joined) > 0.8 * p or not (diagonal(matrices) > 0).all():
         return of_matrices(matrices)
-    result, block = _as_diagonal(of_numbers(diagonal(matrices))), (slice(None), *np.ix_(joined, joined))
+    result, block = _as_diagonal(of_numbers(diagonal(matrices))), np.s_[:, joined[:, None], joined]
     if len(joined):
         result[block] = of_matrices(matrices[block])
     return result
@@ -135,7 +137,9 @@ class Mixture:
     @property
     def locations(self) -> np.ndarray:
         """(K, p): each subgroup's whole mean."""
-        return self.means if self.shifts is None else self.means + self.shifts @ self.loadings.T
+        if self.shifts is None or self.loadings is None:
+            return self.means
+        return self.means + self.shifts @ self.loadings.T
 
     @property
     def absorbed(self) -> "Mixture":

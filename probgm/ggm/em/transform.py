@@ -7,7 +7,7 @@ column the powers (a, 0) give the Box-Cox family. b shortens or lengthens both t
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -31,7 +31,7 @@ class Group(NamedTuple):
     floor: np.ndarray  # (p,): the base prior's part of each variance, over the pooled one
 
 
-def complexity(count: int | np.ndarray, places: int, n: float) -> np.ndarray:
+def complexity(count: Any, places: int, n: float) -> np.ndarray:
     """Log n for each power that is not zero, and twice the log of the number of ways to choose them."""
     return count * np.log(n) + 2 * (gammaln(places + 1) - gammaln(count + 1) - gammaln(places - count + 1))
 
@@ -207,7 +207,11 @@ def improve_powers(profile: Profile, powers: np.ndarray, select: bool) -> tuple[
 
 
 def _bounded(
-    powers: np.ndarray, limits: tuple[np.ndarray, np.ndarray], gradient: np.ndarray, information: np.ndarray, free: np.ndarray
+    powers: np.ndarray,
+    limits: tuple[np.ndarray, np.ndarray],
+    gradient: np.ndarray,
+    information: np.ndarray,
+    free: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`_newton`, without the powers that are at a limit and would pass it."""
     for _ in range(_STEPS):

@@ -78,7 +78,9 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
     scaling = Scaling(**record["scaling"], normal_scores=table)
     if "shape" not in record:  # it was saved when these were the defaults, and "ebic" was the name of "mdl"
         earlier = {"criterion": ("ebic", "mdl"), "components": ("gaussian", None)}
-        model = replace(model, **{name: now for name, (then, now) in earlier.items() if getattr(model, name) == then})
+        model = replace(
+            model, **{name: now for name, (then, now) in earlier.items() if getattr(model, name) == then}
+        )
     shape = record.get("shape", {})
     loadings, design = shape.get("loadings"), shape.get("design")
     component = model.component if shape.get("df") is None else StudentComponent(shape["df"])

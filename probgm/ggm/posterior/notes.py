@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -156,7 +157,7 @@ def _on_constants(data: MixtureData, mixture: Mixture, labels: np.ndarray) -> It
         if len(values) >= MIN_CLASS:
             constant = np.fmin.reduce(values) == np.fmax.reduce(values)
             if (constant := constant & ((values == values).sum(axis=0) >= MIN_CLASS)).any():
-                known = (
+                known: Any = (
                     []
                     if data.labels is None
                     else np.unique(data.labels[(labels == group) & (data.labels >= 0)])

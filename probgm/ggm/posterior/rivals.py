@@ -18,7 +18,7 @@ class Rival(NamedTuple):
 
 
 def nearest_rival(path: pd.DataFrame, p: int) -> Rival | None:
-    """`path` is `MixtureFit.path`. That of an old file lacks `agreement`, and then only sizes are compared."""
+    """`path` is `MixtureFit.path`. An old file's lacks `agreement`, and then only sizes are compared."""
     [selected] = path[path["selected"]].to_dict("records")
     path = path[path["samples"] == selected["samples"]]
     differs = path["groups"] != selected["groups"]

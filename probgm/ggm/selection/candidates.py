@@ -173,7 +173,7 @@ class CandidateScorer:
     def fit(
         self, start: Start, lambdas: Lambdas, patient: bool = False, rival: Candidate | None = None
     ) -> Candidate:
-        """Ascend from a start without the fusion term. Unless `patient`, stop once it cannot beat the best, or `rival`."""
+        """Ascend from a start, unfused. Unless `patient`, stop once it cannot beat the best, or `rival`."""
         if start.common is None:
             count = self._factors(start)
             start = start._replace(
@@ -250,9 +250,7 @@ class CandidateScorer:
             candidate.overlap
         )
         score = score._replace(partition=min(score.partition, candidate.score.partition))
-        return self.keep(
-            replace(candidate, origin=origin, lambdas=lambdas, mixture=mixture, score=score)
-        )
+        return self.keep(replace(candidate, origin=origin, lambdas=lambdas, mixture=mixture, score=score))
 
     def record(
         self,

@@ -29,6 +29,8 @@ _REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
 _CORRELATED = 3.0  # the mean variance inflation
 _SAME = 0.95  # an adjusted Rand index
 _WIDE = 150  # variables
+_ROUNDS = 3
+_FEW_CELLS = 15_000
 _FUSION_SWEEPS = 4
 _FUSION_RATIO = 1.15
 
@@ -66,7 +68,9 @@ class Search:
         if penalty.for_search() is not penalty or candidate.common:
             if candidate.common:
                 thresholds = self.thresholds._replace(share=0.0)
-                candidate = replace(candidate, lambdas=thresholds.lambdas(len(self.scorer.rows), len(candidate)))
+                candidate = replace(
+                    candidate, lambdas=thresholds.lambdas(len(self.scorer.rows), len(candidate))
+                )
             candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
         return tune(self.scorer, candidate, self.sharing and not candidate.common)
 
@@ -99,6 +103,16 @@ class Search:
         for _ in range(restarts):
             self._fresh_starts(starts, simplest)
         self._climb(starts)
+        # Parts that are learned bring local optima of their own. Starts are drawn again on the winner's
+        # scale, until a round ends where the last one did.
+        for _ in range(_ROUNDS * (n * p < _FEW_CELLS)):
+            parent = scorer.best
+            if len(parent) == len(simplest) or (parent.shape.is_plain and not parent.mixture.n_factors):
+                break
+            self._fresh_starts(starts := self._starts(parent), None)
+            self._climb(starts)
+            if not self._has_moved(parent):
+                break
         if scorer.required is None and len(scorer.best) > len(simplest):
             # The simplest answer is the one to beat, so it gets the same chances as the winner.
             winner, rival = scorer.best, scorer.best_by_size[min(scorer.best_by_size)]
@@ -173,7 +187,7 @@ class Search:
         lambdas = self.thresholds.lambdas(len(self.scorer.rows), len(start.moments))
         return self.scorer.fit(start, lambdas, patient, rival)
 
-    def _fresh_starts(self, starts: Starts, simplest: Candidate) -> None:
+    def _fresh_starts(self, starts: Starts, simplest: Candidate | None) -> None:
         scorer = self.scorer
         sizes = range(scorer.required or max(2, scorer.rows.n_classes), self.max_groups + 1)
         found: list[tuple[Start, float]] = []
@@ -184,11 +198,15 @@ class Search:
         start, score = min(found, key=lambda pair: pair[1])
         if score < 0 or scorer.required or not self._is_wide:
             self._fit(start)
-        if scorer.best.mixture.n_factors and simplest.mixture.n_factors:
+        if simplest is None and scorer.best.mixture.n_factors:
+            return
+        if simplest and scorer.best.mixture.n_factors and simplest.mixture.n_factors:
             # To one group, subgroups that differ a little in many means look like factors.
             simplest = self._refactor(simplest)
             if simplest.mixture.n_factors:
-                for start in self._starts(simplest).along_factors(simplest, sizes)[: 1 if self._is_wide else _ALWAYS_TRIED]:
+                for start in self._starts(simplest).along_factors(simplest, sizes)[
+                    : 1 if self._is_wide else _ALWAYS_TRIED
+                ]:
                     self._fit(start)
                 return
         if scorer.required is not None:
@@ -239,7 +257,7 @@ class Search:
                     return scorer.best
 
     def _has_moved(self, parent: Candidate) -> bool:
-        """Whether the best fit is now another partition, or so much better that its moves may end otherwise."""
+        """Whether the best fit is another partition, or so much better that its moves may end otherwise."""
         best = self.scorer.best
         gain = parent.score.partition - best.score.partition
         if len(best) != len(parent) or gain > _REACH * self.scorer.rows.shape[1] + _GAIN:

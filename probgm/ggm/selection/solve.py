@@ -64,7 +64,7 @@ def base_objective(model: Settings, rows: Rows, data: MixtureData | None = None)
         rate = variances * (_LEAST_RATE + len(rows) * ties**2 / 4)
         rate[levels.latent] += variances[levels.latent]  # one sample's worth: intervals do not fix a variance
         prior = BasePrior(pooled.means[0], _MEAN_SPREAD * np.sqrt(variances), rate)
-    weights = data and as_matrix(model.edge_weights, data.scaling.columns, data.scaling.kept)
+    weights = None if data is None else as_matrix(model.edge_weights, data.scaling.columns, data.scaling.kept)
     return Objective(model.penalty, Lambdas(0, 0), prior, model.fusion != "means", weights)
 
 
@@ -83,7 +83,8 @@ def first_shape(
         if not learned:
             columns = np.flatnonzero(quantiles.eligible)
             margins = replace(
-                margins, warp=Warp.of(quantiles, columns, quantiles.rank_slopes(rows.values), None, rows.usual)
+                margins,
+                warp=Warp.of(quantiles, columns, quantiles.rank_slopes(rows.values), None, rows.usual),
             )
     if rows.design is not None:  # its columns are orthonormal
         values = rows.under(Shape(component, margins)).filled(rows.independent())

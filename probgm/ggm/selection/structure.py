@@ -46,7 +46,14 @@ class Structure(NamedTuple):
         values = np.where(common, pooled, own)
         # Where every subgroup has a mean of its own, their pooled mean is as free as one group's is.
         centred = np.count_nonzero(is_mean & (holders == k) & ~common) * (k > 1)
-        total = (k - 1) * np.log(counts.sum()) - centred * np.log1p(counts.min()) + values.sum() + means + diagonals + edges
+        total = (
+            (k - 1) * np.log(counts.sum())
+            - centred * np.log1p(counts.min())
+            + values.sum()
+            + means
+            + diagonals
+            + edges
+        )
         total += _crowding(present[:, is_edge], common[is_edge], row[is_edge] - 1, column[is_edge], counts)
         return Complexity(float(total), float(edges), float(values[is_edge].sum()))
 
@@ -140,7 +147,7 @@ def _pool(estimates: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.
 def _value_costs(
     present: np.ndarray, counts: np.ndarray, is_edge: np.ndarray | bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For a value in each subgroup that has it, and for one in all: log of its samples, or an Occam factor."""
+    """For a value in each subgroup that has it, and for one in all: log n_k, or an edge's Occam factor."""
 
     def cost(samples: np.ndarray) -> np.ndarray:
         return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log1p(samples))

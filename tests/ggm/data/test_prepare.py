@@ -55,19 +55,38 @@ def test_shares_of_a_total_are_recognised(clear, decimals):
     assert adjusted_rand_score(clear[0].labels, fit.labels) > 0.95
 
 
-def test_duplicated_rows_count_once(clear, clear_fit):
-    x = clear[1].to_numpy()
-    fit = fit_with_warning(np.vstack([x, x[:50], np.tile(x[0], (40, 1))]), "duplicate")
-    np.testing.assert_allclose(fit.precisions, clear_fit.precisions, rtol=1e-6)
-    assert len(fit.labels) == 510
+@pytest.mark.parametrize("model", [pg.MixtureGGM(), pg.MixtureGGM.published()], ids=["default", "published"])
+def test_every_row_counts(clear, model):
+    x = clear[1].to_numpy()[np.random.default_rng(0).integers(420, size=300)]
+    x[0] = 1e4
+    prepared = model.prepare(x)
+    assert sorted(prepared.fitted) == list(range(300))
+    assert ["outliers" in prepared.warnings[0], "every copy counts" in prepared.warnings[1]] == [True, True]
 
 
 @pytest.mark.parametrize(("count", "spread", "offset"), [(4, 50, 0), (3, 1e8, 0), (2, 0.2, 12)])
-def test_a_few_remote_samples_are_named_and_left_out(clear, clear_fit, count, spread, offset):
+def test_a_few_remote_samples_are_named_and_do_little_harm(clear, clear_fit, count, spread, offset):
     x = clear[1]
     remote = (offset + spread * np.random.default_rng(0).normal(size=(count, 10))) * x.std().to_numpy()
-    fit = fit_with_warning(np.vstack([x, remote]), "outliers.*'420'")
-    np.testing.assert_allclose(fit.precisions, clear_fit.precisions, rtol=1e-6)
+    fit = fit_with_warning(np.vstack([x, remote]), "outliers.*'42[012]'")
+    assert adjusted_rand_score(fit.labels[:420], clear_fit.labels) > 0.98
+    assert (
+        np.abs(fit.partial_correlations.to_numpy() - clear_fit.partial_correlations.to_numpy()).mean() < 0.02
+    )
+
+
+def test_an_item_that_is_constant_in_a_known_group_is_named(clear):
+    simulated, x = clear
+    x = x.assign(item=np.where(simulated.labels == 2, 1, np.arange(420) % 4))
+    with pytest.warns(pg.FitWarning, match=r"constant in subgroup 2 \(labelled 'c'\).*'item'"):
+        pg.MixtureGGM().fit(x, labels=simulated.labels.map(dict(enumerate("abc"))))
+
+
+def test_empty_rows_do_not_change_a_score(clear, clear_fit):
+    x = clear[1]
+    assert clear_fit.score(np.vstack([x, x * np.nan])) == pytest.approx(clear_fit.score(x))
+    with pytest.raises(pg.InputError, match="no values"):
+        clear_fit.score(x * np.nan)
 
 
 def test_a_nearby_subgroup_of_two_is_named(clear):
@@ -82,8 +101,9 @@ def test_a_label_with_two_samples_is_refused(clear):
 
 
 @pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
-def test_skewed_data_is_pointed_to_ranks(clear):
-    assert any("transform='rank'" in note for note in pg.MixtureGGM().fit(np.exp(clear[0].data)).notes)
+def test_skewed_data_without_a_transform_is_pointed_to_one(clear):
+    fit = pg.MixtureGGM(3, transform=False, components="gaussian").fit(np.exp(clear[0].data / 2))
+    assert any("transform='power'" in note for note in fit.notes)
 
 
 @pytest.mark.parametrize("shape", [(5, 4), (50, 1)])
@@ -94,6 +114,6 @@ def test_too_little_data_is_refused(shape):
 
 @pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
 def test_advice_carries_its_settings(clear):
-    notes = pg.MixtureGGM(2).fit(np.exp(clear[0].data)).notes
+    notes = pg.MixtureGGM(2, transform=False, components="gaussian").fit(np.exp(clear[0].data / 2)).notes
     advised = [remedy.settings for note in notes for remedy in getattr(note, "remedies", ())]
-    assert all(each in advised for each in ({"max_groups": ...}, {"log": True}, {"transform": "rank"}))
+    assert all(each in advised for each in ({"max_groups": ...}, {"log": True}, {"transform": "power"}))

@@ -84,12 +84,11 @@ def test_training_values_are_in_the_file_only_on_request(transform, tmp_path):
         assert np.isin(X.to_numpy().round(11), numbers_in(tmp_path / "fit.nc").round(11)).mean() == share
 
 
-def test_the_coarse_rank_transform_predicts_as_the_exact_one(tmp_path):
+def test_the_rank_transform_is_saved_whole(tmp_path):
     skewed = np.exp(SIMULATED.data / 2).assign(x4=SIMULATED.data["x4"].round())
     fit = pg.MixtureGGM(2, fusion=False, transform="rank").fit(skewed)
     loaded = reloaded(fit, tmp_path)
-    assert (loaded.predict(skewed) == fit.labels).mean() > 0.99
-    assert (loaded.score_samples(skewed) - fit.score_samples(skewed)).abs().median() < 0.05
+    pd.testing.assert_series_equal(loaded.score_samples(skewed), fit.score_samples(skewed))
 
 
 def test_an_own_penalty_is_not_needed_to_load(tmp_path):
