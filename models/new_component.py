@@ -1,4 +1,4 @@
-"""A component of your own: Student's t, under which heavy tails do not pass for extra subgroups."""
+"""A component of your own: Student's t at fixed degrees of freedom, which the built-in one learns."""
 
 from dataclasses import dataclass
 

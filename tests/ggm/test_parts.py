@@ -96,16 +96,18 @@ def test_a_transform_is_learned_where_it_is_needed_and_means_are_medians(edge_f1
     np.testing.assert_allclose(fit.means["x2"], np.exp(TRUTH.means[:, 1] / 2), rtol=0.2)
     table = fit.intervals("means").xs("x2", level="variable")
     assert ((table["lower"] < fit.means["x2"]) & (fit.means["x2"] < table["upper"])).all()
-    assert stats.ks_2samp(fit.simulate()["x9"], x["x9"]).statistic < 0.12
+    assert (
+        stats.ks_2samp(pd.concat([fit.simulate(seed=s) for s in range(10)])["x9"], x["x9"]).statistic < 0.08
+    )
 
 
 @pytest.mark.parametrize("transform", ["power", "rank"])
 def test_scores_are_a_density_of_the_data_under_a_transform(transform):
     x = 100 * np.exp(0.3 * chain(random(), 400, 2))
     fit = pg.MixtureGGM(1, transform=transform, components="gaussian").fit(x)
-    steps = np.linspace(0, 500, 500)
+    steps = np.linspace(-50, 450, 1200)
     grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
-    assert np.exp(fit.score_samples(grid)).sum() * steps[1] ** 2 == pytest.approx(1, abs=0.01)
+    assert np.exp(fit.score_samples(grid)).sum() * np.ptp(steps[:2]) ** 2 == pytest.approx(1, abs=0.01)
 
 
 def test_hidden_factors_without_edges_are_factor_analysis():
@@ -302,5 +304,6 @@ def test_a_sampler_holds_the_parts_and_agrees_with_the_closed_form():
     for what in ("edges", "means"):
         table, expected = sampled.intervals(what), closed.intervals(what)
         assert ((table["mean"] - expected["mean"]) / expected["sd"]).abs().max() < 1
-        assert (table["sd"] / expected["sd"]).between(0.7, 1.6).all()
+        # The closed form takes the factors' part of the scatter as known, and the sampler only their loadings.
+        assert (table["sd"] / expected["sd"]).between(0.7, 1.4 if what == "means" else 3).all()
     assert sampled.score(x) == pytest.approx(closed.score(x), abs=0.01)

@@ -23,6 +23,7 @@ _RETUNE_STEPS = 15
 _MANY_ROWS = 10_000  # among fewer, shrinkage can change which values the criterion finds equal
 _ROUNDS = 5  # each twice as long as the last
 _RESHAPES = 8
+_VAST = 1000  # variables
 _CACHED_SHAPES = 2
 _LABELS_KEPT = 2000
 _HORIZON = 15  # a candidate is given up when this many more sweeps like its last could not make it the best
@@ -99,7 +100,13 @@ class CandidateScorer:
     def tolerance(self) -> float:
         """A gain too small to change a comparison: a fifth of a nat, more for large data."""
         n, p = self.rows.shape
-        return max(0.2, p / 100, n / 1e5) / n
+        return max(0.2, p / (10 if self.is_vast else 100), n / 1e5) / n
+
+    @property
+    def is_vast(self) -> bool:
+        """Whether there are so many variables for the samples that the search must be brief."""
+        n, p = self.rows.shape
+        return p > max(_VAST, 4 * n)
 
     def on(self, rows: Rows) -> "CandidateScorer":
         """A scorer that fits other rows, and records its candidates in the same path."""
@@ -182,8 +189,8 @@ class CandidateScorer:
         start = start._replace(common=start.common and len(start.moments) > 1)
         state = self.begin(start, lambdas)
         rows, turn = self.under(start.shape), 0
-        reshapes = 0 if start.inherits and rows.shape_in_common.is_plain else _RESHAPES
-        while turn < _ROUNDS:
+        reshapes = 0 if self.is_vast or (start.inherits and rows.shape_in_common.is_plain) else _RESHAPES
+        while turn < (1 if self.is_vast else _ROUNDS):
             objective = self.objective_at(lambdas, state.mixture, state.moments, start.common)
             ascent, _ = solve(state, rows, objective, self.tolerance, _FIRST_ROUND * 2**turn, self.smallest)
             state, rows, gain = self.reshape(ascent.state, rows, reshapes > 0, bool(start.common))

@@ -50,7 +50,12 @@ class Search:
         tuned = [self._tune(self._unbiased_partition(restarts, init))]
         # The comparisons so far were at one threshold, so the simplest answer gets its own lambdas too.
         simplest = scorer.best_by_size[min(scorer.best_by_size)]
-        if scorer.required is None and len(simplest) < len(tuned[0]) and self._within_reach(simplest):
+        if (
+            scorer.required is None
+            and len(simplest) < len(tuned[0])
+            and not scorer.is_vast
+            and self._within_reach(simplest)
+        ):
             tuned.append(self._tune(simplest))
         return next(each for each in tuned if len(each) == len(scorer.best))
 
@@ -102,6 +107,8 @@ class Search:
             self._fit(init)
         for _ in range(restarts):
             self._fresh_starts(starts, simplest)
+        if scorer.is_vast and scorer.best.mixture.n_factors:
+            return scorer.best
         self._climb(starts)
         # Parts that are learned bring local optima of their own. Starts are drawn again on the winner's
         # scale, until a round ends where the last one did.
@@ -134,8 +141,10 @@ class Search:
         """Among strongly correlated variables, networks found afresh for a partition can be much better."""
         mixture = candidate.mixture
         if (
-            diagonal(mixture.marginal_precisions) * diagonal(mixture.marginal_covariances)
-        ).mean() > _CORRELATED:
+            not self.scorer.is_vast
+            and (diagonal(mixture.marginal_precisions) * diagonal(mixture.marginal_covariances)).mean()
+            > _CORRELATED
+        ):
             for count in sorted({self.scorer.factor_range.least, mixture.n_factors}):
                 if count == mixture.n_factors or len(self.scorer.rows) > 2 * mixture.means.shape[1]:
                     start = Start(
@@ -154,7 +163,7 @@ class Search:
 
     def _refactor(self, candidate: Candidate) -> Candidate:
         """Add or drop hidden factors for as long as that improves a candidate."""
-        for step in (-1, 1):
+        for step in () if self.scorer.is_vast else (-1, 1):
             first = candidate
             while (start := self._refactored(candidate, step)) is not None:
                 moved = self._fit(start, rival=candidate)

@@ -146,7 +146,7 @@ def find_solution(
             thresholds = Thresholds.of(best.lambdas, len(scorer.rows), len(best))
             best = replace(best, lambdas=thresholds.lambdas(len(rows), len(best)))
         if len(rows.margins.levels.latent) or best.mixture.n_factors:
-            tolerance = max(tolerance, _LATENT_NATS / len(rows))
+            tolerance = max(tolerance, scorer.tolerance if scorer.is_vast else _LATENT_NATS / len(rows))
         return _converge(best, scorer, rows.under(best.shape), tolerance, model.max_sweeps)
     except KeyboardInterrupt:
         best = best or scorer.so_far()

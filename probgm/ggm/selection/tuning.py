@@ -19,6 +19,8 @@ _UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the penal
 def tune(scorer: CandidateScorer, candidate: Candidate, sharing: bool) -> Candidate:
     """Search the edges' threshold, the share of it that is pooled, and the means' threshold, in turn."""
     n, k = len(scorer.rows), len(candidate)
+    if scorer.is_vast:  # among so many pairs the first threshold is too low, if anything
+        return _best(_walk(scorer, candidate, "edges", _RATIO))
     if sharing and k > 1:
         # Among unrelated networks the criterion still rewards sharing, for the coincidences that it finds.
         unshared = Thresholds.of(candidate.lambdas, n, k)._replace(share=0.0).lambdas(n, k)

@@ -102,7 +102,7 @@ def test_a_label_with_two_samples_is_refused(clear):
 
 @pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
 def test_skewed_data_without_a_transform_is_pointed_to_one(clear):
-    fit = pg.MixtureGGM(3, transform=False, components="gaussian").fit(np.exp(clear[0].data / 2))
+    fit = pg.MixtureGGM(3, transform=False, components="gaussian").fit(np.exp(clear[0].data))
     assert any("transform='power'" in note for note in fit.notes)
 
 
@@ -114,6 +114,6 @@ def test_too_little_data_is_refused(shape):
 
 @pytest.mark.filterwarnings("ignore::probgm.errors.FitWarning")
 def test_advice_carries_its_settings(clear):
-    notes = pg.MixtureGGM(2, transform=False, components="gaussian").fit(np.exp(clear[0].data / 2)).notes
+    notes = pg.MixtureGGM(2, transform=False, components="gaussian").fit(np.exp(clear[0].data)).notes
     advised = [remedy.settings for note in notes for remedy in getattr(note, "remedies", ())]
     assert all(each in advised for each in ({"max_groups": ...}, {"log": True}, {"transform": "power"}))

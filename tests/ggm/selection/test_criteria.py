@@ -55,8 +55,7 @@ def test_another_partition_of_the_same_size_is_a_rival(agreement, score, status)
 
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 def test_a_fit_says_when_partitions_are_nearly_equal():
-    corners = np.repeat([[0, 0], [0, 8], [8, 0], [8, 8]], 25, axis=0)
-    noise = np.tile(np.random.default_rng(0).normal(size=(25, 2)), (4, 1))
-    noise[50:] = noise[50:, ::-1]
-    fit = pg.MixtureGGM(2, fusion=False).fit(corners + noise * [1, 1], restarts=4)
+    corner = np.random.default_rng(0).normal(size=(25, 2)) + 4
+    square = np.vstack([corner, corner[:, ::-1] * [-1, 1], -corner, corner[:, ::-1] * [1, -1]])
+    fit = pg.MixtureGGM(2, fusion=False).fit(square, restarts=4)
     assert any("hardly decide between partitions" in note for note in fit.notes)
