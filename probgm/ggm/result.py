@@ -206,6 +206,8 @@ class MixtureFit(Networks, Fit[Settings]):
         """
         mixture = self.solution.state.mixture
         sites = {**mixture.sites, "loadings": mixture.loadings, "factor_means": mixture.shifts}
+        if mixture.shifts is None and self.n_factors and len(mixture) > 1:
+            sites["factor_means"] = np.zeros((len(mixture), self.n_factors))
         return {name: values.copy() for name, values in sites.items() if values is not None}
 
     @property

@@ -307,3 +307,11 @@ def test_a_sampler_holds_the_parts_and_agrees_with_the_closed_form():
         # The closed form takes the factors' part of the scatter as known, and the sampler only their loadings.
         assert (table["sd"] / expected["sd"]).between(0.7, 1.4 if what == "means" else 3).all()
     assert sampled.score(x) == pytest.approx(closed.score(x), abs=0.01)
+
+
+def test_strongly_correlated_binary_columns_have_intervals():
+    r = random(1)
+    fit = pg.MixtureGGM(2, fusion=False).fit(
+        1.0 * (r.normal(size=(300, 1)) + 0.4 * r.normal(size=(300, 6)) > 0)
+    )
+    assert np.isfinite(fit.intervals("edges")).all(axis=None)

@@ -70,9 +70,9 @@ def prepare(data: Any, labels: Any, covariates: Any, model: Settings, shards: Sh
     values, centre, spread, levels = select_columns(pilot, kept), centre[kept], spread[kept], Levels()
     if model.models_levels:
         levels = Levels.find(values, select_columns(distinct, kept))
-    for mass in levels.dropouts:
-        shown = levels.coded(select_columns(distinct, kept))[:, mass.column]
-        centre[mass.column], spread[mass.column] = np.nanmean(shown), np.nanstd(shown)
+    if thinned := [mass.column for mass in levels.dropouts]:
+        shown = levels.coded(select_columns(distinct, kept))[:, thinned]
+        centre[thinned], spread[thinned] = np.nanmean(shown, axis=0), np.nanstd(shown, axis=0)
     if spread.min() < 1 / MAX_MAGNITUDE:  # a precision in the data's units would overflow
         raise InputError(
             f"Column {listed(table.features[[kept[spread.argmin()]]])} is too small.", "Rescale it."
@@ -135,7 +135,8 @@ def _screen(
     if not len(rows):
         raise InputError(f"Process {shards.index} has no usable rows.", "Give each process some.")
     ends = tails[..., rows.columns]
-    return rows, n_fitted, screening.outliers(rows, n_fitted, ends, model.component, table, shards, notes)
+    said = [] if model.transform else notes  # on the scale that was asked for, they need not be remote
+    return rows, n_fitted, screening.outliers(rows, n_fitted, ends, model.component, table, shards, said)
 
 
 def _pilot_rows(

@@ -8,6 +8,7 @@ from scipy import special
 from probgm.data.arrays import namespace, set_at
 from probgm.ggm.components import LOG_2PI
 from probgm.ggm.data.levels import Cells
+from probgm.ggm.em.state import diagonal, outer, symmetric
 
 _PASSES = 2
 _REACH = 5.0  # standard deviations: a normal is never farther from its interval, whose mass would underflow
@@ -32,14 +33,14 @@ def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> La
     """
     xp, at = namespace(residuals), (slice(None), cells.columns)
     coded, rows = residuals[at], precisions[at]
-    diagonal = precisions[:, cells.columns, cells.columns][:, :, None]
+    thetas = precisions[:, cells.columns, cells.columns][:, :, None]
     latent = cells.above > cells.below
-    sd = (diagonal * xp.reshape(weights * xp.ones_like(coded[:, 0]), (len(coded), 1, -1))) ** -0.5
+    sd = (thetas * xp.reshape(weights * xp.ones_like(coded[:, 0]), (len(coded), 1, -1))) ** -0.5
     middle = coded + (cells.above + cells.below) / 2
     half = xp.where(latent, (cells.above - cells.below) / 2 / sd, 1.0)
     means = coded
     for _ in range(_PASSES):
-        offset = (means - rows @ residuals / diagonal - middle) / sd
+        offset = (means - rows @ residuals / thetas - middle) / sd
         # Mirrored so that the interval lies in the lower tail, where its mass is accurate.
         near = xp.maximum(half - xp.abs(offset), -_REACH)
         far = xp.maximum(near - 2 * half, -2 * _REACH)
@@ -51,7 +52,7 @@ def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> La
     square = 1 + far * at_far - near * at_near
     entropy = xp.log(mass * sd) + 0.5 * (LOG_2PI + square)
     variances = latent * sd * sd * (square - shift * shift)
-    weighted = variances / (sd * sd * diagonal)
+    weighted = variances / (sd * sd * thetas)
     coupling = (weighted * (between(precisions, cells) ** 2 @ weighted)).sum(axis=1) / 4
     return Latent(residuals, variances, (latent * entropy).sum(axis=1) + coupling)
 
@@ -59,6 +60,15 @@ def condition(precisions: Any, residuals: Any, weights: Any, cells: Cells) -> La
 def between(precisions: Any, cells: Cells) -> Any:
     """(K, d, d): the precisions among the latent columns, without the diagonal."""
     return precisions[:, cells.columns[:, None], cells.columns] * (1 - np.eye(len(cells.columns)))
+
+
+def definite(covariances: np.ndarray) -> np.ndarray:
+    """(K, p, p) moments without negative variances, which the expansion can give under strong correlations."""
+    spreads = outer(np.sqrt(diagonal(covariances))) + 1e-300
+    sizes, axes = np.linalg.eigh(covariances / spreads)
+    if sizes.min() > -1e-8:
+        return covariances
+    return symmetric(axes * np.abs(sizes)[:, None] @ axes.mT) * spreads
 
 
 def truncated_draws(

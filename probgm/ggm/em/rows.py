@@ -21,7 +21,7 @@ from probgm.ggm.em.estep import (
     posterior,
     sums,
 )
-from probgm.ggm.em.latent import truncated_draws
+from probgm.ggm.em.latent import definite, truncated_draws
 from probgm.ggm.em.quadratic import gaussian_loss
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack, symmetric
 from probgm.inference.passes import Passes, Placement
@@ -232,6 +232,8 @@ class Rows:
         counts, weighted = np.maximum(counts, _LEAST_COUNT), np.maximum(weighted, _LEAST_COUNT)
         shift, scales = first / weighted[:, None], weighted / counts
         covariances = symmetric(second) / counts[:, None, None] - outer(shift * np.sqrt(scales)[:, None])
+        if len(self.margins.levels.latent):
+            covariances = definite(covariances)
         return Moments(counts, mixture.locations + shift, covariances, scales), float(log_likelihood)
 
     def _are_fixed(self, mixture: Mixture) -> bool:

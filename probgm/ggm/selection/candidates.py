@@ -227,7 +227,8 @@ class CandidateScorer:
         return State.at(mixture, rows, state.groups) if gain else state, rows, gain
 
     def fuse(self, state: State, shape: Shape | None, lambdas: Lambdas, max_sweeps: int) -> State:
-        """Ascend with the fusion term."""
+        """Ascend with the fusion term. It compares whole means, so the factors hold no part of them."""
+        state = replace(state, mixture=state.mixture.absorbed)
         objective = self.objective.at(lambdas, state.mixture, state.moments)
         return solve(state, self.under(shape), objective, self.tolerance, max_sweeps, self.smallest)[0].state
 

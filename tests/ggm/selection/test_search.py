@@ -153,7 +153,7 @@ def test_missing_values_are_integrated_out(clear):
 
 
 def test_ranks_undo_any_monotone_distortion(clear):
-    model, values = pg.MixtureGGM(transform="rank"), clear[0].data
+    model, values = pg.MixtureGGM(3, fusion=False, transform="rank"), clear[0].data
     plain, skewed = model.fit(values), model.fit(np.exp(values))
     assert np.abs(skewed.partial_correlations - plain.partial_correlations).mean() < 0.02
     assert adjusted_rand_score(clear[0].labels, skewed.labels) > 0.98
