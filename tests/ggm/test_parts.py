@@ -304,7 +304,7 @@ def test_a_sampler_holds_the_parts_and_agrees_with_the_closed_form():
     for what in ("edges", "means"):
         table, expected = sampled.intervals(what), closed.intervals(what)
         assert ((table["mean"] - expected["mean"]) / expected["sd"]).abs().max() < 1
-        # The closed form takes the factors' part of the scatter as known, and the sampler only their loadings.
+        # The closed form takes the factors' part of the scatter as known, so its edges are narrower.
         assert (table["sd"] / expected["sd"]).between(0.7, 1.4 if what == "means" else 3).all()
     assert sampled.score(x) == pytest.approx(closed.score(x), abs=0.01)
 

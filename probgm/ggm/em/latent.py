@@ -63,7 +63,7 @@ def between(precisions: Any, cells: Cells) -> Any:
 
 
 def definite(covariances: np.ndarray) -> np.ndarray:
-    """(K, p, p) moments without negative variances, which the expansion can give under strong correlations."""
+    """(K, p, p) moments without the negative variances that the expansion can give."""
     spreads = outer(np.sqrt(diagonal(covariances))) + 1e-300
     sizes, axes = np.linalg.eigh(covariances / spreads)
     if sizes.min() > -1e-8:
