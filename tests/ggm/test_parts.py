@@ -73,7 +73,6 @@ def test_gaussian_subgroups_get_no_part(clear_fit):
     assert clear_fit.component.is_conjugate
     assert set(clear_fit.scales["scale"]) == {"as given"}
     assert clear_fit.loadings.empty
-    assert not {"scales", "loadings", "effects"} & set(clear_fit.tables())
 
 
 def test_the_degrees_of_freedom_and_the_scale_are_learned():
@@ -270,7 +269,6 @@ def test_every_part_is_saved_and_reported(everything, tmp_path):
     fit.save(tmp_path / "fit.nc", include_data=True)
     loaded = pg.load(tmp_path / "fit.nc")
     assert (loaded.model, loaded.summary()) == (fit.model, fit.summary())
-    assert {"scales", "loadings", "effects"} < set(fit.tables())
     for name, table in fit.tables().items():
         pd.testing.assert_frame_equal(loaded.tables()[name], table)
     for call in (

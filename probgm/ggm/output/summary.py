@@ -23,7 +23,9 @@ def tables(fit: MixtureFit) -> dict[str, pd.DataFrame]:
         "overlap": fit.overlap,
         "hubs": fit.hubs(),
         "path": fit.path,
-        **shared_tables(fit),
+        "scales": fit.scales,
+        "loadings": fit.loadings,
+        "effects": fit.effects,
     }
 
 

@@ -12,6 +12,7 @@ from probgm.ggm.em.quadratic import Quadratic
 from probgm.ggm.em.state import Mixture, diagonal, outer, pack
 
 _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
+_PRIOR_ODDS = 2 * np.log(20)  # against each further subgroup, which with common values can cost very little
 _TIE_MARGIN = 2.0  # marking a value as different costs something too
 
 
@@ -47,7 +48,7 @@ class Structure(NamedTuple):
         # Where every subgroup has a mean of its own, their pooled mean is as free as one group's is.
         centred = np.count_nonzero(is_mean & (holders == k) & ~common) * (k > 1)
         total = (
-            (k - 1) * np.log(counts.sum())
+            (k - 1) * (np.log(counts.sum()) + _PRIOR_ODDS)
             - centred * np.log1p(counts.min())
             + values.sum()
             + means
