@@ -12,6 +12,7 @@ from probgm.ggm.em.quadratic import Quadratic
 from probgm.ggm.em.state import Mixture, diagonal, outer, pack
 
 _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
+_PRIOR_ODDS = 2 * np.log(20)  # against each further subgroup, which with common values can cost very little
 _TIE_MARGIN = 2.0  # marking a value as different costs something too
 
 
@@ -20,6 +21,7 @@ class Complexity(NamedTuple):
 
     total: float  # for the weights, the values, and the pattern of zeros and common values
     edge_pattern: float  # the part of it that says which edges there are
+    edge_values: float  # and the part for their values
 
 
 class Structure(NamedTuple):
@@ -42,8 +44,34 @@ class Structure(NamedTuple):
             2 * (which[part].sum() + _log_arrangements(kinds[part], places))
             for part, places in ((is_mean, p), (~is_mean & ~is_edge, p), (is_edge, p * (p - 1) // 2))
         )
-        values = (k - 1) * np.log(counts.sum()) + np.where(common, pooled, own).sum()
-        return Complexity(float(values + means + diagonals + edges), float(edges))
+        values = np.where(common, pooled, own)
+        # Where every subgroup has a mean of its own, their pooled mean is as free as one group's is.
+        centred = np.count_nonzero(is_mean & (holders == k) & ~common) * (k > 1)
+        total = (
+            (k - 1) * (np.log(counts.sum()) + _PRIOR_ODDS)
+            - centred * np.log1p(counts.min())
+            + values.sum()
+            + means
+            + diagonals
+            + edges
+        )
+        total += _crowding(present[:, is_edge], common[is_edge], row[is_edge] - 1, column[is_edge], counts)
+        return Complexity(float(total), float(edges), float(values[is_edge].sum()))
+
+
+def _crowding(
+    present: np.ndarray, common: np.ndarray, source: np.ndarray, target: np.ndarray, counts: np.ndarray
+) -> float:
+    """The corrected AIC's term d (d + 1) / (n_k - d - 2) for each variable with d edges in a subgroup.
+
+    As d nears the number of samples, the likelihood grows without end. A common edge counts by the subgroup's
+    share of the samples behind it.
+    """
+    if not len(source):
+        return 0.0
+    ends, shares = np.r_[source, target], present * np.where(common, counts[:, None] / (counts @ present), 1)
+    degrees = np.array([np.bincount(ends, np.r_[own, own]) for own in shares])
+    return float((degrees * (degrees + 1) / np.maximum(counts[:, None] - degrees - 2, 0.5)).sum())
 
 
 def as_fitted(mixture: Mixture) -> Structure:
@@ -120,10 +148,10 @@ def _pool(estimates: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.
 def _value_costs(
     present: np.ndarray, counts: np.ndarray, is_edge: np.ndarray | bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For a value in each subgroup that has it, and for one in all: log n, or an edge's own Occam factor."""
+    """For a value in each subgroup that has it, and for one in all: log n_k, or an edge's Occam factor."""
 
     def cost(samples: np.ndarray) -> np.ndarray:
-        return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log(counts.sum()))
+        return np.where(is_edge, 1 + np.log1p(_EDGE_VARIANCE * samples), np.log1p(samples))
 
     return (cost(counts[:, None]) * present).sum(axis=0), cost(counts @ present)
 
