@@ -36,6 +36,7 @@ class Categorical(Likelihood):
 class CategoricalFamily(Family):
     name = "categorical"
     value_range = (0, 1)
+    seeds_factors = False  # one label cannot show a factor of its own; it joins those of other views
     tile_cells = 1 << 11
 
     def columns(self, table: Any, place: str, known: Any = None) -> Any:

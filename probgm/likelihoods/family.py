@@ -77,6 +77,7 @@ class Family(ABC):
     name: str
     conjugate = False  # the values are the noisy signal itself, and so are centred and used as they are
     has_noise = False  # the model's Gaussian noise is added; if not, cells have their own weights
+    seeds_factors = True  # new factors are sought in its scores, which takes them as uncorrelated noise
     whole_numbers = False  # so that single precision holds the values exactly
     tile_cells: int | None = 1 << 15  # expanded at once, so that temporaries stay in the processor's cache
     wider: str | None = None  # the likelihood to use where the values are overdispersed

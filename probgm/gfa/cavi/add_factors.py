@@ -65,6 +65,9 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
     cells = [float(block.counts.sum()) for block in problem.blocks]
     edges = np.cumsum([0, *problem.widths])
     views = [slice(first, last) for first, last in pairwise(edges)]
+    for view, block in zip(views, problem.blocks, strict=True):
+        if not block.family.seeds_factors:
+            residual[:, view] = 0
     column_counts = [
         np.broadcast_to(block.counts / (block.size if block.pooled else 1), width)
         for block, width in zip(problem.blocks, problem.widths, strict=True)
