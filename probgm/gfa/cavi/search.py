@@ -180,6 +180,11 @@ def _exact_again(problem: Problem, rough: Solution) -> tuple[Problem, State]:
 
 def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:
     means = [np.hstack([old.mean, new]) for old, new in zip(state.loadings, added, strict=True)]
-    start = start_from(problem, means, state.noise, state.statistics.carried)
+    carried = state.statistics.carried
+    pairs = zip(carried.variables, problem.blocks, strict=True)
+    variables = [
+        each.reined(block.family.space(block.size)) if len(each.point) else each for each, block in pairs
+    ]
+    start = start_from(problem, means, state.noise, carried._replace(variables=variables))
     start.precisions[:, : state.n_factors] = state.precisions
     return start.lean()

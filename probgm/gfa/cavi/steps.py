@@ -9,6 +9,7 @@ from probgm.likelihoods.variables import Variables
 
 _TRUSTED = 2.0  # a change of the signal over which its curvature can be taken as constant
 _LONGEST = 1.0  # step of a variable, on its unconstrained scale
+_BULK = 1.5  # prior standard deviations
 _SLOWEST = 0.1  # share of it
 _PLENTY = 30.0  # of a feature's total weight, which for a rare event is its count
 SLOWER = (0.4, 0.1, 0.01)  # shares of a sweep's steps, tried in turn until the ELBO does not fall
@@ -43,6 +44,12 @@ class VariableStep(NamedTuple):
 
     def moved(self, rate: float) -> "VariableStep":
         return self._replace(point=self.point + rate * self.step)
+
+    def reined(self, space: Variables) -> "VariableStep":
+        """Back within the prior's bulk, for a trial of new factors. A vast dispersion would hide them."""
+        _, slope, curvature = space.log_prior(self.point)
+        reach = _BULK * np.sqrt(curvature)
+        return VariableStep.at(self.point + (slope - np.clip(slope, -reach, reach)) / curvature)
 
     def aimed(
         self, space: Variables, score: np.ndarray, information: np.ndarray
