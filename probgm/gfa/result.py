@@ -541,9 +541,10 @@ class FactorFit(Naming, Fit[Settings]):
         return self._screen(samples)[0]
 
     def _screen(self, samples: Samples) -> tuple[Samples, Any]:
-        return (
-            screened(self.study, self.estimate, samples) if self.model.noise.contaminated else (samples, 0.0)
-        )
+        # The factors that `select` left out make ordinary rows look wild.
+        if not self.model.noise.contaminated or (self.names and not self.study.wild):
+            return samples, 0.0
+        return screened(self.study, self.estimate, samples)
 
     def _log_density(self, samples: Samples) -> np.ndarray:
         samples, wild = self._screen(samples)

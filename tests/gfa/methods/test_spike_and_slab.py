@@ -89,7 +89,7 @@ def test_the_elbo_and_inclusion_agree_with_numpyro(tmp_path):
     data = np.outer(rng.normal(size=80), [1.5, -1.2, 1, 1, 0.4, 0, 0, 0, 0, 0]) + rng.normal(size=(80, 10))
     model = pg.GFA(prior=pg.SpikeAndSlab(spike_scale=0.08))
     fit = model.fit(data)
-    sampled = model.fit(data, method=pg.NUTS(draws=300, warmup=120, chains=1), progress=False)
+    sampled = model.fit(data, method=pg.NUTS(draws=1500, warmup=300, chains=1), progress=False)
     np.testing.assert_allclose(fit.inclusion["view1"], sampled.inclusion["view1"], atol=0.15)
     np.testing.assert_allclose(fit.loadings["view1"], sampled.loadings["view1"], atol=0.12)
     assert fit.elbo == pytest.approx(model.fit(data, method=pg.SVI(steps=300), progress=False).elbo, abs=3)

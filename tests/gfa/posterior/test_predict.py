@@ -178,7 +178,7 @@ class StudentNoise(pg.GammaNoise):
 def test_score_under_heavy_tails_is_the_integral_over_the_factors():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(3040, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(3040, 12))
-    gaussian = pg.GFA(scale=False, intercept=False).fit(values[:3000])
+    gaussian = pg.GFA(noise=pg.GammaNoise(outliers=False), scale=False, intercept=False).fit(values[:3000])
     fit = replace(gaussian, estimate=replace(gaussian.estimate, tails=tails_of(StudentNoise())))
     new = values[3000:] + rng.normal(0, 15, (40, 12)) * (rng.random((40, 12)) < 0.1)
     new[:20][rng.random((20, 12)) < 0.2] = np.nan
