@@ -47,7 +47,7 @@ class AcceleratedSweep:
     def _step(self, problem: Problem, state: State) -> State:
         effort = Effort(_ROTATION_STEPS, self.tolerance / 10)
         after, self.since_joint = None, self.since_joint + 1
-        if state.n_factors and self.gain < _STEADY * problem.n_cells:
+        if state.n_factors and self.gain < _STEADY * problem.n_cells and _alive(problem, state).all():
             start = state
             if self.gain < _CALM * problem.n_cells and self.since_joint >= _JOINT_EVERY:
                 pruning = self.gain < _STILL * problem.n_cells
@@ -114,7 +114,7 @@ def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:
 
 
 def _alive(problem: Problem, state: State) -> np.ndarray:
-    """Whether each factor's means are still clear of zero."""
+    """Whether each factor's means are still clear of zero. Noise alone gives squares of about sqrt(N D)."""
     statistics = state.statistics
     squares = statistics.second.diagonal()[problem.n_terms :] - statistics.covariance.diagonal()
-    return squares > 1e-4 * problem.n_samples
+    return squares > max(1e-4 * problem.n_samples, 0.1 * problem.n_samples**0.5)

@@ -89,6 +89,15 @@ def test_intervals_cover_the_signal_of_rare_features(likelihood):
     assert 0.83 < held[:, :40].mean() < 0.95
 
 
+def test_a_factor_that_has_faded_to_nothing_is_not_reported():
+    rng = np.random.default_rng(11)
+    signal = np.linspace(-4, 0, 100) + rng.normal(size=(500, 3)) @ rng.normal(0, 0.8, (100, 3)).T
+    assert (
+        pg.GFA(likelihoods={"y": "bernoulli"}).fit({"y": rng.random(signal.shape) < expit(signal)}).n_factors
+        == 3
+    )
+
+
 def test_each_features_dispersion_is_learned():
     views, depths, size, factors = overdispersed()
     fit = pg.GFA(likelihoods={"y": "negative_binomial"}).fit(views, offsets=depths)
