@@ -59,8 +59,7 @@ def coverage(design: Design, method: str, seed: int) -> dict[str, np.ndarray] | 
     return {
         "null edges": holds[edges == 0],
         "non-null edges": holds[edges != 0],
-        "null differences": covered(differential, differences)[differences == 0],
-        "non-null differences": covered(differential, differences)[differences != 0],
+        "differences": covered(differential, differences),
         "means": covered(fit.intervals("means"), truth.means[match]),
         "weights": covered(fit.intervals("weights"), np.array(design.weights)[match]),
     }

@@ -180,7 +180,7 @@ class ObservedMixture(dist.Distribution):
         """The probability of intervals has no closed form. This is its second-order mean-field expansion."""
         rows, p = self.rows, self.event_shape[0]
         constants = jnp.log(self.weights) + (log_dets - p * LOG_2PI) / 2
-        parameters = Parameters._make((self.means[:, :, None], self.precisions, constants[:, None]))
+        parameters = Parameters._make((self.means[:, :, None], self.precisions, constants[:, None], None))
         chunks = chunks_of(rows.modelled._replace(log_jacobian=None), rows.labels, rows.complete)
         on_device = (Chunk._make((jnp.asarray(np.nan_to_num(each.columns)), *each[1:])) for each in chunks)
         return jnp.concatenate(

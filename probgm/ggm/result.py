@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from probgm.core.fit import Fit, data_needed
-from probgm.errors import InputError, Remedy, counted
+from probgm.errors import InputError, Remedy, check_count, counted
 from probgm.ggm.components import Component, check_marginals
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, outer
 from probgm.ggm.lambdas import Lambdas
 from probgm.ggm.posterior import checks, parts
+from probgm.ggm.posterior.centrality import centralities
 from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.draws import export, parameter_draws, simulate
 from probgm.ggm.posterior.intervals import Intervals
 from probgm.ggm.posterior.memberships import memberships, training_memberships
+from probgm.ggm.posterior.missing_information import AddedVariance
 from probgm.ggm.posterior.networks import Networks, partial_correlations
 from probgm.ggm.posterior.notes import notes_on
 from probgm.ggm.posterior.rivals import nearest_rival
@@ -38,8 +40,9 @@ class Remembered(NamedTuple):
     """What the results need of the rows, for a fit that does not hold them."""
 
     responsibilities: np.ndarray  # (n, K)
-    observed: np.ndarray  # this and the moments are those of `Conjugate`
+    observed: np.ndarray  # this and the rest are those of `Conjugate`
     moments: Moments
+    added: AddedVariance | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,8 +239,9 @@ class MixtureFit(Networks, Fit[Settings]):
     def conjugate(self) -> Conjugate:
         """Conjugate: the unpenalised posterior in closed form, on the modelled scale. It is internal."""
         if self.remembered is not None:
-            observed, moments = self.remembered.observed, self.remembered.moments
-            return replace(Conjugate.of(self.solution, observed, self.component), moments=moments)
+            _, observed, moments, added = self.remembered
+            found = Conjugate.of(self.solution, self.data, observed, self.component)
+            return replace(found, moments=moments, added=added)
         return Conjugate.on(self.solution, self.data, self.component)
 
     def predict_proba(self, data: Any, *, covariates: Any = None) -> pd.DataFrame:
@@ -366,20 +370,94 @@ class MixtureFit(Networks, Fit[Settings]):
         first, second : int or label
             The subgroups.
         prob : float, default 0.9
-            The probability inside each interval.
+            The least share of the listed intervals that hold the truth, on average.
 
         Returns
         -------
         DataFrame
             One row for each edge: `source`, `target`, the partial correlations `first` and `second`, their
             `difference`, and its `kind` ("only first", "only second", "opposite signs" or "both"). `mean`,
-            `sd`, `lower` and `upper` describe the difference without the penalty, allowing for the edge's
-            selection.
+            `sd`, `lower`, `upper` and `p_value` describe the difference without the penalty. The interval and
+            the false discovery rate `q_value` allow for these edges' selection from all pairs.
         """
         table = super().differential(first, second)
         source, target = (self.variables.get_indexer(pd.Index(table[end])) for end in ("source", "target"))
-        groups = [self._group(first), self._group(second)]
-        return table.join(self._uncertainty.differences(self.mixture, groups, source, target, prob))
+        return table.join(
+            self._uncertainty.selected_differences(self._two(first, second), source, target, prob)
+        )
+
+    def edge_tests(self, fdr: float = 0.05) -> pd.DataFrame:
+        """Test every pair in every subgroup for a partial correlation of zero.
+
+        The tests do not use the penalty, and allow for doubt about labels that were found in the same data.
+
+        Parameters
+        ----------
+        fdr : float, default 0.05
+            The false discovery rate, over all subgroups together.
+
+        Returns
+        -------
+        DataFrame
+            One row for each test, the clearest first: `group`, `source`, `target`, the unpenalised
+            `partial_correlation`, its t `statistic`, `p_value`, Benjamini and Hochberg's `q_value`, and
+            whether it is `significant`.
+
+        Examples
+        --------
+        >>> tests = pg.MixtureGGM().fit(pg.simulate_mixture((150, 100), 10).data).edge_tests()
+        >>> len(tests), bool(tests["significant"].any())
+        (90, True)
+        """
+        return self._uncertainty.edge_tests(fdr)
+
+    def compare(self, first: Any, second: Any) -> pd.Series:
+        """Test whether two subgroups have the same partial correlations.
+
+        It is Simes's test on every pair's difference. Means and variances may differ without counting.
+
+        Parameters
+        ----------
+        first, second : int or label
+            The subgroups.
+
+        Returns
+        -------
+        Series
+            The `p_value`, the largest absolute score as the `statistic`, and the number of `pairs` compared.
+            `differential` shows where the networks differ.
+        """
+        table = self._uncertainty.differences(self._two(first, second))
+        found = {
+            "statistic": table["statistic"].abs().max(),
+            "p_value": table["q_value"].min(),
+            "pairs": len(table),
+        }
+        return pd.Series(found, name="comparison")
+
+    def centrality(
+        self, resamples: int = 100, *, blocks: Any = None, seed: int = 0, progress: bool = True
+    ) -> pd.DataFrame:
+        """How central each variable is in each network, and how well its rank holds up under resampling.
+
+        Parameters
+        ----------
+        resamples, blocks, seed, progress
+            As for `stability`. With 0 resamples there are no ranges, and the training data are not needed.
+
+        Returns
+        -------
+        DataFrame
+            By (group, variable): the `degree`; the sums of absolute and of signed partial correlations,
+            `strength` and `expected_influence`; harmonic `closeness` and `betweenness`, where an edge's
+            length is 1 over its size; and the `rank` by strength, from 1. Nine resamples in ten give a rank
+            from `rank_lower` to `rank_upper`, and a strength from `strength_lower` to `strength_upper`.
+        """
+        check_count("resamples", resamples, least=0)
+        table = centralities(self.mixture.precisions, self.variables)
+        if not resamples:
+            return table
+        return table.join(self.stability(resamples, blocks=blocks, seed=seed, progress=progress).strengths)
 
     def stability(
         self, resamples: int = 100, *, blocks: Any = None, seed: int = 0, progress: bool = True
@@ -401,7 +479,7 @@ class MixtureFit(Networks, Fit[Settings]):
         Returns
         -------
         Stability
-            How often the `edges`, `memberships` and `groups` recur.
+            How often the `edges`, `memberships` and `groups` recur, and the ranges of the `strengths`.
         """
         if not self.component.is_scale_mixture:
             raise InputError(f"Resamples are refitted by EM, and {self.component!r} has no scale_weights.")
@@ -414,7 +492,7 @@ class MixtureFit(Networks, Fit[Settings]):
         return [
             checks.room(self.model, self.data, self.n_groups, self.notes),
             *(checks.rivals(self._rivals, len(self.variables))),
-            checks.overlap(self._responsibilities, self.method.name == "nuts"),
+            checks.overlap(self._responsibilities, self.method.name == "svi", self.conjugate),
             checks.sample_size(self.conjugate.moments),
             *([] if self.draws is None else draw_findings(self.draws, self.draws.values)),
             checks.independence(self._responsibilities, self.data.values),
@@ -474,7 +552,13 @@ class MixtureFit(Networks, Fit[Settings]):
     @property
     def _uncertainty(self) -> Intervals:
         self._require_posterior()
-        return Intervals(self.conjugate, self.order, self.data, self.draws, self.method.name == "nuts")
+        return Intervals(self.conjugate, self.order, self.data, self.draws)
+
+    def _two(self, first: Any, second: Any) -> list[int]:
+        groups = [self._group(first), self._group(second)]
+        if groups[0] == groups[1]:
+            raise InputError(f"Subgroup {groups[0]} was given twice.", "Give two different subgroups.")
+        return groups
 
     def _require_posterior(self) -> None:
         if self.draws is None and not self.component.is_scale_mixture:

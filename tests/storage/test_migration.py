@@ -28,6 +28,8 @@ def assert_gives(fit, expected, name, version):
         # What is computed anew for binary and count views no longer uses format 2's looser bounds.
         anew = version < 3 and "mixed" in name and result in ("scores", "predicted", "imputed")
         slack = 0.02 * each["sums"][0] if anew else 1e-9
+        if (name, result) == ("ggm-nuts", "means intervals"):  # draws are no longer narrowed by a few percent
+            slack = 3e-4 * each["sums"][0]
         assert found[result]["sums"] == pytest.approx(each["sums"], rel=1e-7, abs=slack), result
 
 

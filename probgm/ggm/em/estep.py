@@ -45,6 +45,7 @@ class Parameters(NamedTuple):
     means: np.ndarray  # (K, p, 1)
     precisions: np.ndarray
     constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k / (2 pi)| / 2
+    labelling: "Parameters | None" = None  # those that give the responsibilities in `sums`, if others do
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Parameters":
@@ -201,6 +202,8 @@ def sums(component: Component, chunk: Chunk, parameters: Parameters) -> tuple[np
     log_density, shares, distances, residuals, covariances, variances = posterior(
         component, chunk, parameters
     )
+    if parameters.labelling is not None:
+        shares = posterior(component, chunk, parameters.labelling).responsibilities
     weights = _evaluate(component.scale_weights, distances, chunk)
     weighted = shares * weights
     second = _weighted_squares(residuals, weighted)

@@ -156,6 +156,10 @@ class Rows:
             return self._class_moments, self.log_likelihood(mixture)
         return self._expect(mixture)
 
+    def refilled(self, mixture: Mixture, labelling: Mixture) -> Moments:
+        """The E-step's moments, with the responsibilities that `labelling` gives."""
+        return self._expect(mixture, Parameters.of(labelling))[0]
+
     def log_density(self, mixture: Mixture) -> np.ndarray:
         """(n,): of each row's observed values, and of its label where that is known."""
         return np.concatenate([each.log_density for each in self._posteriors(mixture)])
@@ -168,6 +172,15 @@ class Rows:
         """(K, n) responsibilities and squared Mahalanobis distances."""
         shares, distances = zip(*(each[1:3] for each in self._posteriors(mixture)), strict=True)
         return np.hstack(shares), np.hstack(distances)
+
+    def completed(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(K, n) responsibilities and scale weights, and (K, p, n) residuals with missing values filled."""
+        shares, distances, residuals = (
+            np.concatenate(x, axis=-1)
+            for x in zip(*(each[1:4] for each in self._posteriors(mixture)), strict=True)
+        )
+        weights = self.component.scale_weights(distances, np.maximum(self.n_observed, 1))
+        return shares, weights * np.ones_like(shares), residuals
 
     def distances(self, mixture: Mixture) -> np.ndarray:
         """(n,): each row's squared Mahalanobis distance from its nearest component."""
@@ -226,9 +239,9 @@ class Rows:
             filled += np.isnan(values) * sd * rng.standard_normal(sd.shape)
         return filled
 
-    def _expect(self, mixture: Mixture) -> tuple[Moments, float]:
+    def _expect(self, mixture: Mixture, labelling: Parameters | None = None) -> tuple[Moments, float]:
         """m_k = mu_k + sum r w e / sum r w, and S_k = sum r E[u (x - m_k)(x - m_k)'] / sum r."""
-        log_likelihood, counts, weighted, first, second = self._total(sums, mixture)
+        log_likelihood, counts, weighted, first, second = self._total(sums, mixture, labelling)
         counts, weighted = np.maximum(counts, _LEAST_COUNT), np.maximum(weighted, _LEAST_COUNT)
         shift, scales = first / weighted[:, None], weighted / counts
         covariances = symmetric(second) / counts[:, None, None] - outer(shift * np.sqrt(scales)[:, None])
@@ -271,9 +284,13 @@ class Rows:
         parameters = Parameters.of(mixture)
         return (posterior(self.component, chunk, parameters) for chunk in self._chunks)
 
-    def _total(self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture) -> tuple[Any, ...]:
+    def _total(
+        self, kernel: Callable[..., tuple[Any, ...]], mixture: Mixture, labelling: Parameters | None = None
+    ) -> tuple[Any, ...]:
         """One pass: the sum over all chunks of a kernel of `estep`."""
-        return self._passes.total(kernel, self.component, Parameters.of(mixture))
+        return self._passes.total(
+            kernel, self.component, Parameters.of(mixture)._replace(labelling=labelling)
+        )
 
     @cached_property
     def _passes(self) -> Passes:

@@ -23,6 +23,7 @@ from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.solver import State
 from probgm.ggm.em.state import Mixture, Moments, outer, pack
 from probgm.ggm.lambdas import Lambdas
+from probgm.ggm.posterior.missing_information import AddedVariance
 from probgm.ggm.result import MixtureFit, Remembered
 from probgm.ggm.selection.solve import Solution
 from probgm.inference.draws import Draws
@@ -38,6 +39,7 @@ _POOLED = 3  # the fewest values whose mean is a knot
 
 def to_record(fit: MixtureFit, include_data: bool) -> Record:
     data, scaling, observed = fit.data, fit.data.scaling, fit.conjugate.observed
+    added = fit.conjugate.added
     rows = fit.training_data("include_data=True") if include_data else None
     table = scaling.normal_scores if include_data or not fit.has_data else _coarse_scores(data)
     fitted = data.fitted if include_data else np.sort(data.fitted)  # their order ranks the rows' norms
@@ -64,6 +66,10 @@ def to_record(fit: MixtureFit, include_data: bool) -> Record:
         "order": Variable(fit.order, ("group",)),
         "observed": Variable(observed, ("subgroup", *_MATRIX) if observed.ndim > 1 else _VECTOR),
         "unpenalised_moments": _each("subgroup", fit.conjugate.moments, "counts", "means", "covariances"),
+        "added_variance": added
+        and fields_of(
+            added, weights=("subgroup",), means=("subgroup", *_VECTOR), edges=("subgroup", *_MATRIX)
+        ),
         "shape": _shape_record(fit),
         "search": _search_record(fit.solution),
         "draws": fit.draws and _draws_record(fit.draws),
@@ -82,6 +88,7 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
             model, **{name: now for name, (then, now) in earlier.items() if getattr(model, name) == then}
         )
     shape = record.get("shape", {})
+    added = record.get("added_variance")
     loadings, design = shape.get("loadings"), shape.get("design")
     component = model.component if shape.get("df") is None else StudentComponent(shape["df"])
     data = MixtureData(
@@ -110,7 +117,10 @@ def from_record(record: Record, model: Any, run: Record) -> MixtureFit:
         draws=record["draws"] and draws_in(record["draws"], record["draws"]["values"]),
         notes=record["notes"],
         remembered=Remembered(
-            results["responsibilities"], record["observed"], Moments(**record["unpenalised_moments"])
+            results["responsibilities"],
+            record["observed"],
+            Moments(**record["unpenalised_moments"]),
+            added and AddedVariance(**added),
         ),
     )
 

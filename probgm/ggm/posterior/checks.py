@@ -8,12 +8,14 @@ import pandas as pd
 from probgm.errors import Message, Remedy
 from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.em.state import Moments
+from probgm.ggm.posterior.conjugate import Conjugate
 from probgm.ggm.posterior.notes import on_room
 from probgm.ggm.posterior.rivals import nearest_rival
 from probgm.ggm.settings import Settings
 from probgm.inference.diagnostics import Finding, serial_correlation
 
 _MOST_DOUBT = 0.02  # the expected share of samples with a wrong label
+_MOST_MISSING = 0.9  # of the information, beyond which its normal approximation is poor
 _SAMPLES_PER_VARIABLE = 2
 _MOST_SERIES = 20
 
@@ -35,15 +37,19 @@ def rivals(path: pd.DataFrame, p: int) -> list[Finding]:
     return [Finding("rivals", "caution" if rival.close else "ok", rival.message, rival.margin)]
 
 
-def overlap(responsibilities: np.ndarray, sampled: bool) -> Finding:
-    """Whether doubt about the labels makes intervals too narrow. Those `sampled` by NUTS allow for it."""
+def overlap(responsibilities: np.ndarray, from_guide: bool, conjugate: Conjugate) -> Finding:
+    """Whether doubt about the labels is more than the intervals allow for."""
     doubt = float(1 - responsibilities.max(axis=1).mean())
     message = f"About {doubt:.1%} of the labels are expected to be wrong."
-    if doubt <= _MOST_DOUBT or sampled:
-        return Finding("overlap", "ok", message, doubt)
-    problem = f"{message} The subgroups overlap, so these intervals are too narrow."
-    remedy = Remedy("Those of {method} allow for it.", method="nuts")
-    return Finding("overlap", "caution", Message(problem, remedy), doubt)
+    if doubt > _MOST_DOUBT and from_guide:
+        problem = f"{message} The subgroups overlap, so a guide's intervals are too narrow."
+        remedy = Remedy("Those of {method} allow for it.", method="closed_form")
+        return Finding("overlap", "caution", Message(problem, remedy), doubt)
+    if (missing := 1 - conjugate.weight_totals.min() / conjugate.moments.counts.sum()) > _MOST_MISSING:
+        problem = f"{message} That takes {missing:.0%} of the information on a subgroup's size."
+        remedy = Remedy("The subgroups are barely told apart: give some known {labels}.", labels=...)
+        return Finding("overlap", "caution", Message(problem, remedy), doubt)
+    return Finding("overlap", "ok", message, doubt)
 
 
 def sample_size(moments: Moments) -> Finding:

@@ -16,8 +16,8 @@ from probgm.inference.draws import Draws, check_memory
 from probgm.inference.export import Export
 
 _CONJUGATE = (
-    "Dirichlet and normal-Wishart posterior of the selected subgroups without the penalty, given their "
-    "responsibilities. It leaves out the uncertainty of memberships and of the selection."
+    "Dirichlet, Student and Wishart distributions for the selected subgroups without the penalty, widened "
+    "for doubt about memberships. They take the number of subgroups as given."
 )
 
 

@@ -25,6 +25,12 @@ def partial_correlations(precisions: np.ndarray) -> np.ndarray:
     return values
 
 
+def pairs(matrices: np.ndarray) -> np.ndarray:
+    """The entries above the diagonal, row by row."""
+    source, target = np.triu_indices(matrices.shape[-1], 1)
+    return matrices[..., source, target]
+
+
 def group_position(classes: pd.Series, group: Any) -> int:
     """A number always means a subgroup's number, even where the known labels are numbers too."""
     names = {k: label for k, label in enumerate(classes) if label is not None and not _is_number(label)}

@@ -14,6 +14,7 @@ from probgm.ggm.data.dataset import MixtureData
 from probgm.ggm.data.labels import MIN_CLASS
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture
+from probgm.ggm.posterior.centrality import strength_ranges, strengths
 from probgm.ggm.posterior.networks import partial_correlations
 from probgm.ggm.selection.candidates import CandidateScorer, Start
 from probgm.ggm.selection.factors import FactorRange
@@ -36,11 +37,15 @@ class Stability:
         By sample, the share of resamples under whose fit it keeps its subgroup.
     groups : Series
         By group, the mean Jaccard index with its match in each resample.
+    strengths : DataFrame
+        By (group, variable), the ranges that hold nine resamples in ten: `strength_lower`, `strength_upper`,
+        `rank_lower` and `rank_upper`.
     """
 
     edges: pd.DataFrame
     memberships: pd.Series
     groups: pd.Series
+    strengths: pd.DataFrame
 
 
 def stability(
@@ -66,14 +71,16 @@ def stability(
         _blocks(data, blocks),
     )
     joined, kept, jaccard = np.zeros(reference.precisions.shape), np.zeros(len(labels)), np.zeros(k)
+    sums = np.zeros((resamples, *reference.means.shape))  # a subgroup that is lost has no edges
     with progress_bar("Resamples", progress, resamples, "resample") as bar:
-        for _ in range(resamples):
+        for resample in range(resamples):
             mixture = _refit(solution, _resample(fitted, blocks, rng))
             found = everyone.responsibilities(mixture).argmax(axis=0)
             table = np.bincount(labels * k + found, minlength=k * k).reshape(k, k)
             match = linear_sum_assignment(table, maximize=True)[1]
             survived = match < len(mixture)
             joined[survived] += mixture.precisions[match[survived]] != 0
+            sums[resample, survived] = strengths(mixture.precisions[match[survived]])
             kept += match[labels] == found
             both = table[np.arange(k), match]
             jaccard += both / np.maximum(table.sum(axis=1) + table.sum(axis=0)[match] - both, 1)
@@ -82,6 +89,7 @@ def stability(
         _edge_table(reference, data.scaling.variables.to_flat_index(), joined / resamples),
         pd.Series(kept / resamples, data.samples, name="stability"),
         pd.Series(jaccard / resamples, pd.RangeIndex(k, name="group"), name="jaccard"),
+        strength_ranges(sums, data.scaling.variables),
     )
 
 

@@ -12,6 +12,7 @@ from scipy import stats
 import probgm as pg
 from probgm.ggm.methods.coordinates import Coordinates
 from probgm.ggm.methods.refine import aligned
+from probgm.ggm.posterior.networks import pairs, partial_correlations
 
 SIMULATED = pg.simulate_mixture((150, 100), 3, shift=5, shared=0, seed=0)
 X = SIMULATED.data * [1, 10, 0.1] + 3
@@ -40,9 +41,7 @@ def test_every_method_gives_the_exact_intervals(method, tmp_path):
         found, exact = fit.intervals(what), start.intervals(what)
         np.testing.assert_allclose(found["sd"], exact["sd"], rtol=0.2)
         assert (found - exact).div(exact["sd"], axis=0).abs().max(axis=None) < 0.5
-    ends = ["lower", "upper"]
-    found, exact = (f.differential(0, 1).set_index(["source", "target"]).sort_index() for f in (fit, start))
-    np.testing.assert_allclose(found[ends], exact[ends], atol=0.04)
+    pd.testing.assert_frame_equal(fit.edge_tests(), start.edge_tests())
     assert fit.to_arviz(20).posterior_predictive["x"].shape[1:] == (20, *X.shape)
     fit.save(tmp_path / "fit.nc")
     loaded = pg.load(tmp_path / "fit.nc")
@@ -51,12 +50,13 @@ def test_every_method_gives_the_exact_intervals(method, tmp_path):
 
 
 @pytest.mark.parametrize("method", [pg.SVI(), pg.NUTS(draws=400, warmup=100, chains=2)], ids=["svi", "nuts"])
-def test_draws_give_the_textbook_intervals_with_three_samples_a_variable(method):
+def test_draws_are_reported_as_they_are_and_are_those_of_jeffreyss_prior(method):
     x = pg.simulate_mixture([36], 12, seed=0).data
-    fit, exact = (pg.MixtureGGM(1).fit(x, method=each) for each in (method, "closed_form"))
-    for what in ("edges", "means"):
-        found, expected = (f.intervals(what).eval("upper - lower") for f in (fit, exact))
-        assert (found / expected).mean() == pytest.approx(1, abs=0.06)
+    fit = pg.MixtureGGM(1).fit(x, method=method)
+    exact = stats.wishart.rvs(35, np.linalg.inv(35 * x.cov()), 2000, random_state=0)
+    sds, exported = fit.intervals("edges")["sd"], fit.to_arviz(10**4).posterior["partial_correlations"]
+    assert (sds / pairs(partial_correlations(exact)).std(axis=0)).mean() == pytest.approx(1, abs=0.06)
+    np.testing.assert_allclose(sds, pairs(exported.std(("chain", "draw")).to_numpy()[0]))
 
 
 def test_the_guide_is_close_to_the_posterior():

@@ -38,9 +38,10 @@ def test_intervals_of_separate_subgroups_are_the_textbook_ones(fit):
 
 def test_a_difference_of_clear_edges_has_both_subgroups_errors(fit):
     (r0, error0), (r1, error1) = (residual_correlation(X[SIMULATED.labels == group]) for group in (0, 1))
-    row = fit.differential(1, 0, prob=0.5).set_index(["source", "target"]).loc["x1", "x2"]
-    expected = stats.norm.interval(0.5, r1 - r0, np.hypot(error0 * (1 - r0**2), error1 * (1 - r1**2)))
-    np.testing.assert_allclose([row["lower"], row["upper"]], expected, atol=1e-3)
+    table = fit.differential(1, 0, prob=0.5).set_index(["source", "target"])
+    level, sd = 1 - 0.5 * len(table) / 6, np.hypot(error0 * (1 - r0**2), error1 * (1 - r1**2))
+    expected = stats.norm.interval(level, r1 - r0, sd)
+    np.testing.assert_allclose(table.loc[("x1", "x2"), ["lower", "upper"]].astype(float), expected, atol=1e-3)
 
 
 def test_differences_of_falsely_selected_edges_cover_zero():
@@ -49,6 +50,7 @@ def test_differences_of_falsely_selected_edges_cover_zero():
     fit = model.fit(x, labels=np.arange(600) % 2)
     table, edges = fit.differential(0, 1), fit.intervals("edges")
     assert 0.85 < (table["lower"] * table["upper"] < 0).mean() < 0.97
+    assert table["q_value"].min() > 0.05
     first, second = (
         edges.loc[group].loc[zip(table["source"], table["target"], strict=True)] for group in (0, 1)
     )
@@ -94,10 +96,10 @@ def test_what_a_subgroup_never_shows_is_named_and_left_open():
 
 
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
-def test_fewer_samples_than_variables_give_wide_intervals_and_a_caution():
+def test_fewer_samples_than_variables_give_intervals_that_cover_and_a_caution():
     small = pg.MixtureGGM(1).fit(np.random.default_rng(0).standard_normal((15, 20)))
     table = small.intervals("edges")
-    assert (table["upper"] - table["lower"] > 1).all()
+    assert 0.85 < (table["lower"] * table["upper"] < 0).mean() < 0.95
     assert small.intervals("weights").loc[0].tolist() == [1, 0, 1, 1]
     assert small.diagnose().table().loc["sample_size", "status"] == "caution"
 
@@ -177,7 +179,9 @@ def test_diagnosis_tells_a_good_fit_from_a_doubtful_one(fit):
     with pytest.warns(pg.FitWarning, match="did not converge"):
         diagnosis = pg.MixtureGGM(2, fusion=False, max_sweeps=2).fit(overlapping).diagnose()
     assert not diagnosis.trustworthy
-    assert diagnosis.table().loc["overlap", "status"] == "caution"
+    barely = pg.simulate_mixture((200, 200), 3, shift=0.6, seed=1).data
+    for x, status in ((X, "ok"), (barely, "caution")):
+        assert pg.MixtureGGM(2, fusion=False).fit(x).diagnose().table().loc["overlap", "status"] == status
 
 
 def test_cross_validation_prefers_the_true_number_of_subgroups():
@@ -191,6 +195,9 @@ def test_cross_validation_prefers_the_true_number_of_subgroups():
         (lambda fit: fit.intervals("loadings"), "'edges', 'means', 'weights'"),
         (lambda fit: fit.intervals("edges", 90), "between 0 and 1"),
         (lambda fit: fit.stability(blocks=1000), "two blocks"),
+        (lambda fit: fit.edge_tests(5), "fdr must"),
+        (lambda fit: fit.compare(1, 1), "given twice"),
+        (lambda fit: fit.centrality(-1), "resamples must"),
         (lambda fit: fit.stability(blocks=0), "blocks must"),
         (lambda fit: fit.to_arviz(10**8), "2 GB"),
     ],
