@@ -7,7 +7,10 @@ from .core.prediction import Prediction as Prediction
 from .core.validation import cross_validate as cross_validate
 from .data.files import read_annotations as read_annotations
 from .data.files import read_table as read_table
+from .data.files import read_views as read_views
 from .data.gene_sets import read_gene_sets as read_gene_sets
+from .data.images import Scan as Scan
+from .data.images import read_images as read_images
 from .data.shards import shard as shard
 from .data.views import split_views as split_views
 from .errors import FitWarning as FitWarning

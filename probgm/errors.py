@@ -4,9 +4,10 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from importlib import import_module
 from numbers import Integral, Real
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, Self
 
 Spelling = Callable[[str, Any], str]  # how an interface writes a setting, from its name and value
@@ -132,6 +133,21 @@ class FitWarning(_Advising, UserWarning):
     problem, remedies, message
         As those of `InputError`.
     """
+
+
+class MissingExtra(InputError, ImportError):
+    """An optional library is not installed."""
+
+
+def optional(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a library that one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{purpose} needs {error.name}, which is not installed.",
+            f'Install the extra "{extra}": pip install "probgm[{extra}]".',
+        ) from None
 
 
 def warn(message: str) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 
 from probgm.errors import InputError, listed
 
-_LIKE_A_FILE = re.compile(r"[/\\]|\.(csv|tsv|txt|gz|xlsx?|parquet)$", re.IGNORECASE)
+_LIKE_A_FILE = re.compile(r"[/\\]|\.(csv|tsv|txt|gz|xlsx?|parquet|h5ad|h5mu)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def view_names(sources: Sequence[Source]) -> list[str]:
     choices = []
     for source in sources:
         path = source.path.absolute()
-        stem = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name, flags=re.IGNORECASE)).stem
+        stem = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name, flags=re.IGNORECASE)).stem or "data"
         sheet = f"_{source.sheet}" if source.sheet else ""
         longer = [f"{path.parent.name}_{stem}", path.name, "_".join(path.parts[1:])]
         choices.append([source.sheet or stem, stem + sheet, *(name + sheet for name in longer)])

@@ -45,13 +45,19 @@ def _one_line_usage() -> Iterator[None]:
 def main() -> None:
     """Probabilistic models, from tables to results, plots and a report.
 
-    Tables are CSV, TSV, Excel or Parquet files, with samples in rows. Start with: probgm demo
+    Tables have samples in rows: CSV, Excel, Parquet, .h5ad, .h5mu and more. Start with: probgm demo
     """
 
 
 def _predict(*side_information: click.Option) -> Command:
     saved = click.Argument(["saved"], metavar="FIT", type=click.Path(path_type=Path))
-    options = [*shared.out("probgm-predict"), *side_information, shared.TRANSPOSE_VIEW, *shared.READING]
+    options = [
+        *shared.out("probgm-predict"),
+        *side_information,
+        *shared.IMAGES,
+        shared.TRANSPOSE_VIEW,
+        *shared.READING,
+    ]
 
     @click.command(cls=Command, params=[saved, shared.FILES, *options])
     def predict(**options: Any) -> None:

@@ -13,6 +13,7 @@ from probgm.errors import FitWarning, InputError, Message, Remedy
 _AS_COLOR = Remedy(
     "If the file is a table of labels, leave it out of the data and give it to {color}.", color=...
 )
+_AS_RUNS = Remedy("Give `probgm gfa` the runs alone, with --atlas or --mask.")
 _NO_GLYPH = "The plots' font lacks some characters of the names. Set font.family in a matplotlibrc file."
 
 
@@ -25,7 +26,12 @@ class Command(click.Command):
     def __init__(self, *args: Any, instead: Mapping[str, Remedy | None] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # An unfinished fit is not kept, so there is never one to pass as `init`.
-        self.instead = {"init": None, "read_annotations": _AS_COLOR, **(instead or {})}
+        self.instead = {
+            "init": None,
+            "read_annotations": _AS_COLOR,
+            "read_images": _AS_RUNS,
+            **(instead or {}),
+        }
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

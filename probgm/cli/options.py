@@ -23,7 +23,12 @@ class Reading(_Group):
     ids: str | None = None
     no_ids: bool = False
     drop: tuple[str, ...] = ()
-    transpose: bool = False
+    transpose: bool | None = None
+    long: str | None = None
+    layer: tuple[str, ...] = ()
+    highly_variable: bool | None = None
+    atlas: str | None = None
+    mask: str | None = None
     transpose_view: tuple[str, ...] = ()
     header: bool | None = None
     separator: str | None = None
@@ -49,6 +54,7 @@ class Fitting(_Group):
 class Output(_Group):
     out: Path
     plots: str = "png"
+    annotate: bool = False
     quiet: bool = False
 
 
@@ -109,8 +115,28 @@ LOG_VIEW = option("--log-view", multiple=True, metavar="VIEW", help="--log for o
 TRANSPOSE_VIEW = option(
     "--transpose-view", multiple=True, metavar="VIEW", help="--transpose for one view. Repeatable."
 )
+ANNDATA = (
+    option("--layer", multiple=True, metavar="[VIEW=]NAME", help="An AnnData's layer to fit, in place of X."),
+    option(
+        "--highly-variable/--no-highly-variable",
+        default=None,
+        help="Fit only the features that an AnnData flags.  [default: if it flags any]",
+    ),
+    option(
+        "--annotate", is_flag=True, help="Write a copy of the .h5ad or .h5mu file with the results in it."
+    ),
+)
+IMAGES = (
+    option("--atlas", metavar="FILE", help="For NIfTI runs: an image of labels. Each region is a view."),
+    option("--mask", metavar="FILE", help="For NIfTI runs: the voxels to fit."),
+)
 READING = (
-    option("--transpose", is_flag=True, help="The data has features in rows."),
+    option("--transpose/--no-transpose", default=None, help="Whether the data has features in rows."),
+    option(
+        "--long",
+        metavar="SAMPLE,FEATURE,VALUE[,VIEW]",
+        help="The columns of a table with a row for each value.",
+    ),
     option("--ids", metavar="COLUMN", help="The column that names the rows."),
     option("--no-ids", is_flag=True, help="No column names the rows."),
     option("--drop", multiple=True, metavar="NAME", help="A column or row to leave out. Repeatable."),

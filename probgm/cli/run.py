@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,10 @@ import pandas as pd
 from probgm import registry
 from probgm.cli.export import write_plots, write_tables
 from probgm.cli.folder import results_folder
+from probgm.cli.inputs import Inputs
 from probgm.cli.messages import one_line_warnings, worded
 from probgm.cli.options import Logarithm, Output
+from probgm.data.files.arrays import write_annotated
 from probgm.errors import InputError, Message, warn
 from probgm.report import describe
 from probgm.report.page import render
@@ -24,6 +26,7 @@ from probgm.storage import save
 
 REPORT = "report.html"
 FIT = "fit.nc"
+ANNOTATED = "annotated"
 
 
 def given(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,10 +51,19 @@ class Run:
     def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
         write_tables(tables, self.staging, self.progress)
 
-    def write(self, fit: Any, logarithm: Logarithm, **options: Any) -> None:
-        """A fit's tables, plots and report (with its `options`), and the fit with the logarithms taken."""
+    def check_annotation(self, inputs: Inputs) -> None:
+        if self.output.annotate and not len(inputs.annotated) == len(inputs.sources) == 1:
+            raise InputError("--annotate needs the data in one .h5ad or .h5mu file.")
+
+    def write(self, fit: Any, logarithm: Logarithm, inputs: Inputs | None = None, **options: Any) -> None:
+        """A fit's tables, plots and report (with its `options`), and the fit with how its data were read."""
         if fit.interrupted:  # the library keeps the best so far, which must not replace finished results
             raise KeyboardInterrupt
+        if inputs is not None:
+            fit = replace(fit, reading=given(inputs.choice))
+            for data in inputs.annotated.values() if self.output.annotate else ():
+                fit.annotate(data)
+                write_annotated(data, self.staging / ANNOTATED)
         try:
             save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm)})
         except InputError as error:  # the other results are still worth having
@@ -70,7 +82,8 @@ class Run:
 def running(command: str, output: Output, tables: Collection[str], inputs: Collection[Path]) -> Iterator[Run]:
     """A run that writes `tables`. They are named first, so that a clash is found before the work."""
     settings = {"command": _command_line(), "version": version("probgm")}
-    patterns = [REPORT, FIT, *(f"{table}.csv" for table in tables)]
+    patterns = [REPORT, FIT, *(table if "." in table else f"{table}.csv" for table in tables)]
+    patterns += [f"{ANNOTATED}.h5*"] * output.annotate
     with (
         one_line_warnings() as warned,
         results_folder(output.out, command, settings, patterns, inputs) as staging,

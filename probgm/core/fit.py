@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,8 @@ import pandas as pd
 
 from probgm import registry
 from probgm.core.validation import cross_validate
+from probgm.data.annotated import from_obs, obs_of
+from probgm.data.views import received_anew
 from probgm.errors import InputError, Remedy, check_choice, check_count
 from probgm.inference.diagnostics import Diagnosis, Finding, convergence
 from probgm.inference.draws import Draws
@@ -44,6 +46,10 @@ class Fit(ABC, Generic[Settings]):
         The model that was fitted.
     notes : tuple of str
         What was warned of while fitting, and other remarks on the data.
+    obs : DataFrame or None
+        The `.obs` of the AnnData or MuData that was fitted, whose columns `color=` can name. It is not saved.
+    reading : dict
+        The `layer` and `highly_variable` that `fit` was given, if any.
     kind : str
         The name of this kind of fit in saved files.
     run, draws
@@ -55,6 +61,8 @@ class Fit(ABC, Generic[Settings]):
     run: Run
     draws: Draws | None = None
     notes: tuple[str, ...] = ()
+    obs: pd.DataFrame | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
     kind: ClassVar[str]
 
     @property
@@ -228,8 +236,7 @@ class Fit(ABC, Generic[Settings]):
         DataFrame
             For each fold, its number of `samples` and their mean log predictive density, `score`.
         """
-        options.setdefault("method", self.method)
-        return cross_validate(self.model, data, folds, **options)
+        return cross_validate(self.model, data, folds, **{"method": self.method, **self.reading, **options})
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results, each to be written with its index.
@@ -264,7 +271,7 @@ class Fit(ABC, Generic[Settings]):
         ----------
         path : str or path, default "report.html"
             The file to write.
-        color : Series, DataFrame or file, optional
+        color : Series, DataFrame, file, or names of columns of `obs`, optional
             Known labels or measurements of the samples to compare the results with, a column for each.
         **options
             Those of the model's own report. For GFA, `coordinates` gives each feature's voxel, as
@@ -298,6 +305,12 @@ class Fit(ABC, Generic[Settings]):
         caption, table = registry.output(self.kind, "summary").glance(self)
         text = "".join(f"<p>{escape(line)}</p>" for line in (repr(self), *self.notes, caption) if line)
         return text + table.to_html(max_rows=20, max_cols=12, float_format="{:.3f}".format)
+
+    def _new(self, data: Any, *side: Any) -> tuple[Any, ...]:
+        """New samples, read as the training samples were, and their side information."""
+        data = received_anew(data, self.reading.get("layer"))
+        obs = obs_of(data)
+        return data, *(from_obs(values, obs) for values in side)
 
     # What a kind of fit writes, for the methods above and the fit driver to call.
 

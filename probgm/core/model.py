@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -10,9 +11,10 @@ import pandas as pd
 
 from probgm.core.fit import Fit
 from probgm.core.job import Job
+from probgm.data.annotated import from_obs, obs_of
 from probgm.data.side import lined_up
 from probgm.data.sources import reads_in_pieces
-from probgm.data.views import Aligned, align, by_name
+from probgm.data.views import Aligned, align, by_name, received
 from probgm.errors import InputError, Message, warn
 from probgm.inference.ascent import INTERRUPTED
 from probgm.inference.diagnostics import convergence
@@ -242,7 +244,11 @@ class Model(ABC):
 
     def _aligned(self, data: Any, side: Mapping[str, Any]) -> dict[str, Any]:
         """The side information in the order of the samples, as cross-validation gives it."""
-        given = {name: side[name] for name in self.side_information if side.get(name) is not None}
+        given = {
+            name: from_obs(side[name], obs_of(data))
+            for name in self.side_information
+            if side.get(name) is not None
+        }
         if not given:
             return dict(side)
         (aligned := align(data)).check_order(**given)
@@ -269,14 +275,21 @@ class Model(ABC):
         device: Any = None,
         precision: str = "float64",
         sharded: bool = False,
+        reading: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Check, prepare, solve, refine and warn. Ctrl-C leaves the best closed-form fit so far."""
+        """Check, prepare, solve, refine and warn. Ctrl-C leaves the best closed-form fit so far.
+
+        With `reading`, the options of `received`, files and AnnData are opened here and not by `prepare`.
+        """
         chosen = resolve_method(
             self.methods[0] if method is None else method,
             self.methods,
             in_words(self),
         )
         placement = Placement.of(device, precision, sharded)
+        data = data if reading is None else received(data, **reading)
+        obs = obs_of(data)
+        side = {name: from_obs(x, obs) if name in self.side_information else x for name, x in side.items()}
         stream = reads_in_pieces(by_name(data).values(), stream, sharded)
         job = Job(data, side, chosen, seed, init, progress, restarts, placement, stream)
         self.check(job)
@@ -304,4 +317,5 @@ class Model(ABC):
             warnings.insert(len(fit.notes), convergence(False, fit.method).message)
         for message in warnings:
             warn(message)
-        return replace(fit, notes=(*warnings, *remarks))
+        reading = {name: value for name, value in (reading or {}).items() if value is not None}
+        return replace(fit, notes=(*warnings, *remarks), obs=copy(obs), reading=reading)

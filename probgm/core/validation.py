@@ -5,8 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from probgm.data.annotated import from_obs, obs_of
 from probgm.data.side import lined_up, per_sample
-from probgm.data.views import is_several
+from probgm.data.views import is_several, received
 from probgm.errors import InputError, Message, Remedy, check_count
 from probgm.inference.progress import progress_bar
 
@@ -65,7 +66,10 @@ def cross_validate(
     check_count("seed", seed, least=0)
     if isinstance(model, type) or not isinstance(model, _Model):
         raise InputError(f"{model!r} is not a model.", "Give a model: an instance of a pg.Model.")
-    given = {name: options.pop(name) for name in model.side_information if options.get(name) is not None}
+    data = received(data, options.pop("layer", None), options.pop("highly_variable", None))
+    named = [name for name in model.side_information if options.get(name) is not None]
+    obs = obs_of(data)
+    given, blocks = {name: from_obs(options.pop(name), obs) for name in named}, from_obs(blocks, obs)
     model, aligned = model._for_folds(data)
     aligned.check_order(blocks=blocks, **given)
     samples = aligned.samples.rename(aligned.samples.name or "sample")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
@@ -23,9 +24,6 @@ _FEATURE_HEADING = re.compile(
     r"(gene|protein|probe|probeset|feature|transcript|peptide|metabolite|compound|mirna|cpg|voxel|#?otu|"
     rf"hugo|hgnc|ensembl|entrez)s?([ _.-]?gene)?([ _.-]?symbol|{_NAME_OF})?|symbol|id_ref",
     re.IGNORECASE,
-)
-_FEATURE_ID = re.compile(
-    r"ENS[A-Z]*[GTP]\d+(\.\d+)?|cg\d{8}|ILMN_\d+|\d+(_[a-z])?_at|(?i:[a-z]{3}-(mir|let)-.+)"
 )
 _TOTAL = re.compile(r"(grand |sub ?)?totals?|sum|mean|average|median", re.IGNORECASE)
 # These may be real names, such as SD or Max, and so count only beside a total.
@@ -56,10 +54,27 @@ def as_text(values: pd.Series | pd.Index) -> list[str]:
     ]  # fmt: skip
 
 
+def repeats(names: pd.Index) -> pd.Index:
+    return names[names.duplicated()].unique()
+
+
 def check_unique(names: pd.Index, kind: str, name: str) -> None:
     if names.has_duplicates:
-        repeated = listed(names[names.duplicated()].unique())
-        raise InputError(f"{kind} names are repeated in {name}: {repeated}.", "Make them unique.")
+        raise InputError(
+            f"{kind} names are repeated in {name}: {listed(repeats(names))}.", "Make them unique."
+        )
+
+
+def made_unique(names: pd.Index) -> pd.Index:
+    """A repeated name gets -1, -2 and so on after its first use, as in scanpy."""
+    unique, taken, copies = names.tolist(), set(names), Counter[str]()
+    for position in np.flatnonzero(names.duplicated()):
+        name = unique[position]
+        while unique[position] in taken:
+            copies[name] += 1
+            unique[position] = f"{name}-{copies[name]}"
+        taken.add(unique[position])
+    return pd.Index(unique, name=names.name)
 
 
 def flat_names(names: pd.Index) -> pd.Index:
@@ -95,11 +110,6 @@ def names_samples(heading: str) -> bool:
 def names_features(heading: str) -> bool:
     """Whether a heading says that its column names features: `gene_id`, `Hugo_Symbol`."""
     return _FEATURE_HEADING.fullmatch(heading) is not None
-
-
-def are_feature_ids(names: pd.Index) -> bool:
-    """Whether the first names are accessions of genes or probes: `ENSG00000141510`, `1007_s_at`."""
-    return all(_FEATURE_ID.fullmatch(str(name)) for name in names[:_EDGE_ROWS])
 
 
 def summaries_among(names: pd.Index, dropped: Iterable[str]) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from probgm.data.annotated import selected
 from probgm.data.arrays import Tree, map_tree
 from probgm.data.sources import RowSource
 from probgm.errors import InputError
@@ -179,7 +180,7 @@ def shard(array: Any) -> RowSource:
     >>> rows = pg.shard(np.load("rna.npy", mmap_mode="r"))  # doctest: +SKIP
     >>> fit = pg.GFA().fit({"rna": rows}, sharded=True)  # doctest: +SKIP
     """
-    shards, source = Shards.of_job(), RowSource.of(array)
+    shards, source = Shards.of_job(), RowSource.of(selected(array))
     if len(source.rows) < shards.count:
         raise InputError(
             f"There are {len(source.rows)} rows for {shards.count} processes.", "Use fewer processes."

@@ -38,10 +38,12 @@ def per_sample(values: Any, samples: pd.Index, name: str, partial: bool = False)
                 "Use the same names, or none and the data's order.",
             )
         frame = frame.reset_index(drop=True).reindex(positions).set_axis(samples)
-    absent = frame.isna().any(axis=1).to_numpy()
-    if absent.any() and not partial:
+    if not partial and (absent := frame.isna()).any(axis=None):
+        columns = [column for column in frame.columns[absent.any()] if frame.shape[1] > 1 or column != 0]
+        where = f"{name} (column {listed(columns)})" if columns else name
         raise InputError(
-            f"There is no value in {name} for samples {listed(samples[absent])}.", "Fill them in."
+            f"There is no value in {where} for samples {listed(samples[absent.any(axis=1)])}.",
+            "Fill them in.",
         )
     return frame
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probgm.data.annotated import Matrix
 from probgm.data.table import Table, as_table, check_finite, numbered
 from probgm.errors import InputError, Remedy, check_choice
 
 PIECE_CELLS = 1 << 20  # read at once: 8 MB
 SMALL_CELLS = 1 << 22  # data up to this size are simply loaded, which leaves every option open
+_LOADED_CELLS = 1 << 27  # and so, up to this size, is a sparse AnnData that is in memory already
 _LEAST_ROWS = 128
 _MOST_STORED_CELLS = 1 << 24  # the largest block of a chunked file that is read whole
 
@@ -23,9 +25,13 @@ def is_out_of_core(source: Any) -> bool:
     """Whether a table is on disk or sparse, so that loading it would copy it. Known by its attributes."""
     if isinstance(source, RowSource | np.memmap):
         return True
+    if isinstance(source, Matrix):
+        return is_out_of_core(source.array)
     if isinstance(source, np.ndarray | pd.DataFrame | pd.Series) or hasattr(source, "coords"):
         return False
-    return hasattr(source, "tocsr") or (hasattr(source, "chunks") and hasattr(source, "dtype"))
+    return hasattr(source, "dtype") and any(
+        hasattr(source, name) for name in ("tocsr", "chunks", "to_memory")
+    )
 
 
 def reads_in_pieces(tables: Collection[Any], stream: bool | None, sharded: bool) -> bool:
@@ -38,8 +44,13 @@ def reads_in_pieces(tables: Collection[Any], stream: bool | None, sharded: bool)
         )
     if sharded and stream is False:
         raise InputError("Sharded rows are always read in pieces.", Remedy("Leave {stream} out.", stream=...))
-    cells = sum(math.prod(table.shape) for table in tables if is_out_of_core(table))
-    return bool(sharded or (cells > SMALL_CELLS if stream is None else stream))
+    size = sum(
+        math.prod(table.shape)
+        / (_LOADED_CELLS if isinstance(table, Matrix) and hasattr(table.array, "tocsr") else SMALL_CELLS)
+        for table in tables
+        if is_out_of_core(table)
+    )
+    return bool(sharded or (size > 1 if stream is None else stream))
 
 
 def open_table(data: Any, name: str = "the data") -> Table:
@@ -85,7 +96,7 @@ class RowSource:
 
     @classmethod
     def of(cls, source: Any, name: str = "the data") -> "RowSource":
-        """Every row of an array, with numbered features."""
+        """Every row of an array, with numbered features unless it has names."""
         if isinstance(source, RowSource):
             return replace(source, name=name, marks=Marks())
         if len(source.shape) != 2 or 0 in source.shape or np.dtype(source.dtype).kind not in "biuf":
@@ -93,6 +104,9 @@ class RowSource:
                 f"The array for {name} is {source.dtype} of shape {source.shape}.",
                 "Give a numeric array of samples by features.",
             )
+        if isinstance(source, Matrix):
+            rows = replace(source, array=source.array.tocsr()) if hasattr(source.array, "tocsr") else source
+            return cls(rows, name, range(source.shape[0]), source.features)
         array = source.tocsr() if hasattr(source, "tocsr") else source
         return cls(array, name, range(source.shape[0]), numbered(source.shape[1]))
 
@@ -154,8 +168,9 @@ class RowSource:
 
     def table(self) -> Table:
         """A table whose `values` are this source, for aligning it with others."""
-        samples = pd.RangeIndex.from_range(self.rows, name="sample")
-        return Table(self, samples, self.features, False, False)  # type: ignore[arg-type]
+        named = isinstance(self.array, Matrix) and self.array.is_named
+        samples = self.array.samples if named else pd.RangeIndex(self.rows.stop, name="sample")
+        return Table(self, samples[self.rows.start : self.rows.stop], self.features, named, named)  # type: ignore[arg-type]
 
 
 def spans(n_rows: int, width: int, stored_rows: int = 1, cells: int | None = None) -> Iterator[slice]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probgm.data.annotated import Matrix, Views, is_anndata, is_mudata, selected
 from probgm.data.files import read_table
 from probgm.data.memory import check_size, require_memory
 from probgm.data.names import (
@@ -60,6 +61,12 @@ def as_table(source: Any, name: str = "the data") -> Table:
 
 def unwrapped(source: Any, name: str) -> Any:
     """Other libraries' containers as a frame or an array. They are known by their methods, not imported."""
+    if is_anndata(source) or is_mudata(source):
+        source = selected(source)
+    if isinstance(source, Views):
+        raise InputError(f"There are several views in {name}: {listed(source)}.", "Give one table.")
+    if isinstance(source, Matrix):
+        return source.frame(name) if source.is_named else source.frame(name).to_numpy()
     if not isinstance(source, pd.DataFrame | pd.Series):
         shape: tuple[int, ...] = getattr(source, "shape", ())
         if len(shape) == 2:
@@ -72,9 +79,9 @@ def unwrapped(source: Any, name: str) -> Any:
             raise InputError(
                 f"There are {len(shape)} dimensions in {name}.", "Reshape it to samples by features."
             )
-        if hasattr(source, "to_df"):  # AnnData
-            source = source.to_df()
-        elif hasattr(source, "to_pandas") and len(getattr(source, "dims", ())) <= len(shape or [0]):
+        if hasattr(source, "to_memory"):  # the sparse X of a backed AnnData
+            source = source.to_memory()
+        if hasattr(source, "to_pandas") and len(getattr(source, "dims", ())) <= len(shape or [0]):
             source = source.to_pandas()  # xarray, Arrow, Polars
         elif hasattr(source, "toarray"):  # SciPy's sparse matrices, whose absent entries are zeros
             source = source.toarray()

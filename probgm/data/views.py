@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probgm.data.annotated import Layer, Views, check_selection, is_anndata, is_mudata, selected
+from probgm.data.files.read import read_contents
 from probgm.data.side import is_by_view, is_positional
 from probgm.data.table import Table, as_table, positions_in
 from probgm.errors import InputError, Remedy, listed
@@ -49,6 +52,37 @@ def place_of(view: str) -> str:
     return f"view {view!r}"
 
 
+def received(data: Any, layer: Layer = None, highly_variable: bool | None = None) -> Any:
+    """The data that a model was given, with files opened and each AnnData's matrix chosen."""
+    check_selection(data := _opened(data), layer, highly_variable)
+    return selected(data, layer, highly_variable)
+
+
+def received_anew(data: Any, layer: Layer) -> Any:
+    """New samples, from the layer that was fitted. Their features are found by name among all."""
+    data = _opened(data)
+    if isinstance(layer, Mapping) and isinstance(data, list | tuple) and any(map(is_anndata, data)):
+        raise InputError("The fit has a layer for each view.", "Give the new views in a dict, by name.")
+    if isinstance(layer, Mapping) and is_anndata(data):  # only a fit of one view takes a lone table
+        layer = next(iter(layer.values()), None)
+    return selected(data, layer, highly_variable=False)
+
+
+def _opened(data: Any) -> Any:
+    if isinstance(data, Mapping) and not isinstance(data, Views):
+        return {name: _opened(view) for name, view in data.items()}
+    if isinstance(data, list | tuple) and is_several(data):
+        return [_opened(view) for view in data]
+    try:
+        return read_contents(data)[0] if isinstance(data, str | PathLike) else data
+    except InputError as error:
+        has_option = any(not name.startswith("read_") for each in error.remedies for name in each.settings)
+        raise InputError(
+            error.message,
+            *["Options for files go to `pg.read_table`, whose result can be fitted."] * has_option,
+        ) from None
+
+
 def align(data: Any) -> Aligned:
     """Check the views and match their rows: by name, or by position where a view has no names."""
     sources = by_name(data)
@@ -77,17 +111,17 @@ def is_several(data: Any) -> bool:
     """Whether the data are a collection of tables, such as a dict, a MuData or a list, and not one table."""
     if isinstance(data, list | tuple):
         return not all(map(_is_row, data))
-    return isinstance(data, Mapping) or isinstance(getattr(data, "mod", None), Mapping)
+    return isinstance(data, Mapping) or (is_mudata(data) and data.axis != 1)
 
 
 def by_name(data: Any) -> dict[str, Any]:
     """Each view as it was given."""
+    data = selected(data) if is_mudata(data) else data
     if not is_several(data) or isinstance(data, list | tuple):
         return {f"view{m + 1}": source for m, source in enumerate(data if is_several(data) else [data])}
-    given = getattr(data, "mod", data)
-    views = {str(name): source for name, source in given.items()}
-    if len(views) < len(given):
-        raise InputError(f"Two views have the same name among {listed(given)}.", "Rename one.")
+    views = {str(name): source for name, source in data.items()}
+    if len(views) < len(data):
+        raise InputError(f"Two views have the same name among {listed(data)}.", "Rename one.")
     return views
 
 

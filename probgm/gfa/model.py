@@ -8,6 +8,7 @@ import numpy as np
 
 from probgm.core.fit import Run
 from probgm.core.job import Job
+from probgm.data.annotated import Layer
 from probgm.data.shards import Shards
 from probgm.data.views import Aligned, align
 from probgm.errors import InputError, Remedy, listed
@@ -95,6 +96,8 @@ class GFA(Settings):
         groups: Any = None,
         covariates: Any = None,
         offsets: Any = None,
+        layer: Layer = None,
+        highly_variable: bool | None = None,
         method: str | Method | None = None,
         seed: int = 0,
         restarts: int = 1,
@@ -111,15 +114,20 @@ class GFA(Settings):
 
         Parameters
         ----------
-        views : dict of tables, or MuData
-            Frames, arrays or files, each samples by features. Rows are matched by sample name, and NaN is a
-            missing value.
+        views : dict of tables, MuData or file
+            Frames, arrays, AnnData or files, each samples by features. Rows are matched by sample name, and
+            NaN is a missing value. The next three arguments may name columns of `.obs`.
         groups : Series or array of shape (samples,), optional
             Each sample's batch or run. Every group has its own means.
         covariates : DataFrame or array of shape (samples, covariates), optional
             Known variables, whose effects the factors should not absorb.
         offsets : Series, array of shape (samples,) or dict of them by view, optional
             Each sample's depth or size factor in the count views; not its logarithm.
+        layer : str or dict of str, optional
+            Of an AnnData, the layer to fit in place of X, or "raw"; by view, if they differ. New samples are
+            read from it too.
+        highly_variable : bool, optional
+            Fit only the features that `.var["highly_variable"]` flags. By default, where it exists.
         method : str or Method, optional
             "closed_form"; or "svi", "map", "nuts", "gibbs" or their objects, which go on from there. By
             default it is the first of `methods`.
@@ -147,8 +155,9 @@ class GFA(Settings):
             The factors, by falling variance explained, with their loadings in the data's units.
         """
         side = {"groups": groups, "covariates": covariates, "offsets": offsets}
+        reading = {"layer": layer, "highly_variable": highly_variable}
         return self._drive(
-            views, side, method, seed, init, progress, restarts, stream, device, precision, sharded
+            views, side, method, seed, init, progress, restarts, stream, device, precision, sharded, reading
         )
 
     def prepare(  # type: ignore[override]

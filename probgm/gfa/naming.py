@@ -10,6 +10,7 @@ import pandas as pd
 
 from probgm.core.fit import data_needed
 from probgm.core.prediction import Prediction
+from probgm.data.annotated import from_obs
 from probgm.data.gene_sets import as_sets, check_overlap, membership
 from probgm.errors import InputError, Message, Remedy, check_choice, check_count, warn
 from probgm.gfa.cavi.estimate import Estimate
@@ -36,6 +37,7 @@ class Naming(ABC):
         study: Study
         estimate: Estimate
         draws: Draws | None
+        obs: pd.DataFrame | None
 
         @property
         def factor_names(self) -> pd.Index: ...
@@ -160,7 +162,7 @@ class Naming(ABC):
 
         Parameters
         ----------
-        metadata : DataFrame, Series or file
+        metadata : DataFrame, Series, file, or names of columns of `obs`
             Samples by variables, matched by sample name. Missing values are left out, variable by variable.
             Text and up to 12 whole numbers are categories. Constants and identifiers are skipped.
         survival : dict, optional
@@ -187,7 +189,8 @@ class Naming(ABC):
         ['true1', 'factor...', 'correlation']
         """
         factors = self.factors.loc[:, self.estimate.active.any(axis=0)]
-        return associations(factors, known_frame(metadata, factors.index, "metadata"), survival, fdr, prob)
+        known = known_frame(from_obs(metadata, self.obs), factors.index, "metadata")
+        return associations(factors, known, survival, fdr, prob)
 
     def enrichment(
         self, sets: Any, view: str | None = None, min_size: int = 5, fdr: float = 0.05

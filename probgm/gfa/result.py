@@ -252,7 +252,7 @@ class FactorFit(Naming, Fit[Settings]):
         DataFrame
             Samples by factors: the posterior means.
         """
-        samples = self._screened(self.study.new_samples(views, groups, covariates, offsets))
+        samples = self._screened(self.study.new_samples(*self._new(views, groups, covariates, offsets)))
         return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
@@ -276,7 +276,7 @@ class FactorFit(Naming, Fit[Settings]):
         >>> pg.GFA().fit(views).predict({"mrna": views["mrna"][:5]})
         Prediction with .mean and .sd for protein (5 x 20)
         """
-        samples = self._screened(self.study.new_samples(views, groups, covariates, offsets))
+        samples = self._screened(self.study.new_samples(*self._new(views, groups, covariates, offsets)))
         run = partial(predict_views, self._predictors(new=True), self.study.codings, samples)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
@@ -311,7 +311,9 @@ class FactorFit(Naming, Fit[Settings]):
             samples = training_samples(self.study, "imputing them")
             kept = as_given(self.study)
         else:
-            samples = self._screened(kept := self.study.new_samples(views, groups, covariates, offsets))
+            samples = self._screened(
+                kept := self.study.new_samples(*self._new(views, groups, covariates, offsets))
+            )
         codings, new = self.study.codings, views is not None
         return predict_views(self._predictors(new), codings, samples, samples.views, codings, "imputed", kept)
 
@@ -344,7 +346,7 @@ class FactorFit(Naming, Fit[Settings]):
             By sample, in nats, of the values that it has in the data's units. With views that are not
             Gaussian it is a lower bound.
         """
-        samples = self.study.new_samples(views, groups, covariates, offsets)
+        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets))
         return pd.Series(self._log_density(samples), samples.names, name="log_density")
 
     def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
@@ -360,7 +362,7 @@ class FactorFit(Naming, Fit[Settings]):
         float
             In nats a sample. Higher is better.
         """
-        samples = self.study.new_samples(views, groups, covariates, offsets)
+        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets))
         return float(self._log_density(samples).sum() / max(samples.present.sum(), 1))
 
     def training_views(self) -> dict[str, pd.DataFrame]:
@@ -416,7 +418,7 @@ class FactorFit(Naming, Fit[Settings]):
         ----------
         data : AnnData or MuData
             It gains `obsm["X_mofa"]` (samples by factors), `varm["LFs"]` (features by factors) and
-            `uns["mofa"]["variance"]` (by view, in percent).
+            `uns["mofa"]["variance"]` (by view, MOFA's R^2 in percent). Rows are matched by name.
         """
         registry.output(self.kind, "mofa").annotate(self, data)
 

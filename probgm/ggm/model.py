@@ -8,6 +8,7 @@ import numpy as np
 
 from probgm.core.fit import Run
 from probgm.core.job import Job
+from probgm.data.annotated import Layer
 from probgm.data.shards import Shards
 from probgm.data.views import is_several
 from probgm.errors import InputError, Remedy, listed
@@ -117,6 +118,8 @@ class MixtureGGM(Settings):
         *,
         labels: Any = None,
         covariates: Any = None,
+        layer: Layer = None,
+        highly_variable: bool | None = None,
         method: str | Method | None = None,
         seed: int = 0,
         restarts: int = 1,
@@ -134,11 +137,17 @@ class MixtureGGM(Settings):
         Parameters
         ----------
         data : table
-            Samples by variables, as a frame, an array or a file. NaN is a missing value.
+            Samples by variables, as a frame, an array, an AnnData or a file. NaN is a missing value. The
+            next two arguments may name columns of `.obs`.
         labels : Series, dict or array of shape (samples,), optional
             The subgroups of some or all samples, with None, NaN or -1 where unknown.
         covariates : DataFrame, Series or array, optional
             Numbers and categories, such as age and batch, whose effects on the means all subgroups share.
+        layer : str or dict of str, optional
+            Of an AnnData, the layer to fit in place of X, or "raw"; by view, if they differ. New samples are
+            read from it too.
+        highly_variable : bool, optional
+            Fit only the features that `.var["highly_variable"]` flags. By default, where it exists.
         method : str or Method, optional
             "closed_form"; or "svi", "map", "nuts" or their objects, which go on from there. By default it is
             the first of `methods`.
@@ -177,6 +186,7 @@ class MixtureGGM(Settings):
             device,
             precision,
             sharded,
+            {"layer": layer, "highly_variable": highly_variable},
         )
 
     def check(self, job: Job) -> None:

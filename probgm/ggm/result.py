@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from probgm import registry
 from probgm.core.fit import Fit, data_needed
+from probgm.data.annotated import from_obs
 from probgm.errors import InputError, Remedy, check_count, counted
 from probgm.ggm.components import Component, check_marginals
 from probgm.ggm.data.dataset import MixtureData
@@ -337,6 +339,17 @@ class MixtureFit(Networks, Fit[Settings]):
         rows, samples = self._new_rows(data, covariates)
         return pd.DataFrame(self.data.scaling.unscale(rows.modelled.values), samples, self.variables)
 
+    def annotate(self, data: Any) -> None:
+        """Write the results into the AnnData that was fitted, by the names of its samples and features.
+
+        Parameters
+        ----------
+        data : AnnData or MuData
+            It gains `obs["subgroup"]`, `obsm["subgroup_probabilities"]`, `varm["subgroup_means"]`, and each
+            subgroup's network as a sparse matrix, in `varp["partial_correlations_0"]` and so on.
+        """
+        registry.output(self.kind, "annotation").annotate(self, data)
+
     def numpyro_model(self, penalised: bool = True) -> Callable[[], dict[str, Any]]:
         """The declaration, bound to the scaled data and the selected settings, for any NumPyro tool.
 
@@ -484,6 +497,7 @@ class MixtureFit(Networks, Fit[Settings]):
         if not self.component.is_scale_mixture:
             raise InputError(f"Resamples are refitted by EM, and {self.component!r} has no scale_weights.")
         data, labels = self.training_data("resampling"), self.labels.to_numpy()
+        blocks = from_obs(blocks, self.obs)
         return stability(
             data, self.component, self.solution, self.mixture, labels, resamples, blocks, seed, progress
         )
@@ -568,6 +582,7 @@ class MixtureFit(Networks, Fit[Settings]):
             )
 
     def _new_rows(self, data: Any, covariates: Any) -> tuple[Rows, pd.Index]:
+        data, covariates = self._new(data, covariates)
         values, samples = self.data.scaling.new_samples(data)
         design = self.data.design
         if design is None and covariates is not None:

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from probgm import registry
+from probgm.data.annotated import from_obs
+from probgm.data.writing import replacing
 from probgm.errors import InputError, listed
 from probgm.report.content import Report, Table
 from probgm.report.page import render
-from probgm.storage.files import replacing
 from probgm.storage.settings import in_words, settings_in_words
 
 
@@ -34,7 +35,11 @@ def write_report(fit: Any, path: str | PathLike[str], *, color: Any = None, **op
 def describe(fit: Any, color: Any = None, reword: Callable[[str], str] = str, **options: Any) -> Report:
     """A report's content, with its plots not yet drawn. `reword` adapts the fit's advice to the reader."""
     own = registry.output(fit.kind, "report").describe
-    options = {name: value for name, value in {"color": color, **options}.items() if value is not None}
+    options = {
+        name: value
+        for name, value in {"color": from_obs(color, fit.obs), **options}.items()
+        if value is not None
+    }
     _, *known = signature(own).parameters
     if unknown := [name for name in options if name not in known]:
         raise InputError(

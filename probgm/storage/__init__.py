@@ -5,6 +5,7 @@ its `from_record(record, model, run)` is the reverse, given the fields of the fi
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -26,6 +27,7 @@ def save(
         "run": fields_of(fit.run, "converged", "interrupted", trace=("step",)),
         "notes": fit.notes,
         "extra": dict(extra or {}),
+        "reading": dict(fit.reading),
     }
     write_record(record | registry.output(fit.kind, "file").to_record(fit, include_data), path)
 
@@ -74,4 +76,4 @@ def load_with_extra(path: str | PathLike[str], **parts: Any) -> tuple[Any, dict[
     check_names(settings, parts)
     model = rebuild(settings["model"], parts.get("model"), own=parts)
     run = record["run"] | {"method": rebuild(settings["method"], own=parts)}
-    return file.from_record(record, model, run), record["extra"]
+    return replace(file.from_record(record, model, run), reading=record.get("reading", {})), record["extra"]

@@ -8,9 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from probgm.data.writing import replacing_hdf5
 from probgm.errors import InputError
 from probgm.storage import migration
-from probgm.storage.files import replacing_hdf5
 from probgm.storage.record import Record, from_json, to_json
 from probgm.storage.variables import STATE, Reader, Writer, set_text
 

@@ -141,7 +141,7 @@ def test_samples_that_a_file_lacks_are_reported(probgm, study):
 
 def test_a_view_with_features_in_rows_is_told_its_option(probgm, study):
     study.views["b"].T.to_csv("b.csv")
-    assert "needs --transpose-view" in probgm(f"gfa a.csv b.csv {QUICK}", fails=True).stderr
+    assert "Set --transpose-view" in probgm(f"gfa a.csv b.csv {QUICK}", fails=True).stderr
 
 
 def test_names_that_the_output_cannot_hold_are_escaped(study, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ def advice(command, *remedies):
         ("gfa a", "header", True, "--header"),
         ("gfa a", "header", False, "--no-header"),
         ("gfa a", "transpose", True, "--transpose"),
+        ("gfa a", "transpose", False, "--no-transpose"),
         ("gfa a b", "transpose", True, "--transpose-view VIEW"),
         ("gfa a", "max_factors", ..., "--max-factors"),
         ("gfa a", "restarts", 1, "--restarts 1"),
@@ -37,7 +38,7 @@ def test_a_setting_is_written_as_its_option(command, name, value, expected):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("max_factors", 3), ("fusion", "means"), ("transpose", False), ("criterion", "aic")]
+    ("name", "value"), [("max_factors", 3), ("fusion", "means"), ("tolerance", 0.1), ("criterion", "aic")]
 )
 def test_what_the_command_cannot_take_is_for_python_unless_another_remedy_applies(name, value):
     remedy = Remedy(f"Use {{{name}}}.", **{name: value})

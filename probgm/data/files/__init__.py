@@ -1,5 +1,5 @@
 """Tables from files as people save them: the clean file's result, or a message that names the cause."""
 
-from probgm.data.files.read import read_annotations, read_table
+from probgm.data.files.read import read_annotations, read_table, read_views
 
-__all__ = ["read_annotations", "read_table"]
+__all__ = ["read_annotations", "read_table", "read_views"]

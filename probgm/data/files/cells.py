@@ -16,6 +16,8 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from probgm.data.files.header import find_header, is_blank, take_head, without_footnotes
+from probgm.data.files.layouts import plain_rows
+from probgm.data.files.long import Long, read_long
 from probgm.data.files.numbers import Notation, find_notation, to_numbers
 from probgm.data.files.rows import Format, Row, open_rows, reading
 from probgm.data.memory import check_size
@@ -28,7 +30,7 @@ from probgm.data.names import (
     is_numbered,
     may_hold_names,
 )
-from probgm.errors import InputError, counted
+from probgm.errors import InputError, Remedy, counted, listed
 
 _LEAST_CELLS, _MOST_CELLS = 20_000, 500_000  # of a block
 _BLOCK_ROWS = 8  # enough to tell a column of text from a row of text
@@ -42,13 +44,25 @@ class Request:
     text: Collection[object] | None  # the columns wanted as text, or None for all
     numbers: bool = True  # whether the other columns are wanted
     drop: Collection[str] = ()
+    long: Long | bool = False  # a long table's headings, or True if its own may say that it is one
+    labels: Collection[str] = ()  # those of `drop` that a long table keeps, as it is not read again
 
     def select(self, names: list[str], source: str) -> tuple[list[str], list[str]]:
         """The columns that are not dropped, and those to keep as text, with any that may hold names."""
         columns = [name for name in names if name not in self.drop]
         check_unique(pd.Index(columns), "Column", source)
+        if long := self.long_among(columns, source):
+            columns += [name for name in names if name in self.labels]
+            return columns, [name for name in columns if name != long.value]
         wanted = {*may_hold_names(columns), *(columns if self.text is None else self.text)}
         return columns, [name for name in columns if name in wanted]
+
+    def long_among(self, columns: list[str], source: str) -> Long | None:
+        if isinstance(self.long, bool):
+            return Long.among(columns) if self.long else None
+        if absent := [name for name in self.long if name and name not in columns]:
+            raise InputError(f"{source} has no column {listed(absent)}. It has {listed(columns, 10)}.")
+        return self.long
 
 
 @dataclass
@@ -64,19 +78,18 @@ class Cells:
     empty_lines: list[int] = field(default_factory=list)  # rows of empty cells between other rows
     notation: Notation = field(default_factory=Notation)
     has_header: bool = True
+    features_in_rows: bool = False  # as its format says
 
 
 def read_cells(path: Path, request: Request, options: Format) -> Cells:
     """A file's cells, less the columns that have neither a name nor a value."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder.", "Name the file or files in it.")
-    if not path.exists():
-        raise InputError(f"There is no file {path}.", "Check the name and the folder.")
     if path.suffix.lower() in (".parquet", ".pq"):
         cells = _from_parquet(path, request)
     else:
         with open_rows(path, options) as (rows, separator):
-            cells = _from_rows(without_footnotes(rows), separator, request, options, str(path))
+            rows, features_in_rows = plain_rows(rows, str(path))
+            cells = _from_rows(without_footnotes(rows), separator, request, options, path)
+            cells.features_in_rows = features_in_rows
     unused = {name for name in cells.text if name.startswith(UNNAMED) and (cells.text[name] == "").all()}
     cells.columns = [name for name in cells.columns if name not in unused]
     return cells
@@ -84,22 +97,27 @@ def read_cells(path: Path, request: Request, options: Format) -> Cells:
 
 def _read_head(
     rows: Iterator[Row], separator: str | None, request: Request, options: Format, source: str
-) -> tuple[list[str], bool, Notation, Iterator[Row]]:
-    """The column names, whether the file gives them, how it writes numbers, and the rows of values."""
+) -> tuple[list[str], int, bool, Notation, Iterator[Row]]:
+    """The column names, their line, whether the file gives them, its notation, and the rows of values."""
     head = take_head(rows)
     names, header_line, has_header = find_header(head, options.header, source)
     head = [(line, cells) for line, cells in head if line > header_line]
     sampled = [j for j, name in enumerate(names) if name not in request.drop][:_SAMPLED_COLUMNS]
     sample = (cells[j] for _, cells in head if len(cells) == len(names) for j in sampled)
     notation = find_notation(sample, options.decimal, separator, source)
-    return names, has_header, notation, chain(iter(head), rows)  # `iter` frees the head once it is read
+    rows = chain(iter(head), rows)  # `iter` frees the head once it is read
+    return names, header_line, has_header, notation, rows
 
 
 def _from_rows(
-    rows: Iterator[Row], separator: str | None, request: Request, options: Format, source: str
+    rows: Iterator[Row], separator: str | None, request: Request, options: Format, path: Path
 ) -> Cells:
-    names, has_header, notation, rows = _read_head(rows, separator, request, options, source)
+    source = str(path)
+    names, header_line, has_header, notation, rows = _read_head(rows, separator, request, options, source)
     columns, texts = request.select(names, source)
+    if separator and separator != " " and (long := request.long_among(columns, source)):
+        labels, values = read_long(path, options.encoding, separator, header_line, names, long, notation)
+        return Cells(source, columns, labels[texts], values, set(names) - set(columns), notation=notation)
     text: dict[int, list[str]] = {j: [] for j in np.flatnonzero(pd.Index(names).isin(texts)).tolist()}
     is_number = ~pd.Index(names).isin([*texts, *request.drop]) & request.numbers
     numbers = bytearray()  # grows in place, where joining arrays would need twice the memory
@@ -120,7 +138,7 @@ def _from_rows(
         columns,
         pd.DataFrame({names[j]: column for j, column in text.items()}, np.array(body.lines), dtype=object),
         np.frombuffer(numbers).reshape(len(body.lines), -1),
-        set(names).intersection(request.drop),
+        set(names) - set(columns),
         body.dropped_rows,
         [line for line in body.empty_lines if body.lines[0] < line < body.lines[-1]],
         notation,
@@ -180,10 +198,18 @@ def _from_parquet(path: Path, request: Request) -> Cells:
     if frame.empty:
         raise InputError(f"{path} is empty.", "It needs a row for each sample.")
     columns, texts = request.select(list(frame.columns), str(path))
-    dropped = set(frame.columns).intersection(request.drop)
+    dropped = set(frame.columns) - set(columns)
     texts += [
-        name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf" and name not in dropped
+        name
+        for name, dtype in frame.dtypes.items()
+        if request.numbers and dtype.kind not in "biuf" and name not in {*dropped, *texts}
     ]
+    for name in texts:
+        if not frame[name].dropna()[:1].map(pd.api.types.is_scalar).all():
+            raise InputError(
+                f"Column {name!r} of {path} holds lists or records, not single values.",
+                Remedy("Spread it over columns, or leave it out with {drop}.", drop=name),
+            )
     text = pd.DataFrame({name: as_text(frame[name]) for name in texts}, pd.RangeIndex(1, len(frame) + 1))
     numbers = frame.drop(columns=[*texts, *dropped] if request.numbers else frame.columns)
     return Cells(str(path), columns, text, numbers.to_numpy(float, na_value=np.nan), dropped)

@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 
 from probgm.data.files.cells import Cells
-from probgm.data.files.numbers import MISSING_NUMBER, MISSING_TEXT, is_word, to_numbers
+from probgm.data.files.numbers import A_LONG_TABLE, MISSING_NUMBER, MISSING_TEXT, is_word, to_numbers
+from probgm.data.files.orientation import check_samples_in_rows
 from probgm.data.files.rows import NAME_THE_SEPARATOR
 from probgm.data.names import (
     UNNAMED,
-    are_feature_ids,
     check_no_hidden_ids,
     find_name_column,
     has_leading_zeros,
-    names_features,
-    names_samples,
+    made_unique,
     numbered,
+    repeats,
     spelled_alike,
     thinned,
 )
@@ -23,13 +23,18 @@ from probgm.errors import InputError, Message, Remedy, listed, warn
 _ENOUGH_TO_BE_A_COUNTER = 8
 
 
-def numeric_frame(cells: Cells, ids: str | bool | None, transpose: bool) -> pd.DataFrame:
+def numeric_frame(cells: Cells, ids: str | bool | None, transpose: bool | None) -> pd.DataFrame:
     """The numbers, laid out as in the file."""
     source = cells.source
     index, name_column = _row_names(cells, cells.columns, ids)
-    if ids is None and not transpose and name_column:
-        _check_rows_are_samples(index, name_column, source)
     columns = [name for name in cells.columns if name != name_column]
+    if name_column:
+        _check_not_long(index, columns, source)
+        if ids is None and transpose is None and columns:
+            check_samples_in_rows(index, name_column, columns if cells.has_header else [], source)
+        index = (
+            _distinct_features(index, source) if transpose else _distinct_samples(index, name_column, source)
+        )
     unnamed = [name for name in columns if name.startswith(UNNAMED)]
     if unnamed and name_column and cells.text[unnamed[0]].str.fullmatch(r"\d+").all():
         columns.remove(unnamed.pop(0))  # the row numbers that R and pandas save beside the names
@@ -68,6 +73,7 @@ def annotation_frame(cells: Cells, wanted: list[str], ids: str | bool | None, as
     if len(cells.columns) == 1 or (wanted and not candidates):
         ids = ids or False
     index, name_column = _row_names(cells, candidates, ids, labels_allowed=True)
+    index = _distinct_samples(index, name_column, cells.source) if name_column else index
     kept = wanted or [name for name in cells.columns if name != name_column]
     return pd.DataFrame({name: _annotation(cells, name, as_text) for name in kept}, index)
 
@@ -101,28 +107,35 @@ def _row_names(
             f"The row at line {names.index[names == ''][0]} of {source} has no name in column {column!r}.",
             "Give it one, or delete it if it is a row of units or totals.",
         )
-    index = pd.Index(names.tolist(), name=heading)
-    if index.has_duplicates:
-        repeated = index[index.duplicated()]
+    return pd.Index(names.tolist(), name=heading), column
+
+
+def _check_not_long(names: pd.Index, others: list[str], source: str) -> None:
+    """Without its columns of names, a long table would pass for one feature of many samples."""
+    if len(others) <= 2 and 2 * names.nunique() <= len(names):
         raise InputError(
-            f"Names are repeated in column {column!r} of {source}: {listed(repeated.unique())}.",
-            Remedy("Make them unique, or set {drop} if they are labels, not names.", drop=column),
+            f"Names are repeated in column {names.name!r} of {source}, as in a long table.",
+            A_LONG_TABLE,
+            "If it has a row for each sample, give each a name of its own.",
         )
-    return index, column
 
 
-def _check_rows_are_samples(names: pd.Index, heading: str, source: str) -> None:
-    if names_features(heading):
-        evidence = f"are named by {heading!r}"
-    elif are_feature_ids(names) and not names_samples(heading):
-        evidence = f"have names such as {names[0]!r}"
-    else:
-        return
-    raise InputError(
-        f"The rows of {source} {evidence}, so they seem to be features.",
-        Remedy("Set {transpose} if they are.", transpose=True),
-        Remedy("Set {ids} if they are the samples.", ids=heading),
-    )
+def _distinct_samples(names: pd.Index, column: str, source: str) -> pd.Index:
+    if names.has_duplicates:
+        raise InputError(
+            f"Names are repeated in column {column!r} of {source}: {listed(repeats(names))}.",
+            Remedy(
+                "Make them unique, or set {drop} if they are the samples' labels, not names.", drop=column
+            ),
+        )
+    return names
+
+
+def _distinct_features(names: pd.Index, source: str) -> pd.Index:
+    """Several probes or accessions often have one gene's symbol."""
+    if names.has_duplicates:
+        warn(f"Features are repeated in {source}: {listed(repeats(names))}. Later rows get -1, -2 and so on.")
+    return made_unique(names)
 
 
 def _check_no_counter(values: np.ndarray, columns: list[str], source: str) -> None:

@@ -20,6 +20,7 @@ _NAME_THE_DECIMAL_MARK = (
     Remedy("Set {decimal} if the decimal mark is a point.", decimal="."),
     Remedy("Set {decimal} if it is a comma.", decimal=","),
 )
+A_LONG_TABLE = Remedy("If it has a row for each value, name its columns: {long}.", long="SAMPLE,FEATURE,VALUE")
 _A_TABLE_OF_LABELS = Remedy(
     "If the file is a table of labels, read it with {read_annotations}.", read_annotations=...
 )
@@ -68,10 +69,11 @@ class Notation:
         except ValueError:
             return None
 
-    def numbers(self, cells: list[str]) -> np.ndarray | None:
+    def numbers(self, cells: list[str] | pa.StringArray) -> np.ndarray | None:
         """`number` for many cells, or None if one is not a number. Arrow parses the usual forms in bulk."""
         pool = {"memory_pool": pa.system_memory_pool()}  # Arrow's own would keep several megabytes
-        text = pc.ascii_trim_whitespace(pa.array(cells, pa.string(), **pool), **pool)
+        given = pa.array(cells, pa.string(), **pool) if isinstance(cells, list) else cells
+        text = pc.ascii_trim_whitespace(given, **pool)
         words = pc.index_in(text, pa.array(_USUAL_WORDS.keys(), **pool), **pool)
         if words.null_count < len(words):
             text = pc.coalesce(pc.take(pa.array(_USUAL_WORDS.values(), **pool), words, **pool), text, **pool)
@@ -82,7 +84,7 @@ class Notation:
         try:
             return pc.cast(text, pa.float64(), **pool).to_numpy()
         except pa.ArrowInvalid:
-            values = list(map(self.number, cells))
+            values = list(map(self.number, given.to_pylist()))
             return None if None in values else np.array(values, float)
 
 
@@ -133,6 +135,7 @@ def to_numbers(
         shown = repr(table[bad & labels][0].strip()[:40])
         raise InputError(
             f"These columns of {source} hold text such as {shown}, not numbers: {listed(found)}.",
+            *([A_LONG_TABLE] if present[:, ~labels].any(axis=0).sum() == 1 else []),
             Remedy("Leave each out, as in {drop}.", drop=found[0]),
             Remedy("If one holds the sample names, name it with {ids}.", ids=...),
             *([] if present[:, ~labels].any() else [_A_TABLE_OF_LABELS]),

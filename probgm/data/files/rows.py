@@ -22,7 +22,8 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 MAX_LINE = 100_000_000  # characters: five million columns at full precision
 NAME_THE_SEPARATOR = Remedy("Name the character between the cells, as in {separator}.", separator=";")
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DAMAGED = (EOFError, zlib.error, lzma.LZMAError)  # what those raise, besides OSError
 _SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _SAMPLED_LINES, _SAMPLED_CHARACTERS, _SAMPLED_OF_A_LINE = 200, 5_000_000, 1000
 _SPACES = " "  # as a separator, any run of spaces
@@ -59,8 +60,8 @@ def open_rows(path: Path, options: Format) -> Iterator[tuple[Iterator[Row], str 
     if path.suffix.lower() in _SPREADSHEETS:
         yield _sheet_rows(path, options.sheet), None
         return
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    with reading(path, EOFError, zlib.error, lzma.LZMAError):
+    opener = OPENERS.get(path.suffix.lower(), open)
+    with reading(path, *DAMAGED):
         try:
             with opener(path, "rt", encoding=options.encoding) as file:
                 yield _text_rows(_lines(file, path), options.separator, path)
@@ -100,6 +101,8 @@ def _text_rows(lines: Iterator[str], separator: str | None, path: Path) -> tuple
             break
     if head and (declared := re.fullmatch(r"sep=(.)\s*", head[0])):  # a hint to Excel
         head[0], separator = "\n", separator or declared[1]
+    if head and head[0].startswith("!Series_"):  # GEO's many lines of prose would outvote its table
+        separator = separator or "\t"
     separator = separator or _find_separator(head, path)
     return _split(chain(head, lines), separator, path), separator
 

@@ -27,6 +27,7 @@ from probgm.priors.base import Prior
 from probgm.priors.low_rank import LowRankARD
 from probgm.priors.sparse import FeatureSets, Horseshoe, SpikeAndSlab
 
+MAPS = "maps.nii.gz"
 PREDICTED = ("factors", "scores", "predicted", "predicted_sd")
 _PRIORS = {"ard": ARD, "horseshoe": Horseshoe, "spike-and-slab": SpikeAndSlab, "low-rank": LowRankARD}
 
@@ -51,6 +52,7 @@ def fit_files(
     min_variance: float | None,
     rotate: str | None,
     coordinates: str | None,
+    threshold: float | None,
     likelihoods: tuple[str, ...],
     prior: str | None,
     published: bool,
@@ -62,8 +64,12 @@ def fit_files(
     model = replace(GFA.published() if published else GFA(), **given(settings))
     inputs = Inputs(files, [groups, covariates, offsets, by, classes, color, coordinates], reading)
     tables = [*TABLES, *OPTIONAL_TABLES, *["associations"] * bool(color), *["enrichment"] * bool(sets)]
+    if threshold is not None and not (reading.atlas or reading.mask):
+        raise InputError("--threshold is for the maps of images.", "Give --atlas or --mask too.")
+    tables += [MAPS] * bool(reading.atlas or reading.mask)
     with running("gfa", output, tables, [*inputs.paths, *([Path(gene_sets)] if gene_sets else [])]) as run:
         views = take_logs(_read_views(inputs, by, run.progress), logarithm)
+        run.check_annotation(inputs)
         check_views("--likelihood", settings["likelihoods"], views)
         samples = _all_samples(views)
         known = inputs.colors(color, samples)
@@ -75,8 +81,10 @@ def fit_files(
         censored = _censored(survival, known)
         if sets:
             check_overlap(sets, (view.columns for view in views.values()))
-        places = inputs.annotation(coordinates)
-        if places is not None:  # a fault in them should not wait for the fit
+        places = (
+            inputs.scan.coordinates if inputs.scan and not coordinates else inputs.annotation(coordinates)
+        )
+        if coordinates:  # a fault in them should not wait for the fit
             from probgm.gfa.output.slices import volumes
 
             volumes({name: view.columns for name, view in views.items()}, places)
@@ -86,7 +94,12 @@ def fit_files(
         fit = fit if rotate is None else fit.rotate(rotate)
         # Factors that were built on the sets are enriched for them by design.
         tested = None if model.prior.named_factors else sets
-        run.write(fit, logarithm, color=known, coordinates=places, survival=censored, gene_sets=tested)
+        run.write(
+            fit, logarithm, inputs, color=known, coordinates=places, survival=censored, gene_sets=tested
+        )
+        if inputs.scan and fit.n_factors:
+            doubt: dict[str, Any] = {} if threshold is None else {"sd": fit.loading_sd, "prob": threshold}
+            inputs.scan.to_nifti(fit.loadings, run.staging / MAPS, **doubt)
         if known is not None:
             run.write_tables({"associations": fit.associate(known, censored).set_index("variable")})
         if tested:
@@ -95,7 +108,7 @@ def fit_files(
 
 def predict(run: Run, fit: FactorFit, inputs: Inputs, logarithm: Logarithm, **side: str | None) -> Frames:
     """New samples' factors and scores, and the values that they lack."""
-    views, design = _as_views(inputs.read(run.progress), fit), _design(inputs, **side)
+    views, design = _as_views(inputs.read(run.progress, fit), fit), _design(inputs, **side)
     logarithm = replace(logarithm, log_view=tuple(view for view in logarithm.log_view if view in views))
     if logarithm.log or logarithm.log_view:  # new samples may lack the views that were logged
         views = take_logs(views, logarithm)
@@ -141,8 +154,9 @@ def _censored(survival: tuple[str, ...], known: pd.DataFrame | None) -> dict[str
 def _design(
     inputs: Inputs, groups: str | None, covariates: str | None, offsets: str | None
 ) -> dict[str, Any]:
+    has_runs = groups is None and inputs.scan is not None and inputs.scan.runs.nunique() > 1
     return {
-        "groups": inputs.column(groups),
+        "groups": inputs.scan.runs if inputs.scan and has_runs else inputs.column(groups),
         "covariates": inputs.annotation(covariates),
         "offsets": inputs.annotation(offsets),
     }
@@ -151,9 +165,9 @@ def _design(
 def _read_views(inputs: Inputs, by: str | None, progress: bool) -> Frames:
     if by is None:
         return inputs.read(progress)
-    if len(inputs.sources) > 1:
-        raise InputError(f"--split-by splits one table, but {len(inputs.sources)} were given.")
-    (table,) = inputs.read(progress).values()
+    table, *others = inputs.read(progress).values()
+    if others:
+        raise InputError(f"--split-by splits one table, but {1 + len(others)} were given.")
     return split_views(table, inputs.column(by))
 
 

@@ -34,6 +34,14 @@ _PARAMETERS = [
     ),
     choice("--rotate", ["varimax"], help="Turn the factors so that each loads on few features."),
     option("--coordinates", metavar="FILE:X,Y,Z", help="Each feature's voxel, for plots on brain slices."),
+    *shared.IMAGES,
+    option(
+        "--threshold",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        metavar="PROB",
+        help="In the images' maps, zero each loading whose interval of this probability holds zero.",
+    ),
+    *shared.ANNDATA,
     count("--max-factors", help="The most factors there may be."),
     option(
         "--likelihood",
@@ -66,6 +74,7 @@ def command(**options: Any) -> None:
     """Find the factors that tie several tables together.
 
     Each file is a view of the same samples, which are matched by name. FILE#SHEET is one sheet of a workbook.
+    A MuData or a long table holds several views, and so do NIfTI runs with --atlas.
 
     \b
     probgm gfa mrna.csv protein.csv --color info.csv:subtype -o results

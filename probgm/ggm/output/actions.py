@@ -11,7 +11,7 @@ from probgm.cli.options import Fitting, Logarithm, Output, Reading
 from probgm.cli.run import Run, given, running
 from probgm.data.files.read import read_table
 from probgm.data.table import as_table
-from probgm.errors import InputError
+from probgm.errors import InputError, listed
 from probgm.ggm.model import MixtureGGM
 from probgm.ggm.result import MixtureFit
 from probgm.ggm.simulate import simulate_mixture
@@ -56,7 +56,8 @@ def fit_file(
     model = MixtureGGM(penalty=_PENALTIES[penalty](), **given(settings))
     inputs = Inputs([file], [labels, covariates, color], reading)
     with running("ggm", output, TABLES, inputs.paths) as run:
-        (data,) = take_logs(inputs.read(run.progress), logarithm).values()
+        data = _one_table(take_logs(inputs.read(run.progress), logarithm))
+        run.check_annotation(inputs)
         known = inputs.colors(color, as_table(data).samples)
         fit = model.fit(
             data,
@@ -65,16 +66,14 @@ def fit_file(
             progress=run.progress,
             **asdict(fitting),
         )
-        run.write(fit, logarithm, color=known)
+        run.write(fit, logarithm, inputs, color=known)
 
 
 def predict(
     run: Run, fit: MixtureFit, inputs: Inputs, logarithm: Logarithm, covariates: str | None
 ) -> dict[str, pd.DataFrame]:
     """New samples' subgroups and scores."""
-    if len(inputs.sources) > 1:
-        raise InputError(f"A mixture takes one table, but {len(inputs.sources)} were given.")
-    (data,) = take_logs(inputs.read(run.progress), logarithm).values()
+    data = _one_table(take_logs(inputs.read(run.progress, fit), logarithm))
     side = inputs.annotation(covariates)
     shares = fit.predict_proba(data, covariates=side)
     labels = pd.DataFrame({"group": shares.idxmax(axis=1), "probability": shares.max(axis=1)})
@@ -85,6 +84,12 @@ def predict(
         "responsibilities": shares,
         "scores": fit.score_samples(data, covariates=side).to_frame(),
     }
+
+
+def _one_table(views: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    if len(views) > 1:
+        raise InputError(f"A mixture takes one table, but {len(views)} were given: {listed(views)}.")
+    return next(iter(views.values()))
 
 
 def demo(run: Run) -> None:

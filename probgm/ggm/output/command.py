@@ -35,6 +35,7 @@ _PARAMETERS = [
     shared.SCALE,
     *shared.fitting("closed_form; or map, svi or nuts, which go on from it.  [default: closed_form]"),
     *shared.LOGARITHM,
+    *shared.ANNDATA,
     *shared.READING,
 ]
 

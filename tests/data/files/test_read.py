@@ -164,7 +164,7 @@ def test_any_text_is_read_or_explained(tmp_path_factory, pieces):
     [
         (BODY, [{"header": True}, {"header": False}]),
         ("tube,a\n101,0.5\n205,1.5\n307,2.5\n", [{"ids": "tube"}, {"ids": False}]),
-        ("gene,s1\na,0.5\n", [{"transpose": True}, {"ids": "gene"}]),
+        ("gene,s1\na,0.5\n", [{"transpose": True}, {"transpose": False}]),
         ("id;a\ns1;1.234\n", [{"decimal": "."}, {"decimal": ","}]),
         ("a\n1,5\n2,25\n", [{"separator": ";"}, {"separator": ","}]),
         (CLEAN + "Total,1,2,3\n", [{"drop": "Total"}]),

@@ -25,7 +25,7 @@ def replacing(path: str | PathLike[str]) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise OSError("It is not an ordinary file")
         with TemporaryDirectory(prefix=".probgm-", dir=target.parent) as folder:  # which only we can enter
-            new = Path(folder, "new")
+            new = Path(folder, "new" + "".join(Path(path).suffixes[-2:]))  # which may say the format
             yield new
             if target.exists():
                 _copy_permissions(target, new)
