@@ -20,7 +20,9 @@ _NAME_THE_DECIMAL_MARK = (
     Remedy("Set {decimal} if the decimal mark is a point.", decimal="."),
     Remedy("Set {decimal} if it is a comma.", decimal=","),
 )
-A_LONG_TABLE = Remedy("If it has a row for each value, name its columns: {long}.", long="SAMPLE,FEATURE,VALUE")
+A_LONG_TABLE = Remedy(
+    "If it has a row for each value, name its columns: {long}.", long="SAMPLE,FEATURE,VALUE"
+)
 _A_TABLE_OF_LABELS = Remedy(
     "If the file is a table of labels, read it with {read_annotations}.", read_annotations=...
 )

@@ -138,7 +138,8 @@ def _find_separator(head: list[str], path: Path) -> str:
             # First cells are left out: a name may hold any mark.
             numeric_share[separator] = fmean(looks_numeric(cell) for cells in rows for cell in cells[1:])
     for separator, share in numeric_share.items():
-        if 2 * share >= max(numeric_share.values()):
+        # A long table has one number among several names.
+        if (6 if separator in "\t;" else 2) * share >= max(numeric_share.values()):
             return separator
     return "," if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes} else _SPACES
 

@@ -259,9 +259,9 @@ def test_a_long_table_with_other_headings_is_not_taken_for_one_feature(read, tid
     )
     with pytest.raises(pg.InputError, match="long=") as caught:
         read(content)
-    with pytest.raises(pg.InputError, match="long=") as caught:
+    with pytest.raises(pg.InputError, match="long=") as again:
         read(content, **caught.value.remedies[1].settings)  # which drops the second column of names
-    assert "drop" not in str(caught.value)
+    assert "drop" not in str(again.value)
     assert_same(read(content, long="organ,what,level"), tidy)
 
 
