@@ -104,7 +104,7 @@ class Conjugate:
     def weight_totals(self) -> np.ndarray:
         """(K,): the total of the beta distribution that has each weight's mean and variance."""
         shapes = self.moments.counts + 1
-        if self.added is None:
+        if self.added is None or len(shapes) == 1:
             return np.full(len(shapes), shapes.sum())
         spread = shapes / shapes.sum() * (1 - shapes / shapes.sum())
         return np.maximum(1 / (1 / (shapes.sum() + 1) + self.added.weights / spread) - 1, len(shapes))

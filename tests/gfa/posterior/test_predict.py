@@ -149,9 +149,10 @@ def test_mudata_in_and_results_back(truth):
     fit.annotate(data)
     np.testing.assert_array_equal(data.obsm["X_mofa"], fit.factors.loc[data.obs_names])
     np.testing.assert_array_equal(data.varm["LFs"], pd.concat(fit.loadings.values()).loc[data.var_names])
-    np.testing.assert_allclose(
-        data.uns["mofa"]["variance"]["view2"], 100 * fit.variance_explained.loc["view2"]
-    )
+    centred = views["view2"] - views["view2"].mean()
+    left = centred - np.outer(fit.factors.loc[centred.index, "factor1"], fit.loadings["view2"]["factor1"])
+    share = 1 - (left**2).sum().sum() / (centred**2).sum().sum()
+    assert data.uns["mofa"]["variance"]["view2"][0] == pytest.approx(100 * share)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -164,7 +165,9 @@ def test_mofax_opens_the_exported_file(truth, tmp_path):
     np.testing.assert_array_equal(opened.get_factors(), fit.factors)
     np.testing.assert_array_equal(opened.get_weights(views="alpha"), fit.loadings["alpha"])
     shares = opened.get_variance_explained().pivot_table("R2", "View", "Factor")
-    np.testing.assert_allclose(shares.loc["zeta"], 100 * fit.variance_explained.loc["zeta"])
+    y, z, w = opened.data["zeta"]["group1"][()], opened.get_factors(), opened.get_weights(views="zeta")
+    left = [((y - np.outer(*pair)) ** 2).sum() / (y**2).sum() for pair in zip(z.T, w.T, strict=True)]
+    np.testing.assert_allclose(shares.loc["zeta"], 100 * (1 - np.array(left)), atol=1e-8)
     np.testing.assert_allclose(opened.data["zeta"]["group1"], views["zeta"] - views["zeta"].mean(), atol=1e-9)
     opened.close()
 
