@@ -3,48 +3,80 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from probgm.data.shards import Shards
+from probgm.core.job import Job
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.cavi.solve import MeanField, Solver
 from probgm.gfa.data.reweigh import contamination, gaussian_views, reweighed
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior import outliers
-from probgm.gfa.result import FactorFit
+from probgm.gfa.settings import Settings
 
 _ROUNDS = 8
 _UNMASKING = 0.05  # nats a cell, or a tenth of the noise; a larger change may uncover factors
 _FEWER = 0.9  # of the factors; a smaller fall is within what other starts give
 _SETTLED = 3e-3  # nats a cell; a smaller change is not worth another fit
 
-# From a study, a fit to start at, and whether to look for more factors and to restart.
-Solver = Callable[[Study, FactorFit | None, bool, bool], FactorFit]
 
-
-def alternate(study: Study, solve: Solver, standardise: bool, restarts: bool, shards: Shards) -> FactorFit:
-    """The last step is the solver's. Where nothing is wild, its first fit is the result."""
+def closed_form(
+    model: Settings,
+    study: Study,
+    job: Job,
+    start: Callable[[Study], Estimate | None],
+    new: Callable[[Study], Solver],
+) -> tuple[Study, MeanField]:
+    """The study with what is wild in it, and its fit. Only the last of the solver's drafts is finished."""
     if study.wild:
-        study = reweighed(study, study.wild, standardise, shards)
-    fit = first = solve(study, None, True, True)
-    if fit.interrupted or not gaussian_views(study):
-        return fit
+        study = reweighed(study, study.wild, model.scale, job.placement.shards)
+    solvers = [new(study)]
     try:
-        if not outliers.looks_wild(fit.study, fit.estimate, shards):
-            return fit
-        fit = replace(fit, study=outliers.with_exempt_features(fit.study, shards))
-        cells, negligible, fewer = contamination(study).n_cells, 0.0, False
-        for count in range(_ROUNDS):
-            # Factors that wild rows had to themselves can hide more of their kind.
-            proposing, bounded = fewer or not count, fit.n_factors == fit.max_factors
-            wild, change = outliers.update(fit.study, fit.estimate, proposing, bounded, shards)
-            if change <= negligible:
-                break
-            last, study = fit, reweighed(fit.study, wild, standardise, shards)
-            fit = solve(study, last, fewer or change > _UNMASKING * cells, False)
-            if fit.interrupted:
-                return fit
-            negligible, fewer = max(1.0, _SETTLED * cells), fit.n_factors < _FEWER * last.n_factors
-        if not shards.sum(sum(len(own.rows) + len(own.weighted) for own in fit.study.wild.values())):
-            if not first.study.wild:
-                return first
-            fit = replace(fit, study=replace(fit.study, wild={}))
-        return solve(fit.study, fit, True, True) if restarts and negligible else fit
+        solvers[0].begin(start(study))
+        if model.noise.contaminated and gaussian_views(study):
+            _alternate(model, solvers, job, new)
+        del solvers[:-1]
+        found = solvers[0].finish(job.restarts)
     except KeyboardInterrupt:
-        return replace(fit, run=replace(fit.run, converged=False, interrupted=True))
+        while (reached := solvers[-1].so_far()) is None:
+            if len(solvers := solvers[:-1]) == 0:
+                raise
+        found = reached
+    study = solvers[-1].study
+    if not job.placement.shards.sum(sum(len(own.rows) + len(own.weighted) for own in study.wild.values())):
+        study = replace(study, wild={})
+    return study, found
+
+
+def _alternate(model: Settings, solvers: list[Solver], job: Job, new: Callable[[Study], Solver]) -> None:
+    """It keeps the last two solvers in `solvers`, for an interrupt to find."""
+    study, estimate, shards = solvers[0].study, solvers[0].drafted(), job.placement.shards
+    if not outliers.looks_wild(study, estimate, shards):
+        return
+    study = outliers.with_exempt_features(study, shards)
+    cells, negligible, fewer = contamination(study).n_cells, 0.0, False
+    for count in range(_ROUNDS):
+        # Factors that wild rows had to themselves can hide more of their kind.
+        proposing, bounded = fewer or not count, estimate.n_factors == solvers[-1].search.limit
+        wild, change = outliers.update(study, estimate, proposing, bounded, shards)
+        if change <= negligible:
+            solvers[-1].study = study
+            return
+        last, study = study, reweighed(study, wild, model.scale, shards)
+        solvers[:] = solvers[-1], new(study)
+        solvers[-1].begin(
+            _recoded(estimate, last, study), fewer or change > _UNMASKING * cells, resuming=True
+        )
+        before, estimate = estimate.n_factors, solvers[-1].drafted()
+        negligible, fewer = max(1.0, _SETTLED * cells), estimate.n_factors < _FEWER * before
+
+
+def _recoded(estimate: Estimate, old: Study, new: Study) -> Estimate:
+    """The same estimate on the new study's scale."""
+    views, terms = {}, estimate.n_terms
+    for name, view in estimate.views.items():
+        before, after = old.codings[name], new.codings[name]
+        ratio = (before.scale / after.scale)[after.fitted]
+        mean = view.mean * ratio[:, None]
+        mean[:, :terms] += ((before.baseline - after.baseline) / after.scale)[:terms, after.fitted].T
+        views[name] = replace(
+            view, mean=mean, variance=view.variance * ratio[:, None] ** 2, noise=view.noise / ratio**2
+        )
+    return replace(estimate, views=views)

@@ -12,9 +12,9 @@ from probgm.data.annotated import Layer
 from probgm.data.shards import Shards
 from probgm.data.views import Aligned, align
 from probgm.errors import InputError, Remedy, listed
-from probgm.gfa.alternation import alternate
+from probgm.gfa.alternation import closed_form
 from probgm.gfa.cavi.estimate import Estimate
-from probgm.gfa.cavi.solve import FIRST_BOUND, find_solution
+from probgm.gfa.cavi.solve import FIRST_BOUND, Solver
 from probgm.gfa.data.prepare import prepare
 from probgm.gfa.data.study import Study, as_numbers
 from probgm.gfa.data.view_info import view_infos
@@ -267,10 +267,10 @@ class GFA(Settings):
 
     def solve(self, data: Study, job: Job, /) -> FactorFit:
         self.prior.check(view_infos(data, 0))
-        fit = self._with_outliers(data, job)
+        fit = self._closed_form(data, job)
         pairs = [] if fit.interrupted else near_duplicates(self, fit.study, fit.estimate)
         if (completed := with_duplicates_completed(fit.study, pairs)) is not None:
-            fit = self._with_outliers(self.prepare(completed, **job.side), job)
+            fit = self._closed_form(self.prepare(completed, **job.side), job)
             pairs = near_duplicates(self, fit.study, fit.estimate)
         notes = [*fit.study.notes, *duplicate_notes(fit.study, pairs), *outlier_notes(fit.study)]
         if not fit.interrupted:
@@ -304,22 +304,15 @@ class GFA(Settings):
     def _refines(self, job: Job) -> bool:
         return super()._refines(job) or not self.prior.conjugate
 
-    def _with_outliers(self, study: Study, job: Job) -> FactorFit:
-        if not self.noise.contaminated:
-            return self._closed_form(study, job)
-
-        def solve(study: Study, start: FactorFit | None, growing: bool, restarts: bool) -> FactorFit:
-            own = replace(job, init=start or job.init, restarts=job.restarts if restarts else 1)
-            return self._closed_form(study, own, growing)
-
-        return alternate(study, solve, self.scale, job.restarts > 1, job.placement.shards)
-
-    def _closed_form(self, study: Study, job: Job, growing: bool = True) -> FactorFit:
-        given = None if job.init is None else _start_at(self, job.init, study)
+    def _closed_form(self, study: Study, job: Job) -> FactorFit:
+        rng, exact = np.random.default_rng(job.seed), self._refines(job)
         with progress_bar("Factors", job.progress and not job.placement.shards.index, unit="sweep") as bar:
-            rng = np.random.default_rng(job.seed)
-            found = find_solution(
-                self, study, rng, job.restarts, given, bar.update, job.placement, growing, self._refines(job)
+            study, found = closed_form(
+                self,
+                study,
+                job,
+                lambda study: None if job.init is None else _start_at(self, job.init, study),
+                lambda study: Solver(self, study, rng, bar.update, job.placement, exact),
             )
         run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
         variables = {name: Variable(site, np.arange(0)) for name, site in found.sites.items()}

@@ -11,7 +11,7 @@ from probgm.data.arrays import namespace
 from probgm.errors import InputError, listed
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Cells, Expansion, Family, Signal, Start, Summation, normal_quadrature
-from probgm.likelihoods.quadrature import LEAST_VARIANCE
+from probgm.likelihoods.quadrature import LEAST_VARIANCE, balanced_normals
 
 MOST_CLASSES = 1000
 _PAIRS = 16, 64  # the fewest and the most of the opposite draws that stand for a normal signal
@@ -70,7 +70,10 @@ class CategoricalFamily(Family):
         C / (C - 1) times larger would.
         """
         xp, widening = namespace(mean), mean.shape[1] / max(mean.shape[1] - 1, 1)
-        sd, draws = xp.sqrt(widening * variance + LEAST_VARIANCE), _balanced_draws(mean.shape[1])
+        sd, draws = (
+            xp.sqrt(widening * variance + LEAST_VARIANCE),
+            balanced_normals(int(np.clip(mean.shape[1], *_PAIRS)), mean.shape[1])[:, None],
+        )
         logs = mean + sd * draws
         top = logs.max(axis=2, keepdims=True)
         totals = top + xp.log(xp.exp(logs - top).sum(axis=2, keepdims=True))
@@ -100,13 +103,6 @@ class CategoricalFamily(Family):
 
     def draw(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return 1.0 * rng.multinomial(1, softmax(signal, axis=-1))
-
-
-def _balanced_draws(count: int) -> np.ndarray:
-    """(draws, 1, count) in opposite pairs. If there are enough of them, their covariance is exactly I."""
-    half = np.random.default_rng(0).standard_normal((np.clip(count, *_PAIRS), count))
-    half = np.linalg.qr(half)[0] if len(half) >= count else half / np.linalg.norm(half, axis=0)
-    return np.sqrt(len(half)) * np.vstack([half, -half])[:, None]
 
 
 def _checked_indicators(table: Any, place: str) -> Any:

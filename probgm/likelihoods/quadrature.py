@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from probgm.data.arrays import namespace
 from probgm.likelihoods.family import normal_quadrature
 
@@ -22,8 +24,19 @@ def expectations(terms: Callable[[Any], Sequence[Any]], mean: Any, variance: Any
     nodes, weights = nodes.astype(mean.dtype), weights.astype(mean.dtype)
     signals = mean + nodes.reshape(-1, *[1] * mean.ndim) * sd
     parts = terms(signals)
-    first, *others = (xp.tensordot(weights, part, 1) for part in parts)
-    return [xp.maximum(xp.tensordot(-nodes * weights, parts[0], 1) / sd, 0), first, *others]
+    first, *others = (_summed(weights, part) for part in parts)
+    return [xp.maximum(_summed(-nodes * weights, parts[0]) / sd, 0), first, *others]
+
+
+def _summed(weights: Any, stack: Any) -> Any:
+    return (weights @ stack.reshape(len(weights), -1)).reshape(stack.shape[1:])
+
+
+def balanced_normals(pairs: int, size: int) -> np.ndarray:
+    """(2 pairs, size) fixed draws in opposite pairs. Given enough of them, their covariance is exactly I."""
+    half = np.random.default_rng(0).standard_normal((pairs, size))
+    half = np.linalg.qr(half)[0] if pairs >= size else half / np.linalg.norm(half, axis=0)
+    return np.sqrt(pairs) * np.vstack([half, -half])
 
 
 def logistic(x: Any) -> Any:

@@ -283,7 +283,8 @@ def test_the_solvers_routes_for_many_missing_values_keep_the_weights(monkeypatch
     views = simulate(n=40, widths=(120,), noise=three_loud)[0]
     views["v0"][np.random.default_rng(5).random((40, 120)) < 0.1] = np.nan
     direct = quietly(views)
-    monkeypatch.setattr(module, limit, 0)
     # A prepared study keeps its weights, and starts from nothing.
     job = pg.Job(views, {}, direct.method, 0, None, False, 1, pg.inference.passes.Placement(), False)
-    assert pg.GFA()._closed_form(direct.study, job).elbo == pytest.approx(direct.elbo, abs=0.1)
+    expected = pg.GFA()._closed_form(direct.study, job).elbo
+    monkeypatch.setattr(module, limit, 0)
+    assert pg.GFA()._closed_form(direct.study, job).elbo == pytest.approx(expected, abs=0.1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from probgm.gfa.cavi.compression import is_plain, restrict
 from probgm.gfa.cavi.evidence import credits
+from probgm.gfa.cavi.precision import at_precision, single_will_do
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import Effort, State, sweep, update_all_loadings
 
@@ -36,11 +37,13 @@ class AcceleratedSweep:
                 state = self._step(inner, state)
                 if self.gain < self.tolerance:
                     break
-        earlier = self.gain
-        state = self._step(self.problem, state)
+        earlier, means = self.gain, [part.mean for part in state.loadings]
+        single = single_will_do(self.problem, means, state.noise, self.tolerance)
+        state = at_precision(single, self.problem, lambda problem: self._step(problem, state))
         # Momentum that overshoots can gain next to nothing on a slope, which must not pass for the top.
-        if self.settled and self.run > 1 and self.gain < self.tolerance < earlier / _ABRUPT:
-            self.run = 0
+        overshot = self.run > 1 and self.tolerance < earlier / _ABRUPT
+        if self.settled and self.gain < self.tolerance and (overshot or single):
+            self.run = 0 if overshot else self.run
             state = self._step(self.problem, state)
         return state, state.elbo
 

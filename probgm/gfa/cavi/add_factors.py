@@ -1,8 +1,8 @@
 """New factors, from the leading directions of what the fit leaves unexplained."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.compression import root_of
 from probgm.gfa.cavi.directions import POWER_STEPS, TILE_CELLS, Candidates, DirectionSearch
 from probgm.gfa.cavi.latent_missing import Filled
-from probgm.gfa.cavi.loadings import point_loadings
+from probgm.gfa.cavi.loadings import loadings_at
+from probgm.gfa.cavi.precision import at_precision, single_will_do
 from probgm.gfa.cavi.problem import Problem, Stream
 from probgm.gfa.cavi.pseudo import pseudo_at, scores
 from probgm.gfa.cavi.statistics import NOTHING, Carried, moments_of, statistics_of
@@ -25,21 +26,31 @@ _FIRST_LINKED = (
 _CHEAP_CELLS = 5e5
 
 
-def start_from(
-    problem: Problem,
-    means: Sequence[np.ndarray],
-    noise: Sequence[np.ndarray],
-    carried: Carried = NOTHING,
-) -> State:
-    """A state to sweep from, given the loadings' means. It has no ELBO until its first sweep."""
-    loadings = [point_loadings(block, mean) for block, mean in zip(problem.blocks, means, strict=True)]
-    statistics = statistics_of(problem, loadings, noise, carried)
+class Start(NamedTuple):
+    """What is known of each view before the first sweep."""
+
+    means: Sequence[np.ndarray]  # of the loadings
+    noise: Sequence[np.ndarray]
+    carried: Carried = NOTHING
+    precisions: np.ndarray | None = None  # (views, some) E[alpha] of the first factors
+    variances: Sequence[np.ndarray] = ()  # of the loadings
+
+
+def start_from(problem: Problem, start: Start, tolerance: float = 0.0) -> State:
+    """A state to sweep from. It has no ELBO until its first sweep."""
+    means, noise, carried, known, variances = start
+    loadings = [loadings_at(*part) for part in zip_longest(problem.blocks, means, variances)]
+    single = single_will_do(problem, means, noise, tolerance)
+    statistics = at_precision(single, problem, lambda each: statistics_of(each, loadings, noise, carried))
     # Counting each loading's standard error leaves a view where a factor starts at zero free to join it.
     errors = problem.prior.sizes**2 / [
         [view.weights @ tau] for view, tau in zip(statistics.views, noise, strict=True)
     ]
     squares = np.array([(mean[:, problem.n_terms :] ** 2).sum(axis=0) for mean in means]) + errors
-    return State(loadings, problem.prior.posterior(squares).mean, noise, UnusedFactor(), statistics, -np.inf)
+    precisions = problem.prior.posterior(squares).mean
+    if known is not None:
+        precisions[:, : known.shape[1]] = known
+    return State(loadings, precisions, noise, UnusedFactor(), statistics, -np.inf).lean()
 
 
 def no_factors(problem: Problem) -> State:
@@ -48,7 +59,7 @@ def no_factors(problem: Problem) -> State:
         np.divide(block.counts, block.squares) if block.squares.any() else np.ones(len(block.counts))
         for block in problem.blocks
     ]
-    return start_from(problem, means, noise)
+    return start_from(problem, Start(means, noise))
 
 
 def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Generator) -> list[np.ndarray]:

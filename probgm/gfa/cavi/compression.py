@@ -22,7 +22,7 @@ _TILE_CELLS = 1 << 17
 
 
 def compress(problem: Problem) -> Problem:
-    """Replace tall groups of rows and wide views, where that pays."""
+    """Replace tall groups of rows and wide views, where that pays. What its chunks cache goes with them."""
     if problem.stream is not None:
         widths = [problem.n_terms, *problem.widths]
         if not problem.stream.plain or sum(widths) > min(_MAX_STREAMED_SIDE, problem.n_samples / 1.5):
@@ -33,7 +33,7 @@ def compress(problem: Problem) -> Problem:
     patterns: dict[tuple[bool, ...], list[Chunk]] = {}
     chunks = []
     for chunk in problem.chunks:
-        if chunk.uniform and all(view is None or view.family.conjugate for view in chunk.views):
+        if chunk.uniform and chunk.conjugate:
             patterns.setdefault(tuple(view is None for view in chunk.views), []).append(chunk)
         else:
             chunks.append(chunk)
@@ -42,7 +42,7 @@ def compress(problem: Problem) -> Problem:
         tall = width <= _MAX_SIDE and sum(chunk.count for chunk in group) > 1.5 * (width + problem.n_terms)
         chunks += [_fewer_rows(group)] if tall else group
     if sum(len(chunk.design[chunk.rows]) for chunk in chunks) < problem.n_samples:
-        return replace(problem, chunks=chunks)
+        return replace(problem, chunks=[*map(replace, chunks)])
     return _fewer_columns(problem)
 
 

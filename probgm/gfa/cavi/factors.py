@@ -4,6 +4,8 @@ It is written over the arrays' namespace, and so runs on NumPy and on JAX.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,13 +63,19 @@ class ViewMoments:
         self.block, self.loadings, self.noise = block, loadings, noise
         self.point = block.first_point if point is None else point  # of the likelihood's variables
         self.defers = defers  # whether the view's statistics hold `DeferredSeconds`
-        self.mean, self.own_second, self.own_noise = loadings.mean, loadings.own_second, noise[:0]
+        self.mean, self.own_noise = loadings.mean, noise[:0]
+        self.own_second = loadings.own_second.astype(block.dtype, copy=False)
         self.weighted_mean = loadings.mean * noise[:, None]
         # sum_d tau_d E[w_d w_d'], without and with the own features
         self.shared_precision = self.whole_precision = loadings.shared_second(block, noise)
         if len(block.own):
             self.own_noise = block.at_own(noise)
             self.whole_precision = self.shared_precision + stacks.unpack(loadings.own_second @ self.own_noise)
+
+    @cached_property
+    def single(self) -> "ViewMoments":
+        block = replace(self.block, dtype=np.float32)
+        return ViewMoments(block, self.loadings, self.noise, self.defers, self.point)
 
     def padded(self, extra: int) -> MomentArrays:
         """With more factors, whose loadings are zero: they keep their prior, and add nothing to the bound."""
@@ -129,14 +137,15 @@ def infer_factors(
     precisions = stacks.unpack(packed)
     covariances, log_dets = stacks.invert(precisions[terms:, terms:])
     linear = mean.T[terms:] - xp.einsum("kcn,nc->kn", precisions[terms:, :terms], design)
-    factors = xp.einsum("jkn,kn->jn", covariances, linear.copy())  # a copy has the count last in memory
+    factors = xp.einsum("jkn,kn->jn", covariances, linear.astype(covariances.dtype).copy())  # count last
     return Factors(xp.concatenate([design, factors.T], axis=1), covariances, log_dets, own_precisions)
 
 
 def _row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
     xp, inside = namespace(chunk.design), [m for m, view in enumerate(chunk.views) if view is not None]
     shared = [xp.eye(len(moments[0].shared_precision)), *(moments[m].shared_precision for m in inside)]
-    packed, kept = stacks.pack(xp.stack(shared, axis=-1)) @ presence(chunk), [None] * len(moments)
+    kind, kept = moments[0].own_second.dtype, [None] * len(moments)
+    packed = stacks.pack(xp.stack(shared, axis=-1)).astype(kind) @ presence(chunk).astype(kind)
     for m in inside:
         before = packed.copy() if moments[m].defers else None
         for tile, weights in cell_weights(chunk, m, moments[m], pseudo[m], times_noise=True):
@@ -165,15 +174,16 @@ def cell_weights(
     for tile in stacks.tiles(count, _FEATURE_TILE if isinstance(view.values, np.ndarray) else count + 1):
         if cells is not None and cells.weights is not None:
             yield tile, cells.weights[:, tile]
-        elif times_noise:
-            yield tile, chunk.weigh(view, view.observed[chunk.rows, tile] * view_moments.own_noise[tile])
-        else:
-            yield tile, chunk.weigh(view, view.observed[chunk.rows, tile].astype(view.values.dtype))
+            continue
+        weights = view.observed[chunk.rows, tile].astype(view.values.dtype)
+        if times_noise:
+            weights *= view_moments.own_noise[tile].astype(weights.dtype)
+        yield tile, chunk.weigh(view, weights)
 
 
 def packed_second(factors: Factors) -> np.ndarray:
     """Packed E[z z'] of each row, the design included."""
-    second = stacks.outer(factors.mean.T)
+    second = stacks.outer(factors.mean.T.astype(factors.covariance.dtype, copy=False))
     size, n_factors = factors.mean.shape[1], len(factors.covariance)
     if not n_factors:
         return second

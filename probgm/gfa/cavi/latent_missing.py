@@ -5,6 +5,7 @@ their covariances. The bound overcharges a factor by a little, so the fit ends o
 unless there are so many groups and covariates that each feature's own covariance would cost far more.
 """
 
+import itertools
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,6 +29,9 @@ class Filled(View):
     seen: np.ndarray = field(kw_only=True)
     share_seen: float = field(kw_only=True)
 
+    def take(self, rows: slice | np.ndarray) -> "Filled":
+        return replace(self, **vars(super().take(rows)), seen=self.seen[rows])
+
 
 class _LatentValues(Family):
     name, has_noise = "gaussian", True
@@ -38,9 +42,17 @@ def relax(problem: Problem) -> Problem | None:
     if problem.stream is not None or (problem.n_cells < _LEAST_CELLS and problem.n_terms <= _MANY_TERMS):
         return None
     chosen = [_can_fill(block) for block in problem.blocks]
-    alone = sum(chunk.count for chunk in problem.chunks if not chunk.uniform)
     whole = all(len(view.values) == problem.n_samples for view in problem.views)  # none is only compressed
-    if not any(chosen) or not whole or alone < _LEAST_INCOMPLETE * problem.n_samples:
+    if not any(chosen) or not whole:
+        return None
+    # A row with a weight has a Cov(z) of its own in any case.
+    incomplete = np.any(
+        [view.present & ~view.observed.all(axis=1) for view in itertools.compress(problem.views, chosen)],
+        axis=0,
+    )
+    for view in problem.views:
+        incomplete &= view.weights is None or view.weights == 1
+    if incomplete.mean() < _LEAST_INCOMPLETE:
         return None
     parts = [
         _fill(view, block) if fill else (view, block)

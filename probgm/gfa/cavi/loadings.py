@@ -100,7 +100,7 @@ class Loadings:
         if not len(block.own):
             return self.mean.T @ self.mean + (self.basis * (block.shared @ self.spectrum)) @ self.basis.T
         return self.shared_second(block, np.ones(len(block.counts))) + stacks.unpack(
-            self.own_second.sum(axis=1)
+            self.own_second.sum(axis=1, dtype=float)
         )
 
     def variances(self, block: Block) -> np.ndarray:
@@ -132,7 +132,8 @@ class Loadings:
         """The same covariances about other means. It takes this one's `own_second`, and overwrites it."""
         for tile in stacks.tiles(len(block.own), stacks.tile_length(len(self.basis))):
             features = block.own[tile]
-            self.own_second[:, tile] += stacks.outer(mean[features].T) - stacks.outer(self.mean[features].T)
+            new, old = (each[features].T.astype(self.own_second.dtype) for each in (mean, self.mean))
+            self.own_second[:, tile] += stacks.outer(new) - stacks.outer(old)
         return Loadings(mean, self.basis, self.spectrum, self.own_second, self.log_det)
 
     def transformed(
@@ -146,12 +147,17 @@ class Loadings:
         return Loadings(self.mean @ transform, transform.T @ self.basis, self.spectrum, own_second, log_det)
 
 
-def point_loadings(block: Block, mean: np.ndarray) -> Loadings:
-    """Loadings with no uncertainty, to start from or to plug in."""
+def loadings_at(block: Block, mean: np.ndarray, variance: np.ndarray | None = None) -> Loadings:
+    """Independent loadings, to start from or to plug in. They have no entropy, and by default no variance."""
     size = mean.shape[1]
-    return Loadings(
-        mean, np.eye(size), np.zeros((len(block.counts), size)), stacks.outer(mean[block.own].T), 0.0
+    own_second, spectrum = (
+        stacks.outer(mean[block.own].T.astype(block.dtype)),
+        np.zeros((len(block.counts), size)),
     )
+    if variance is not None:
+        own_second[stacks.diagonal(np.arange(len(own_second)))] += variance[block.own].T
+        spectrum = variance.mean(axis=0, keepdims=True) if block.pooled else variance
+    return Loadings(mean, np.eye(size), spectrum, own_second, 0.0)
 
 
 def update_loadings(
@@ -182,13 +188,14 @@ def update_loadings(
     explained = block.by_group(np.einsum("dl,dl->d", projected, gain * (1 + spectrum)))
     residuals = statistics.squares - explained + block.shared * (spectrum @ strengths)
 
-    own_second = np.empty(statistics.own_second.shape)
+    own_second = np.empty(statistics.own_second.shape, block.dtype)
     if len(block.own):
         own_residuals = np.zeros(block.size)
-        own_noise = block.at_own(noise)
+        own_noise = block.at_own(noise).astype(block.dtype)
         for tile in stacks.tiles(len(block.own), stacks.tile_length(len(precision))):
             features = block.own[tile]
-            cross, second = statistics.cross[features].T, statistics.own_second[:, tile]
+            cross = np.ascontiguousarray(statistics.cross[features].T, block.dtype)
+            second = statistics.own_second[:, tile].astype(block.dtype, copy=False)
             own_mean, own_second[:, tile], tile_log_det = _solve_each(
                 cross, second, own_precision[tile].T, own_noise[tile]
             )
@@ -201,7 +208,7 @@ def update_loadings(
                     own_second[:, tile],
                     tile_log_det,
                 )
-            quadratic = stacks.multiplicity(second) @ (second * own_second[:, tile])
+            quadratic = stacks.multiplicity(second).astype(block.dtype) @ (second * own_second[:, tile])
             own_residuals[features] = quadratic - 2 * np.einsum("ld,ld->d", own_mean, cross)
             mean[features] = own_mean.T
             log_det += tile_log_det
@@ -216,7 +223,7 @@ def _solve_each(
     inverse = stacks.unpack(second * noise)
     np.einsum("iid->id", inverse)[...] += precision
     covariance, log_dets = stacks.invert(inverse)
-    mean = np.einsum("ijd,jd->id", covariance, np.ascontiguousarray(cross) * noise)
+    mean = np.einsum("ijd,jd->id", covariance, cross * noise)
     return mean, stacks.pack(covariance) + stacks.outer(mean), float(log_dets.sum())
 
 
@@ -224,9 +231,9 @@ def _safeguarded(
     anchor: Anchor, tile: slice, weights: np.ndarray, mean: np.ndarray, second: np.ndarray, log_det: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """What `_solve_each` found, as far from the anchor as can be trusted."""
-    start, covariance = anchor.mean[tile].T, second - stacks.outer(mean)
+    start, covariance = anchor.mean[tile].T.astype(mean.dtype), second - stacks.outer(mean)
     reach = np.sqrt(anchor.extremes**2 @ (mean - start) ** 2)
-    mean = start + anchor.rate * step_length(reach) * (mean - start)
+    mean = start + (anchor.rate * step_length(reach)).astype(mean.dtype) * (mean - start)
     old = anchor.second[:, tile]
     if anchor.rate < 1:
         covariance += (1 - anchor.rate) * (old - stacks.outer(start) - covariance)
@@ -235,6 +242,6 @@ def _safeguarded(
         ratios = np.maximum(stacks.diagonal(old) - start**2, 0) / stacks.diagonal(covariance)
         scales = np.sqrt(rates + (1 - rates) * ratios)
         scales[anchor.terms :] = 1
-        covariance *= stacks.outer(scales)
+        covariance *= stacks.outer(scales.astype(mean.dtype))
         log_det += 2 * float(np.log(scales).sum())
     return mean, covariance + stacks.outer(mean), log_det

@@ -5,7 +5,7 @@ row's z has L = C + K entries, and a feature's loadings begin with its intercept
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -42,6 +42,17 @@ class Chunk:
         """For each view's `Cells`."""
         return [{} for _ in self.views]
 
+    @property
+    def conjugate(self) -> bool:
+        return all(view is None or view.family.conjugate for view in self.views)
+
+    @cached_property
+    def single(self) -> "Chunk":
+        """With its own copy of its rows, in single precision."""
+        views = [view and view.take(self.rows) for view in self.views]
+        views = [view and replace(view, values=view.values.astype("float32", copy=False)) for view in views]
+        return Chunk(views, self.design[self.rows], slice(None), self.count, self.uniform)
+
     def weigh(self, view: View | None, values: np.ndarray) -> np.ndarray:
         """(rows, any) values times their rows' weights in one view. Those of uniform rows are all 1."""
         return values if self.uniform or view is None else view.weigh(values, self.rows)
@@ -59,6 +70,7 @@ class Block:
     noise: Gamma | None  # the prior of each noise group; a view without noise has none
     counts: np.ndarray  # observed cells in each noise group
     squares: np.ndarray  # their sum of squares, for a Gaussian view
+    dtype: Any = np.float64  # of the own features' and the rows' matrices
 
     @property
     def pooled(self) -> bool:
@@ -114,6 +126,12 @@ class Problem:
     max_factors: int
     stream: Stream | None = None  # makes the passes, in place of the chunks
     relaxed: bool = False  # missing values are latent variables, under a looser bound
+
+    @cached_property
+    def single(self) -> "Problem":
+        """Its passes and its stacks of matrices in single precision. A state serves for both."""
+        blocks = [replace(block, dtype=np.float32) for block in self.blocks]
+        return replace(self, chunks=[chunk.single for chunk in self.chunks], blocks=blocks)
 
     @cached_property
     def deferring(self) -> list[bool]:

@@ -93,7 +93,7 @@ def pseudo_at(
         if view.family.has_noise:
             pseudo[m] = _filled(view, chunk.rows, eta, given.noise)
             continue
-        doubled = (rows.second.T * stacks.multiplicity(second)).astype(kind, copy=False)
+        doubled = rows.second.T.astype(kind, copy=False) * stacks.multiplicity(second).astype(kind)
         square = doubled @ second.astype(kind, copy=False)
         pseudo[m] = _expanded(view.take(chunk.rows), eta, square, given.point, whole, chunk.memos[m])
     return pseudo
@@ -111,9 +111,11 @@ def _filled(view: Any, rows: Any, eta: Any, noise: np.ndarray) -> Pseudo:
 
 def _expanded(view: View, eta: Any, square: Any, point: Any, whole: bool, memo: dict[str, Any]) -> Pseudo:
     """`eta` becomes the responses and `square` the weights, a tile at a time."""
-    xp, everything = namespace(eta), view.cells(slice(None))._replace(memo=memo)
+    xp = namespace(eta)
     length = len(eta) if xp is not np else (view.family.tile_cells or eta.size) // eta.shape[1]
-    constant, score, information = view.family.value_terms(everything, point) if whole else (0.0,) * 3
+    constant, score, information = (
+        view.family.value_terms(view.cells(slice(None))._replace(memo=memo), point) if whole else (0.0,) * 3
+    )
     bounds = []
     for tile in stacks.tiles(len(eta), max(length, 1)):
         cells, mean = view.cells(tile), eta[tile]
@@ -143,28 +145,28 @@ def scores(cells: Pseudo, eta: Any) -> tuple[Any, Any]:
     return gradient, xp.maximum(variances / 4, xp.einsum("nd,nd->d", gradient, gradient))
 
 
-def advance(chunk: Chunk, moments: AllMoments, last: Rows, basis: Basis) -> Inferred:
+def advance(chunk: Chunk, moments: AllMoments, last: Rows, basis: Basis) -> Factors:
     """One safeguarded Newton step from the last pass's q(z)."""
     pseudo = pseudo_at(chunk, moments, last, basis)
     factors = infer_factors(chunk, moments, responses(chunk, pseudo), pseudo)
     del pseudo
     start = last.mean @ basis.transform
     step = factors.mean - start
-    return _at(chunk, moments, factors._replace(mean=start + basis.rate * _trusted(chunk, moments, step)))
+    return factors._replace(mean=start + basis.rate * _trusted(chunk, moments, step))
 
 
-def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> Inferred:
+def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> Factors:
     """q(z) from nothing, by such steps until it stands still. A row that turns back halves its rate."""
-    xp, linked = namespace(chunk.design), [v for v in chunk.views if v is not None and not v.family.conjugate]
-    if not linked:
+    xp = namespace(chunk.design)
+    if chunk.conjugate:
         none = [None] * len(moments)
-        return _at(chunk, moments, infer_factors(chunk, moments, responses(chunk, none), none))
-    if any(view.values.dtype == np.float32 for view in linked):
+        return infer_factors(chunk, moments, responses(chunk, none), none)
+    if any(view is not None and view.values.dtype == np.float32 for view in chunk.views):
         tolerance = max(tolerance, _SINGLE_TOLERANCE)
     design, size = chunk.design[chunk.rows], moments[0].mean.shape[1]
 
     def step(last: _Settling) -> _Settling:
-        pseudo = pseudo_at(chunk, moments, _rows(chunk, last.at))
+        pseudo = pseudo_at(chunk, moments, rows_of(chunk, last.at))
         found = infer_factors(chunk, moments, responses(chunk, pseudo), pseudo)
         wanted = found.mean - last.at.mean
         turned = (wanted * last.wanted).sum(axis=1) < -0.3 * (last.wanted**2).sum(axis=1)
@@ -172,15 +174,17 @@ def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> Inferred:
         mean = last.at.mean + rate[:, None] * _trusted(chunk, moments, wanted)
         covariance = found.covariance
         if not chunk.uniform:
-            covariance = last.at.covariance + rate * (covariance - last.at.covariance)
+            covariance = last.at.covariance + rate.astype(covariance.dtype) * (
+                covariance - last.at.covariance
+            )
         change = xp.abs(wanted).max(initial=0) + xp.where(last.steps, 0, math.inf)
         return _Settling(Factors(mean, covariance, 0.0), found, wanted, rate, change, last.steps + 1)
 
     start = Factors(xp.pad(design, ((0, 0), (0, size - design.shape[1]))), xp.zeros(()), 0.0)
-    spread = xp.zeros((size - design.shape[1],) * 2 + (len(design),))
+    spread = xp.zeros((size - design.shape[1],) * 2 + (len(design),), moments[0].own_second.dtype)
     first = _Settling(start._replace(covariance=spread), start, 0 * start.mean, xp.ones(len(design)), 0.0, 0)
     end = repeat_while(xp, lambda at: (at.change >= tolerance) & (at.steps < _MOST_STEPS), step, step(first))
-    return _at(chunk, moments, end.found._replace(mean=end.at.mean))
+    return end.found._replace(mean=end.at.mean)
 
 
 class _Settling(NamedTuple):
@@ -192,12 +196,12 @@ class _Settling(NamedTuple):
     steps: Any
 
 
-def _rows(chunk: Chunk, factors: Factors) -> Rows:
+def rows_of(chunk: Chunk, factors: Factors) -> Rows:
     return Rows(factors.mean, None if chunk.uniform else packed_second(factors))
 
 
-def _at(chunk: Chunk, moments: AllMoments, factors: Factors) -> Inferred:
-    rows = _rows(chunk, factors)
+def inferred_at(chunk: Chunk, moments: AllMoments, factors: Factors) -> Inferred:
+    rows = rows_of(chunk, factors)
     return Inferred(factors, pseudo_at(chunk, moments, rows, whole=True), rows)
 
 

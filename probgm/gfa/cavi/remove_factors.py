@@ -6,7 +6,7 @@ move along that ridge, and dropping the factor at fixed noise looks ruinous, so 
 
 import numpy as np
 
-from probgm.gfa.cavi.add_factors import start_from
+from probgm.gfa.cavi.add_factors import Start
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import State
 
@@ -34,13 +34,12 @@ def doubtful_factors(problem: Problem, state: State) -> np.ndarray:
     return doubtful[np.argsort((total - most)[doubtful], kind="stable")]
 
 
-def into_noise(problem: Problem, state: State, factors: np.ndarray) -> State:
+def into_noise(problem: Problem, state: State, factors: np.ndarray) -> Start:
     """A start without these factors, whose variance goes to each feature's noise."""
     columns, means, noise = problem.n_terms + factors, [], []
     for block, part, tau in zip(problem.blocks, state.loadings, state.noise, strict=True):
         lost = block.by_group((part.mean[:, columns] ** 2).sum(axis=1)) * len(tau) / block.size
         means.append(np.delete(part.mean, columns, axis=1))
         noise.append(tau if block.noise is None else 1 / (1 / tau + lost))
-    start = start_from(problem, means, noise, state.statistics.carried)
-    start.precisions[:] = np.delete(state.precisions, factors, axis=1)
-    return start.lean()
+    precisions = np.delete(state.precisions, factors, axis=1)
+    return Start(means, noise, state.statistics.carried, precisions)

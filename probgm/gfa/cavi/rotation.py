@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from probgm.gfa.cavi.problem import Problem
 from probgm.inference.lbfgs import maximise
@@ -49,7 +50,7 @@ def best_transform(
 def _best_shift(problem: Problem, factor_second: np.ndarray, loading_seconds: np.ndarray) -> np.ndarray:
     """A for z -> z - A x and b -> b + A'w: it minimises the two priors' quadratic terms, as X'X = N I."""
     terms = problem.n_terms
-    weighted = np.tensordot(problem.term_precisions[:, 0], loading_seconds, 1)[terms:]
+    weighted = np.einsum("m,mjk->jk", problem.term_precisions[:, 0], loading_seconds[:, terms:])
     normal = weighted[:, terms:] + problem.n_samples * np.eye(len(weighted))
     return np.linalg.solve(normal, factor_second[terms:, :terms] - weighted[:, :terms])
 
@@ -65,13 +66,14 @@ def _best_rotation(
     n_samples, loading_seconds = problem.n_samples, prior.seconds
     n_views, size, _ = loading_seconds.shape
     excess = float(problem.prior.sizes.sum()) - n_samples
-    stacked = loading_seconds.reshape(-1, size)
+    stacked, unswapped = loading_seconds.reshape(-1, size), np.arange(size)
 
     def objective(rotation: np.ndarray) -> tuple[float, np.ndarray]:
-        sign, log_det = np.linalg.slogdet(rotation)
-        if sign <= 0:
+        triangles, swaps, _ = lapack.dgetrf(rotation)
+        pivots = triangles.diagonal()
+        if not pivots.all() or np.count_nonzero((pivots < 0) ^ (swaps != unswapped)) % 2:
             return -math.inf, rotation
-        inverse = np.linalg.inv(rotation)
+        inverse, log_det = lapack.dgetri(triangles, swaps)[0], np.log(np.abs(pivots)).sum()
         products = (stacked @ rotation).reshape(n_views, size, size)
         prior_term, precisions = prior.function(np.einsum("mjk,jk->mk", products, rotation))
         rotated = inverse @ factor_second @ inverse.T

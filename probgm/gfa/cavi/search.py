@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from probgm.gfa.cavi.acceleration import AcceleratedSweep
-from probgm.gfa.cavi.add_factors import new_loadings, no_factors, start_from
+from probgm.gfa.cavi.add_factors import Start, new_loadings, no_factors, start_from
 from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.latent_missing import relax
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.remove_factors import doubtful_factors, into_noise
-from probgm.gfa.cavi.statistics import NOTHING, Carried
 from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.inference.ascent import Ascent, Interrupted, ascend
 
 _LOOSE = 50  # times the tolerance, while more factors may yet be added
 _WITHIN_REACH = 10 * _LOOSE  # times the tolerance: what a loose climb may have left to gain
-_COARSEST = 2.0  # nats
+_COARSEST = 5.0  # nats
 
 
 class Solution(NamedTuple):
@@ -58,41 +57,47 @@ class Search:
     growing: bool = True  # whether to look for more factors than a start has
     _reached: list[Solution] = field(default_factory=list)  # by the start that is under way
 
+    def begin(self, exact: Problem, start: Start | None = None) -> Solution:
+        """A draft: the factors are found, and climbed loosely."""
+        problem = relax(exact) or exact
+        if start is None:
+            state = sweep(problem, no_factors(problem), Effort())
+            return self._grow(Solution(problem, Ascent(state, (state.elbo,), converged=False)))
+        problem = replace(problem, max_factors=self._bound(start.means[0].shape[1] - problem.n_terms))
+        return self._grow(self._climb_from(problem, start))
+
+    def finish(self, exact: Problem, draft: Solution) -> Solution:
+        """Climb to the end, without the factors that are noise in disguise."""
+        problem, before = draft.counted_at(self._bound(draft.ascent.state.n_factors))
+        best = self._climb(problem, before.state, before.trace)
+        while (fewer := self._without_doubtful(best)) is not None:
+            best = fewer
+        if best.problem.relaxed and not exact.relaxed:
+            self._reached = [best]
+            problem, first = _exact_again(exact, best, self.tolerance)
+            best = self._climb(problem, first, (first.elbo,))
+        self._reached = []
+        return best
+
     def so_far(self, exact: Problem) -> list[Solution]:
         """After an interrupt, the best that the unfinished start on `exact` had reached, if anything."""
-        if not self._reached:
+        reached = [
+            each for each in self._reached if each.problem.relaxed == self._reached[-1].problem.relaxed
+        ]
+        if not reached:
             return []
-        bound = max(solution.problem.max_factors for solution in self._reached)
-        problem, ascent = max(self._reached, key=lambda s: s.counted_at(bound).ascent.objective)
+        bound = max(solution.problem.max_factors for solution in reached)
+        problem, ascent = max(reached, key=lambda s: s.counted_at(bound).ascent.objective)
         state, trace = ascent.state, ascent.trace
-        if problem.relaxed:
-            problem, state = _exact_again(exact, Solution(problem, ascent))
+        if problem.relaxed and not exact.relaxed:
+            problem, state = _exact_again(exact, Solution(problem, ascent), self.tolerance)
             trace = (state.elbo,)
         if state.is_lean:
             state = sweep(problem, state, Effort())
             trace = (*trace, state.elbo)
         return [Solution(problem, Ascent(state, trace, converged=False))]
 
-    def from_nothing(self, problem: Problem) -> Solution:
-        if (rough := relax(problem)) is not None:
-            self._reached = [found := self.from_nothing(rough)]
-            problem, first = _exact_again(problem, found)
-            self._reached = []
-            return self._climb(problem, first, (first.elbo,))
-        state = sweep(problem, no_factors(problem), Effort())
-        return self._grow(Solution(problem, Ascent(state, (state.elbo,), converged=False)))
-
-    def from_loadings(
-        self,
-        problem: Problem,
-        means: Sequence[np.ndarray],
-        noise: Sequence[np.ndarray],
-        carried: Carried = NOTHING,
-    ) -> Solution:
-        problem = replace(problem, max_factors=self._bound(means[0].shape[1] - problem.n_terms))
-        return self._grow(self._climb(problem, start_from(problem, means, noise, carried).lean()).lean())
-
-    def from_random(self, problem: Problem, n_factors: int) -> Solution:
+    def begin_at_random(self, problem: Problem, n_factors: int) -> Solution:
         """A start that owes nothing to the others: the data's response to random factors."""
         empty = no_factors(problem)
         n_factors, means = min(n_factors, self.limit), []
@@ -102,14 +107,8 @@ class Search:
             random = self.rng.standard_normal((len(part.mean), n_factors)) / np.sqrt(tau)[:, None]
             means.append(np.hstack([part.mean, random]))
         # Low noise keeps every factor alive while it turns towards the data.
-        return self.from_loadings(
-            problem,
-            means,
-            [
-                tau if block.noise is None else 100 * tau
-                for block, tau in zip(problem.blocks, empty.noise, strict=True)
-            ],
-        )
+        pairs = zip(problem.blocks, empty.noise, strict=True)
+        return self.begin(problem, Start(means, [tau if b.noise is None else 100 * tau for b, tau in pairs]))
 
     def _grow(self, best: Solution) -> Solution:
         self._reached = [best]
@@ -118,18 +117,13 @@ class Search:
             if not added[0].shape[1]:
                 break
             problem, before = best.counted_at(self._bound(n_factors + added[0].shape[1]))
-            trial = self._climb(problem, _with_more(problem, before.state, added)).lean()
+            trial = self._climb_from(problem, _with_more(problem, before.state, added))
             if log_evidence(problem, trial.ascent.state) > log_evidence(problem, before.state):
                 best, self._reached = trial, [trial]
             if trial.ascent.state.n_factors <= n_factors or best is not trial:
                 break
             del before, added
-        problem, before = best.counted_at(self._bound(best.ascent.state.n_factors))
-        last = self._climb(problem, before.state, before.trace)
-        while (fewer := self._without_doubtful(last)) is not None:
-            last = fewer
-        self._reached = []
-        return last
+        return best
 
     def _without_doubtful(self, best: Solution) -> Solution | None:
         """A better solution that lacks all the factors that may be noise in disguise, or else the worst."""
@@ -137,7 +131,7 @@ class Search:
         self._reached, doubtful = [best], doubtful_factors(problem, state)
         to_beat = log_evidence(problem, state)
         for count in sorted({len(doubtful), min(len(doubtful), 1)} - {0}, reverse=True):
-            trial = self._climb(problem, into_noise(problem, state, doubtful[:count])).lean().ascent
+            trial = self._climb_from(problem, into_noise(problem, state, doubtful[:count])).ascent
             if log_evidence(problem, trial.state) + _WITHIN_REACH * self.tolerance > to_beat:
                 fewer = self._climb(problem, trial.state, trial.trace)
                 if log_evidence(problem, fewer.ascent.state) > to_beat:
@@ -149,6 +143,9 @@ class Search:
         while bound < min(n_factors + 1, self.limit):
             bound = min(2 * bound, self.limit)
         return bound
+
+    def _climb_from(self, problem: Problem, start: Start) -> Solution:
+        return self._climb(problem, start_from(problem, start, self.tolerance)).lean()
 
     def _climb(self, problem: Problem, state: State, settled: tuple[float, ...] = ()) -> Solution:
         """Loosely; or, given the trace of a state that has `settled`, on from there to the end."""
@@ -169,22 +166,25 @@ class Search:
             raise
 
 
-def _exact_again(problem: Problem, rough: Solution) -> tuple[Problem, State]:
+def _exact_again(problem: Problem, rough: Solution, tolerance: float) -> tuple[Problem, State]:
     """The first exact sweep from what the search under the looser bound found."""
     state, problem = rough.ascent.state, replace(problem, max_factors=rough.problem.max_factors)
-    start = start_from(
-        problem, [part.mean for part in state.loadings], state.noise, state.statistics.lean().carried
+    start = Start([part.mean for part in state.loadings], state.noise, state.statistics.lean().carried)
+    if not state.is_lean:
+        variances = [
+            part.variances(block) for part, block in zip(state.loadings, rough.problem.blocks, strict=True)
+        ]
+        start = start._replace(variances=variances)
+    return problem, sweep(
+        problem, start_from(problem, start._replace(precisions=state.precisions), tolerance), Effort()
     )
-    return problem, sweep(problem, replace(start, precisions=state.precisions).lean(), Effort())
 
 
-def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> State:
+def _with_more(problem: Problem, state: State, added: Sequence[np.ndarray]) -> Start:
     means = [np.hstack([old.mean, new]) for old, new in zip(state.loadings, added, strict=True)]
     carried = state.statistics.carried
     pairs = zip(carried.variables, problem.blocks, strict=True)
     variables = [
         each.reined(block.family.space(block.size)) if len(each.point) else each for each, block in pairs
     ]
-    start = start_from(problem, means, state.noise, carried._replace(variables=variables))
-    start.precisions[:, : state.n_factors] = state.precisions
-    return start.lean()
+    return Start(means, state.noise, carried._replace(variables=variables), state.precisions)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from probgm.gfa.cavi.add_factors import Start
 from probgm.gfa.cavi.compression import compress, expand, narrow
 from probgm.gfa.cavi.correlation import Correlated, best_correlation
 from probgm.gfa.cavi.estimate import Estimate, with_terms
@@ -16,7 +17,7 @@ from probgm.gfa.cavi.search import Search, Solution
 from probgm.gfa.cavi.statistics import Carried
 from probgm.gfa.cavi.steps import VariableStep
 from probgm.gfa.cavi.stream import StreamedPasses
-from probgm.gfa.cavi.sweep import State
+from probgm.gfa.cavi.sweep import Effort, State, sweep
 from probgm.gfa.data.study import Study
 from probgm.gfa.settings import Settings
 from probgm.inference.passes import Placement
@@ -51,17 +52,20 @@ class MeanField:
 
     @property
     def stretch(self) -> float:
-        """What the loadings must be multiplied by, given groups and covariates.
-
-        Those take their share of the factors' variance too. Mean field restores it by stretching the
-        factors, which shrinks the loadings: by 30% where samples come in pairs.
-        """
-        n_samples = self.problem.n_samples
-        return math.sqrt((n_samples - 1) / (n_samples - max(self.problem.n_terms, 1)))
+        return _stretch(self.problem)
 
     @property
     def reported(self) -> Estimate:
         return self.estimate.stretched(self.stretch)
+
+
+def _stretch(problem: Problem) -> float:
+    """What the loadings must be multiplied by, given groups and covariates.
+
+    Those take their share of the factors' variance too. Mean field restores it by stretching the factors,
+    which shrinks the loadings: by 30% where samples come in pairs.
+    """
+    return math.sqrt((problem.n_samples - 1) / (problem.n_samples - max(problem.n_terms, 1)))
 
 
 def factor_limit(model: Settings, study: Study) -> int:
@@ -74,64 +78,92 @@ def tolerance_of(model: Settings, problem: Problem) -> float:
     return model.tolerance * min(problem.n_cells, 1e6)
 
 
-def find_solution(
-    model: Settings,
-    study: Study,
-    rng: np.random.Generator,
-    restarts: int,
-    start: Estimate | None,
-    on_sweep: Callable[[], object],
-    placement: Placement,
-    growing: bool = True,
-    exact: bool = True,
-) -> MeanField:
-    """Under a prior that is not conjugate, ARD still chooses the number of factors and the start."""
-    limit = factor_limit(model, study)
-    prior = model.prior if model.prior.conjugate else ARD()
-    problem = pose(study, prior, model.noise, model.intercept, model.max_factors or min(FIRST_BOUND, limit))
-    problem = problem if exact or placement.devices or not problem.chunks else affordable(problem)
-    if placement.devices or not problem.chunks:
-        small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
-    else:
-        small = compress(problem)
-    tolerance = tolerance_of(model, problem)
-    if small.stream is not None and placement.precision == "float32":
-        tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
-    search = Search(problem.max_factors, limit, tolerance, model.max_sweeps, rng, on_sweep, growing)
+class Solver:
+    """The closed-form fit of one study: `begin` drafts it, and `finish` climbs to the end.
 
-    solutions, interrupted = [], False
-    try:
+    Under a prior that is not conjugate, ARD still chooses the number of factors and the start.
+    """
+
+    def __init__(
+        self,
+        model: Settings,
+        study: Study,
+        rng: np.random.Generator,
+        on_sweep: Callable[[], object],
+        placement: Placement,
+        exact: bool = True,
+    ) -> None:
+        limit = factor_limit(model, study)
+        prior = model.prior if model.prior.conjugate else ARD()
+        first_bound = model.max_factors or min(FIRST_BOUND, limit)
+        problem = pose(study, prior, model.noise, model.intercept, first_bound)
+        if placement.devices or not problem.chunks:
+            small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
+        else:
+            problem = problem if exact else affordable(problem)
+            small = compress(problem)
+        tolerance = tolerance_of(model, problem)
+        if small.stream is not None and placement.precision == "float32":
+            tolerance = max(tolerance, _SINGLE_ROUNDING * problem.n_cells)
+        self.model, self.study, self.problem, self.small = model, study, problem, small
+        self.search = Search(first_bound, limit, tolerance, model.max_sweeps, rng, on_sweep)
+        self.solutions: list[Solution] = []
+
+    def begin(self, start: Estimate | None, growing: bool = True, resuming: bool = False) -> None:
+        """`growing` looks for more factors than `start` has, and `resuming` keeps its variances too."""
+        search, small = self.search, self.small
+        search.growing = growing
         if start is not None:
-            pairs = list(zip(problem.blocks, start.views.values(), strict=True))
-            means = narrow(problem, small, [view.mean for _, view in pairs])
+            pairs = list(zip(self.problem.blocks, start.views.values(), strict=True))
+            means = narrow(self.problem, small, [view.mean for _, view in pairs])
             noise = [view.noise.mean(keepdims=True) if block.pooled else view.noise for block, view in pairs]
             points = [
                 b.family.space(b.size).unconstrain({**b.family.values, **view.variables}) for b, view in pairs
             ]
-            solutions.append(
-                search.from_loadings(small, means, noise, Carried([*map(VariableStep.at, points)]))
+            given = Start(means, noise, Carried([*map(VariableStep.at, points)]))
+            if resuming:
+                variances = [view.variance for _, view in pairs]
+                given = given._replace(precisions=start.activity**-2.0, variances=variances)
+            self.draft = search.begin(small, given)
+        elif (pilot := _pilot(small, self.model)) is not None:
+            rough = replace(search, tolerance=tolerance_of(self.model, pilot), _reached=[])
+            state = rough.finish(pilot, rough.begin(pilot)).ascent.state
+            given = Start(
+                [part.mean for part in state.loadings], state.noise, state.statistics.lean().carried
             )
-        elif (pilot := _pilot(small, model)) is not None:
-            rough = replace(search, tolerance=tolerance_of(model, pilot), _reached=[])
-            state = rough.from_nothing(pilot).ascent.state
-            means, noise = [part.mean for part in state.loadings], list(state.noise)
-            carried = state.statistics.lean().carried
             del pilot, state
-            solutions.append(search.from_loadings(small, means, noise, carried))
+            self.draft = search.begin(small, given)
         else:
-            solutions.append(search.from_nothing(small))
+            self.draft = search.begin(small)
+        search.growing = True
+
+    def drafted(self) -> Estimate:
+        """What `begin` found, with the factors in no order."""
+        problem, state = self.draft.problem, self.draft.ascent.state
+        state = sweep(problem, state, Effort()) if state.is_lean else state
+        estimate = Estimate.of(self.study.codings, problem, expand(self.problem, self.small, state))
+        return with_missing_information(estimate, problem, self.study).stretched(_stretch(problem))
+
+    def finish(self, restarts: int) -> MeanField:
+        """The best of the draft and of `restarts` - 1 starts at random."""
+        search, small = self.search, self.small
+        self.solutions.append(search.finish(small, vars(self).pop("draft")))
         for _ in range(restarts - 1):
-            solutions.append(search.from_random(small, solutions[0].ascent.state.n_factors + 3))
-    except KeyboardInterrupt:
-        solutions, interrupted = solutions + search.so_far(small), True
-        if not solutions:
-            raise
-    bound = max(solution.problem.max_factors for solution in solutions)
-    bound = max(solutions, key=lambda s: _criterion(s.counted_at(bound))).problem.max_factors
-    solutions = [solution.counted_at(bound) for solution in solutions]
-    found = _best_of(model, study, replace(problem, max_factors=bound), solutions)
-    found = replace(found, estimate=with_missing_information(found.estimate, problem, study))
-    return replace(found, converged=False, interrupted=True) if interrupted else found
+            n_factors = self.solutions[0].ascent.state.n_factors + 3
+            self.solutions.append(search.finish(small, search.begin_at_random(small, n_factors)))
+        return self._best(self.solutions)
+
+    def so_far(self) -> MeanField | None:
+        """After an interrupt, the best that was reached."""
+        solutions = self.solutions + self.search.so_far(self.small)
+        return replace(self._best(solutions), converged=False, interrupted=True) if solutions else None
+
+    def _best(self, solutions: list[Solution]) -> MeanField:
+        bound = max(solution.problem.max_factors for solution in solutions)
+        bound = max(solutions, key=lambda s: _criterion(s.counted_at(bound))).problem.max_factors
+        solutions = [solution.counted_at(bound) for solution in solutions]
+        found = _best_of(self.model, self.study, replace(self.problem, max_factors=bound), solutions)
+        return replace(found, estimate=with_missing_information(found.estimate, self.problem, self.study))
 
 
 def with_correlation(model: Settings, found: MeanField) -> MeanField:

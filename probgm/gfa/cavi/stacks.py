@@ -6,6 +6,7 @@ each NumPy call runs over long contiguous rows, and a weighted sum of a stack is
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,12 @@ from probgm.data.arrays import namespace
 
 _TILE_CELLS = 150_000  # an unpacked tile stays in the processor's cache
 _SMALL_SIZE, _FEW_MATRICES = 4, 64
+_MOST_INFLATION = 1e3  # of a variance by collinearity, in single precision
 _FEW_CELLS = 256  # below it, a loop costs more than the copies that it saves
+
+
+class IllConditionedError(FloatingPointError):
+    """Single precision cannot invert a stack."""
 
 
 @cache
@@ -73,7 +79,7 @@ def outer(vectors: np.ndarray) -> np.ndarray:
         rows, columns, _ = _triangle_for(vectors, size)
         return vectors[rows] * vectors[columns]
     vectors = np.ascontiguousarray(vectors)
-    packed = np.empty((packed_length(size), count))
+    packed = np.empty((packed_length(size), count), vectors.dtype)
     for j in range(size):
         first = j * (j + 1) // 2
         np.multiply(vectors[: j + 1], vectors[j], out=packed[first : first + j + 1])
@@ -89,34 +95,47 @@ def tiles(count: int, length: int) -> Iterator[slice]:
 
 
 def invert(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverses of a positive-definite stack, and the log determinants of those inverses.
-
-    It builds the inverse Cholesky factors row by row for the whole stack, since LAPACK's cost for each
-    call outweighs the arithmetic at these sizes.
-    """
+    """The inverses of a positive-definite stack, and the log determinants of those inverses."""
     if not isinstance(stack, np.ndarray):
         return _invert_on_device(stack)
-    size = len(stack)
-    if size > _SMALL_SIZE and stack.shape[2] < _FEW_MATRICES:  # too few for the loop to pay
-        return _invert_each(stack)
-    root = np.zeros_like(stack)
-    for j in range(size):
-        known = root[:j, :j]
-        row = np.einsum("ijb,jb->ib", known, stack[j, :j])
-        root[j, j] = 1 / np.sqrt(stack[j, j] - np.einsum("ib,ib->b", row, row))
-        np.einsum("ijb,ib->jb", known, row * -root[j, j], out=root[j, :j])
-    inverse = np.empty_like(stack)
-    for j in range(size):
-        np.einsum("ijb,ib->jb", root[j:, : j + 1], root[j:, j], out=inverse[j, : j + 1])
-        inverse[:j, j] = inverse[j, :j]
-    return inverse, 2 * np.log(np.einsum("iib->ib", root)).sum(axis=0)
+    few = len(stack) > _SMALL_SIZE and stack.shape[2] < _FEW_MATRICES
+    work = _invert_each if few else _invert_together
+    if stack.dtype != np.float32:
+        return work(stack)
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        inverse, log_dets = work(stack)
+        if np.isfinite(log_dets).all() and (np.einsum("iib,iib->ib", stack, inverse) < _MOST_INFLATION).all():
+            return inverse, log_dets
+    raise IllConditionedError
+
+
+def _invert_together(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cholesky's factors and then Takahashi's recursion, a column at a time for the whole stack.
+
+    At these sizes LAPACK's cost for each call outweighs the arithmetic.
+    """
+    roots, inverse, pivots = (
+        np.empty_like(stack),
+        np.empty_like(stack),
+        np.empty(stack.shape[1:], stack.dtype),
+    )
+    for j in range(len(stack)):
+        column = stack[j, j:] - np.einsum("kib,kb->ib", roots[:j, j:], roots[:j, j])
+        pivots[j] = column[0]
+        np.divide(column, np.sqrt(column[0]), out=roots[j, j:])
+    for j in reversed(range(len(stack))):
+        slopes, rest = roots[j, j + 1 :] / -roots[j, j], slice(j + 1, None)
+        inverse[rest, j] = np.einsum("ikb,ib->kb", inverse[rest, rest], slopes, out=inverse[j, rest])
+        inverse[j, j] = 1 / pivots[j] + np.einsum("ib,ib->b", slopes, inverse[j, rest])
+    return inverse, -np.log(pivots).sum(axis=0, dtype=float)
 
 
 def _invert_each(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     roots = np.linalg.cholesky(stack.T)
-    log_dets = -2 * np.log(np.einsum("bii->bi", roots)).sum(axis=1)
+    log_dets = -2 * np.log(np.einsum("bii->bi", roots)).sum(axis=1, dtype=float)
+    triangular_inverse = lapack.get_lapack_funcs("trtri", (roots,))
     for root in roots:
-        root[:] = lapack.dtrtri(root.T)[0].T
+        root[:] = triangular_inverse(root.T)[0].T
     return np.ascontiguousarray((roots.mT @ roots).T), log_dets
 
 
@@ -132,7 +151,8 @@ def _invert_on_device(stack: Any) -> tuple[Any, Any]:
 def congruence(packed: np.ndarray, transform: np.ndarray, overwrite: bool = False) -> np.ndarray:
     """T' A T for each packed A. Only a square T may `overwrite` them."""
     size, kept = transform.shape
-    result = packed if overwrite else np.empty((packed_length(kept), packed.shape[1]))
+    result = packed if overwrite else np.empty((packed_length(kept), packed.shape[1]), packed.dtype)
+    transform = transform.astype(packed.dtype)
     for tile in tiles(packed.shape[1], tile_length(size)):
         half = np.tensordot(transform, unpack(packed[:, tile]), (0, 0))
         result[:, tile] = pack(transform.T @ half)

@@ -16,14 +16,12 @@ from probgm.gfa.cavi.factors import (
     Factors,
     ViewMoments,
     cell_weights,
-    infer_factors,
-    packed_second,
     presence,
     responses,
 )
 from probgm.gfa.cavi.loadings import Anchor, DeferredSeconds, Loadings, ViewStatistics
 from probgm.gfa.cavi.problem import Chunk, Problem
-from probgm.gfa.cavi.pseudo import Basis, Inferred, Rows, advance, carry, settle
+from probgm.gfa.cavi.pseudo import Basis, Inferred, Rows, advance, carry, inferred_at, settle
 from probgm.gfa.cavi.steps import VariableStep
 
 FIRST_TOLERANCE = 0.05  # in E[z], for rows that start from nothing and go on in later passes
@@ -99,7 +97,7 @@ class Sums(NamedTuple):
         square, views = xp.zeros((size, size)), []
         for view_moments in moments:
             cross, by_feature = xp.zeros(view_moments.mean.shape[::-1]), xp.zeros(len(view_moments.mean))
-            own_second = xp.zeros((0, 0) if view_moments.defers else view_moments.own_second.shape)
+            own_second = xp.zeros((0, 0)) if view_moments.defers else xp.zeros_like(view_moments.own_second)
             flat = xp.zeros(len(view_moments.point))
             views.append(ViewSums(cross, square, square, own_second, 0.0, by_feature, by_feature, flat, flat))
         return cls(views, square, square[terms:, terms:], 0.0, xp.zeros(size))
@@ -155,7 +153,7 @@ def add_chunk(sums: Sums, chunk: Chunk, moments: AllMoments, inferred: Inferred)
             )
             if cells.weights is not None:
                 weights = weights + xp.ones(chunk.count, response.dtype) @ cells.weights
-                powers = sums.powers + xp.square(xp.square(xp.square(factors.mean))).sum(axis=0)
+                powers = sums.powers + ((factors.mean**2) ** (_NORM // 2)).sum(axis=0)
         if each is None:
             uniform = uniform + total
         else:
@@ -192,9 +190,9 @@ def finish(
             )
         elif len(block.own):
             own_second = np.require(own_second, requirements="W")
-            own_second += stacks.pack(view.uniform_second)[:, None]
-            products = np.einsum("pd,pd,d->p", own_second, view_moments.own_second, view_moments.own_noise)
-            misfit += stacks.multiplicity(products) @ products
+            own_second += stacks.pack(view.uniform_second)[:, None].astype(own_second.dtype)
+            products = own_second * view_moments.own_second
+            misfit += stacks.multiplicity(products).astype(products.dtype) @ products @ view_moments.own_noise
         weights, anchor = block.counts, None
         if block.noise is None:
             weights = view.weights
@@ -225,14 +223,20 @@ def _deferred(common: np.ndarray, seconds: Sequence[tuple[Chunk, np.ndarray]], m
 
 
 def infer_rows(
-    chunk: Chunk, moments: AllMoments, last: Rows | None, basis: Basis | None, tolerance: float
+    chunk: Chunk,
+    moments: AllMoments,
+    last: Rows | None,
+    basis: Basis | None,
+    tolerance: float,
+    draw: Callable[[Factors], Factors] | None = None,
 ) -> tuple[Inferred, Rows | None]:
     """q(z), from the last pass's if there is one; and what the next will need of it."""
-    found = (
+    factors = (
         settle(chunk, moments, tolerance)
         if last is None or basis is None
         else advance(chunk, moments, last, basis)
     )
+    found = inferred_at(chunk, moments, draw(factors) if draw else factors)
     kinds = [cells.response.dtype for cells in found.pseudo if cells is not None]
     if not kinds:
         return found, None
@@ -250,14 +254,7 @@ def pass_over_rows(
     """Update q(z), and sum what other updates need. A sampler of Gaussian views gives `draw`."""
     sums, means, kept, seconds = Sums.zero(moments, chunks[0].design.shape[1]), [], [], []
     for chunk, rows in zip(chunks, last.rows or [None] * len(chunks), strict=True):
-        if draw is None:
-            found, rows = infer_rows(chunk, moments, rows, basis, FIRST_TOLERANCE)
-        else:
-            none = [None] * len(moments)
-            factors = draw(infer_factors(chunk, moments, responses(chunk, none), none))
-            found = Inferred(
-                factors, none, Rows(factors.mean, None if chunk.uniform else packed_second(factors))
-            )
+        found, rows = infer_rows(chunk, moments, rows, basis, FIRST_TOLERANCE, draw)
         sums = add_chunk(sums, chunk, moments, found)
         means.append(found.factors.mean)
         kept.append(rows)

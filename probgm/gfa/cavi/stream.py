@@ -14,7 +14,7 @@ from probgm.data.arrays import namespace
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses
 from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
-from probgm.gfa.cavi.pseudo import Basis, Rows, pseudo_at, scores, settle
+from probgm.gfa.cavi.pseudo import Basis, Rows, pseudo_at, rows_of, scores, settle
 from probgm.gfa.cavi.statistics import (
     FIRST_TOLERANCE,
     Carried,
@@ -177,7 +177,7 @@ def _unexplained(
     xp, residuals, counts, chunks = namespace(piece.design), [], [], _chunks(layout, piece)
     variances = [xp.zeros(len(each.mean)) for each in moments]
     for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
-        rows = _expanded(rows) or settle(chunk, moments, _LINK_TOLERANCE).rows
+        rows = _expanded(rows) or rows_of(chunk, settle(chunk, moments, _LINK_TOLERANCE))
         pseudo = pseudo_at(chunk, moments, rows)
         parts, masks = [], []
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):

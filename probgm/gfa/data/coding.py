@@ -85,7 +85,10 @@ class View:
 
     def weigh(self, values: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(rows, any) values times their rows' weights."""
-        return values if self.weights is None else values * self.weights[rows, None]
+        if self.weights is None:
+            return values
+        weights = self.weights[rows, None]
+        return values * (weights.astype("float32") if values.dtype == np.float32 else weights)
 
     def counts(self) -> np.ndarray:
         counts = np.full(self.values.shape[1], float(self.present.sum()))

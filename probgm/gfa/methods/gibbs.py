@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.estimate import with_terms
 from probgm.gfa.cavi.factors import Factors, ViewMoments
-from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, point_loadings, update_loadings
+from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, loadings_at, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.cavi.statistics import pass_over_rows
@@ -80,7 +80,7 @@ def _chain(
     factor_precision = np.linalg.inv(start.estimate.factor_covariance)
     for freeing in cycle([True] + [False] * (_FREEING_EVERY - 1)):
         moments = [
-            ViewMoments(b, point_loadings(b, w @ root), tau)
+            ViewMoments(b, loadings_at(b, w @ root), tau)
             for b, w, tau in zip(blocks, columns, noise, strict=True)
         ]
         if freeing and stuck[-1]:
@@ -196,7 +196,7 @@ def _stretch(
     linear, quadratic = [], []
     for block, view, w, tau in zip(problem.blocks, views, columns, noise, strict=True):
         linear.append(np.einsum("dl,dl->l", w * tau[:, None], view.cross))
-        quadratic.append(point_loadings(block, w).shared_second(block, tau) * view.second)
+        quadratic.append(loadings_at(block, w).shared_second(block, tau) * view.second)
         if len(block.own):
             quadratic[-1] += stacks.unpack(
                 (stacks.outer(w[block.own].T) * view.own_second) @ block.at_own(tau)

@@ -13,7 +13,7 @@ from numpyro.infer.util import log_density
 
 from probgm.errors import InputError, listed
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.add_factors import start_from
+from probgm.gfa.cavi.add_factors import Start, start_from
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.loadings import Loadings
 from probgm.gfa.cavi.problem import Problem, pose
@@ -65,15 +65,8 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
         if model.prior.scale_mixture:
             entrywise = any(np.ptp(alpha, axis=0).any() for alpha in _precisions(scales, study.codings))
             problem = pose(each_on_its_own(study), ARD(), model.noise, model.intercept, n_factors)
-            start = replace(
-                start_from(
-                    problem,
-                    [part.mean for part in rotated],
-                    found.state.noise,
-                    found.state.statistics.carried,
-                ),
-                scales=scales,
-            )
+            given = Start([part.mean for part in rotated], found.state.noise, found.state.statistics.carried)
+            start = replace(start_from(problem, given), scales=scales)
             step = _Step(problem, _GradientScales(updates, list(study.codings)))
             ascent = ascend(step, start, LOOSE * tolerance_of(model, problem), model.max_sweeps, bar.update)
             state, scales = ascent.state, ascent.state.scales

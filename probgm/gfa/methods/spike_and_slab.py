@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv, digamma, gammaincinv, polygamma
 
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.add_factors import start_from
+from probgm.gfa.cavi.add_factors import Start, start_from
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics
 from probgm.gfa.cavi.problem import Problem, pose
@@ -53,7 +53,7 @@ class _Search:
         problem = pose(self.study, ARD(), model.noise, model.intercept, size)
         priors = [model.prior.two_normals(view) for view in view_infos(self.study, size)]
         start, tolerance = (
-            start_from(problem, means, last.noise, last.statistics.lean().carried),
+            start_from(problem, Start(means, last.noise, last.statistics.lean().carried)),
             LOOSE * tolerance_of(model, problem),
         )
         ascent = ascend(_Step(problem, priors), start, tolerance, model.max_sweeps, self.on_sweep)

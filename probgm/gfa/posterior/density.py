@@ -12,6 +12,7 @@ from probgm.gfa.cavi.factors import Pseudo
 from probgm.gfa.data.coding import Coding, View
 from probgm.gfa.data.study import Samples
 from probgm.gfa.posterior.local import Local, for_new_samples, infer
+from probgm.likelihoods.quadrature import balanced_normals
 from probgm.priors.noise import Tails
 
 _TILE_CELLS = 1 << 16  # a tile of residuals stays in the processor's cache
@@ -76,7 +77,7 @@ def _tail_correction(
     """
     rows, (mean, covariance, *_) = local.chunk.rows, local.factors
     size, widening, table = len(covariance), min(tails.information, 1) ** -0.5, tails.log_densities
-    noise = _balanced_normals(size)
+    noise = balanced_normals(_IMPORTANCE_PAIRS, size)
     steps = widening * np.linalg.cholesky(covariance.T) @ noise.T  # (K, draws), or that for each row
     ratios = np.zeros((len(mean), len(noise)))
     ratios += size * math.log(widening) - (widening**2 - 1) * (noise**2).sum(axis=1) / 2
@@ -93,11 +94,3 @@ def _tail_correction(
                 axis=1, where=mask
             )
     return logsumexp(ratios, axis=1) - math.log(len(noise))
-
-
-def _balanced_normals(size: int) -> np.ndarray:
-    """(draws, size) in opposite pairs. If there are enough of them, their covariance is exactly I."""
-    half = np.random.default_rng(0).standard_normal((_IMPORTANCE_PAIRS, size))
-    if size <= _IMPORTANCE_PAIRS:
-        half = np.linalg.qr(half)[0] * math.sqrt(_IMPORTANCE_PAIRS)
-    return np.vstack([half, -half])

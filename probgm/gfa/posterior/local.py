@@ -1,6 +1,7 @@
 """q(z) for any samples, given a fit's estimate: what `transform`, `predict` and `score` stand on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.correlation import coloured, white_moments
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.cavi.factors import ChunkPseudo, Factors, ViewMoments
-from probgm.gfa.cavi.loadings import Loadings
+from probgm.gfa.cavi.loadings import loadings_at
 from probgm.gfa.cavi.problem import Block, Chunk, own_features, split_rows
-from probgm.gfa.cavi.pseudo import settle
+from probgm.gfa.cavi.pseudo import inferred_at, settle
 from probgm.gfa.data.coding import View
 
 _LINK_TOLERANCE = 1e-5
 _FEW_TERMS = 8
+_MANY_FACTORS = 20
 _WINSORISING_STEPS = 100
 
 
@@ -57,7 +59,13 @@ def for_new_samples(view: ViewEstimate) -> ViewEstimate:
     return replace(view, variance=np.zeros_like(view.variance), noise=noise)
 
 
-def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new: bool) -> Iterator[Local]:
+def infer(
+    estimate: Estimate,
+    views: Mapping[str, View],
+    design: np.ndarray,
+    new: bool,
+    tolerance: float = _LINK_TOLERANCE,
+) -> Iterator[Local]:
     """The factors of the samples in `views`, which may be any of the fit's, a chunk of rows at a time."""
     design = design[:, : estimate.n_terms]
     views = {
@@ -79,7 +87,7 @@ def infer(estimate: Estimate, views: Mapping[str, View], design: np.ndarray, new
             return (
                 _given_effects(chunk, [own.mean[:, :first] for own in known], moments) for chunk in chunks
             )
-        return infer_chunks(chunks, moments)
+        return infer_chunks(chunks, moments, tolerance)
 
     winsorised, last = dict(views), np.array(np.inf)
     for _ in range(0 if estimate.tails is None else _WINSORISING_STEPS):
@@ -114,8 +122,22 @@ def _winsorised(view: View, estimate: Estimate, name: str, factors: np.ndarray) 
     return replace(view, values=(fitted + sd * influence) * view.mask())
 
 
-def infer_chunks(chunks: Sequence[Chunk], moments: Sequence[ViewMoments]) -> Iterator[Local]:
-    return (Local(chunk, *settle(chunk, moments, _LINK_TOLERANCE)[:2]) for chunk in chunks)
+def infer_chunks(
+    chunks: Sequence[Chunk], moments: Sequence[ViewMoments], tolerance: float = _LINK_TOLERANCE
+) -> Iterator[Local]:
+    for chunk in chunks:
+        factors = _settled(chunk, moments, tolerance)
+        pseudo = [None] * len(moments) if chunk.conjugate else inferred_at(chunk, moments, factors).pseudo
+        yield Local(chunk, factors, pseudo)
+
+
+def _settled(chunk: Chunk, moments: Sequence[ViewMoments], tolerance: float) -> Factors:
+    """Under a link, many factors are found in single precision, and so to about three decimals."""
+    if not chunk.conjugate and moments[0].mean.shape[1] > _MANY_FACTORS:
+        with suppress(stacks.IllConditionedError):
+            factors = settle(replace(chunk).single, [each.single for each in moments], tolerance)
+            return factors._replace(covariance=factors.covariance.astype(float))
+    return settle(chunk, moments, tolerance)
 
 
 def _given_effects(chunk: Chunk, effects: Sequence[np.ndarray], moments: Sequence[ViewMoments]) -> Local:
@@ -125,7 +147,7 @@ def _given_effects(chunk: Chunk, effects: Sequence[np.ndarray], moments: Sequenc
         for view, own in zip(views, effects, strict=True)
     ]
     bare = replace(chunk, views=views, design=design[:, :0], rows=slice(None))
-    factors, pseudo, _ = settle(bare, moments, _LINK_TOLERANCE)
+    [(_, factors, pseudo)] = infer_chunks([bare], moments)
     return Local(chunk, factors._replace(mean=np.hstack([design, factors.mean])), pseudo)
 
 
@@ -139,7 +161,5 @@ def _view_moments(view: View, known: ViewEstimate, first: int, terms: int) -> Vi
         variance[:, 0] = known.dropped
     own = own_features(view.family, size, view.incomplete)
     block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
-    second = stacks.outer(mean[own].T)
-    second[stacks.diagonal(np.arange(len(second)))] += variance[own].T
     noise = known.noise if view.family.has_noise else np.ones(size)
-    return ViewMoments(block, Loadings(mean, np.eye(width), variance, second, 0.0), noise)
+    return ViewMoments(block, loadings_at(block, mean, variance), noise)

@@ -17,6 +17,7 @@ from probgm.priors.contamination import Contamination
 _TILE_CELLS = 1 << 15  # a tile of residuals stays in the processor's cache
 _ROW_STEPS = 3  # between a wild row's factors and its cells
 _SKEWED_CELLS = 3
+_TOLERANCE = 0.05  # in E[z], where some view has a link; residuals move by its square
 _CELL_STEPS = 8  # between a row's weight and its cells
 
 
@@ -82,7 +83,7 @@ class Modes(NamedTuple):
         whole = {name: own.whole(views[name], at) for name, own in rows.items()}
         some = {name: whole[name] if name in whole else view.take(at) for name, view in views.items()}
         real = np.ones(len(at), bool)
-        for local in infer(self.estimate, some, design[at], new=False):
+        for local in infer(self.estimate, some, design[at], False, _TOLERANCE):
             inside, cells = local.chunk.rows, 0
             for name, view in whole.items():
                 mean, variance = local.signal(self.estimate.views[name])
@@ -111,7 +112,7 @@ class Modes(NamedTuple):
         """Update the rows `at`, which are those of `views`. Returns their E[z], and whether each changed."""
         changed, terms = np.zeros(len(at), bool), self.estimate.n_terms
         factors = np.empty((len(at), self.estimate.n_factors))
-        for local in infer(self.estimate, views, design[at], self.new):
+        for local in infer(self.estimate, views, design[at], self.new, _TOLERANCE):
             inside, mean = np.arange(len(at))[local.chunk.rows], local.factors.mean
             where, seconds = at[inside], mean**2
             factors[inside] = mean[:, terms:]

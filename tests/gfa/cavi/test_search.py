@@ -62,7 +62,7 @@ def test_an_interrupt_among_filled_holes_gives_an_exact_fit(monkeypatch):
 
 def test_an_interrupted_restart_leaves_the_finished_one(views, monkeypatch):
     first = pg.GFA().fit(views)
-    press_ctrl_c(monkeypatch, search.Search, "from_random", 0)
+    press_ctrl_c(monkeypatch, search.Search, "begin_at_random", 0)
     with pytest.warns(pg.FitWarning, match="interrupted"):
         stopped = pg.GFA().fit(views, restarts=3)
     assert stopped.elbo == first.elbo
