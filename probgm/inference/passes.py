@@ -100,6 +100,7 @@ class Passes:
             for result, state in self._each(kernel, layout, zip(kept or repeat(None)), arguments):
                 keeping.append(state)
                 yield result
+                del result
 
         return self._sum(sums()), keeping
 
@@ -107,6 +108,7 @@ class Passes:
         total = map_tree(lambda leaf: np.array(leaf, float), next(results))
         for result in results:
             total = map_tree(iadd, total, map_tree(np.asarray, result))
+            del result  # before the next is made
         return self.placement.shards.sum(total)
 
     def _each(

@@ -17,6 +17,7 @@ _STILL = 2e-4  # to judge which are worth keeping
 _ROTATION_STEPS = 10
 _JOINT_EVERY = 4
 _INNER_SWEEPS = 3
+_NEARLY = 1.3  # times the tolerance
 _ABRUPT = 10  # a fall in the gain from one sweep to the next
 _COSTLY_CELLS = 5e5  # from here a pass over the rows outweighs the small algebra
 _COSTLY_ROWS = 20  # for each factor; likewise
@@ -38,7 +39,8 @@ class AcceleratedSweep:
                 if self.gain < self.tolerance:
                     break
         earlier, means = self.gain, [part.mean for part in state.loadings]
-        single = single_will_do(self.problem, means, state.noise, self.tolerance)
+        ending = self.settled and earlier < _NEARLY * self.tolerance  # the last sweep is in double precision
+        single = not ending and single_will_do(self.problem, means, state.noise, self.tolerance)
         state = at_precision(single, self.problem, lambda problem: self._step(problem, state))
         # Momentum that overshoots can gain next to nothing on a slope, which must not pass for the top.
         overshot = self.run > 1 and self.tolerance < earlier / _ABRUPT

@@ -20,10 +20,10 @@ from probgm.gfa.cavi.sweep import State, UnusedFactor
 
 _WHOLE_SIDE = 2000  # up to here, a pass over streamed rows sums the residual's whole Gram matrix
 _SKETCH_SIDE = 64
-_FIRST_LINKED = (
-    16  # candidates; under a link, the squares of strong factors show as more until those are fitted
-)
+# Under a link, the squares of strong factors show as further candidates until those are fitted.
+_FIRST_LINKED = 16
 _CHEAP_CELLS = 5e5
+_LEAST_LEFT = 0.25  # of a score's variance
 
 
 class Start(NamedTuple):
@@ -94,7 +94,7 @@ def new_loadings(problem: Problem, state: State, room: int, rng: np.random.Gener
             parts += _most_informative(state.statistics.views[m].weights)
         # Where a trial is cheap, it pays to understate the noise's reach.
         if parts and problem.n_cells >= _CHEAP_CELLS:
-            finder = finder._replace(leverage=_leverage(problem, state, m))
+            finder = finder._replace(leverage=_leverages(problem, state, m).sum())
         for part in parts:
             counts = column_counts[m][part]
             share = counts.sum() / column_counts[m].sum()
@@ -120,14 +120,11 @@ def _most_informative(weights: np.ndarray) -> list[Any]:
     return [np.argsort(-weights)[:effective]] if 2 * effective < len(weights) else []
 
 
-def _leverage(problem: Problem, state: State, m: int) -> float:
-    """A view's share in fixing the factors: the sum of tau w' Cov(z) w over its features."""
+def _leverages(problem: Problem, state: State, m: int) -> np.ndarray:
+    """Each of a view's features' share in fixing the factors: the mean of tau w' Cov(z) w over the rows."""
     loadings, weights = state.loadings[m].mean[:, problem.n_terms :], state.statistics.views[m].weights
     information = state.noise[m] * weights / (problem.blocks[m].size if len(weights) == 1 else 1)
-    return (
-        float(np.vdot(loadings @ state.statistics.covariance, loadings * information[:, None]))
-        / problem.n_samples**2
-    )
+    return np.vecdot(loadings @ state.statistics.covariance, loadings) * information / problem.n_samples**2
 
 
 def _row_counts(problem: Problem) -> np.ndarray:
@@ -183,13 +180,15 @@ def _whitened_residual(problem: Problem, state: State) -> tuple[np.ndarray, list
     units = [tau**-0.5 for tau in state.noise]
     for m, block in enumerate(problem.blocks):
         if not block.family.has_noise:
-            units[m] = 1 / _score_sd(variances[m], block.counts)
+            units[m] = 1 / _score_sd(problem, state, m, variances[m])
             residual[:, lefts[m] : lefts[m + 1]] *= units[m].astype(np.float32)
     return residual, units
 
 
-def _score_sd(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(variances / counts, 1e-6))
+def _score_sd(problem: Problem, state: State, m: int, squares: np.ndarray) -> np.ndarray:
+    """Before the factors took their share. Without it, the features that fix them would stand out."""
+    left = np.maximum(1 - _leverages(problem, state, m), _LEAST_LEFT)
+    return np.sqrt(np.maximum(squares / problem.blocks[m].counts / left, 1e-6))
 
 
 def _condensed_residual(
@@ -205,15 +204,17 @@ def _condensed_residual(
     found = stream.unexplained(moments, carried, basis)
     weights, units = [], []
     by_view = np.split(found.variances, np.cumsum(problem.widths)[:-1])
-    for block, tau, variances in zip(problem.blocks, state.noise, by_view, strict=True):
-        scale = np.sqrt(tau) if block.noise is not None else _score_sd(variances, block.counts)
+    for m, (block, tau) in enumerate(zip(problem.blocks, state.noise, strict=True)):
+        scale = np.sqrt(tau) if block.noise is not None else _score_sd(problem, state, m, by_view[m])
         weights.append(np.broadcast_to(scale if block.noise is not None else 1 / scale, block.size))
         units.append(1 / scale)
     weight = np.concatenate(weights)[:, None]
     if basis is None:
-        gram = np.multiply(found.product, weight, out=found.product)
-        gram *= weight.T
-        return root_of(gram).astype(np.float32), units, found.row_squares
+        gram, squares = found.product.astype(np.float32), found.row_squares
+        del found
+        gram *= weight.astype(np.float32)
+        gram *= weight.T.astype(np.float32)
+        return root_of(gram), units, squares
     for _ in range(POWER_STEPS):
         basis = np.linalg.qr(weight * found.product)[0]
         found = stream.unexplained(moments, carried, weight * basis)

@@ -100,11 +100,15 @@ def _whole(values: np.ndarray) -> View:
 
 
 def root_of(gram: np.ndarray) -> np.ndarray:
-    """R with R'R = gram and as many rows as its rank."""
+    """R with R'R = gram and as many rows as its rank. `gram` is used up."""
     scale = np.sqrt(gram.diagonal())
     scale[scale == 0] = 1
-    factor, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None])
-    return np.triu(factor[:rank])[:, np.argsort(pivots)] * scale
+    gram /= scale
+    gram /= scale[:, None]
+    factor, pivots, rank, _ = lapack.get_lapack_funcs("pstrf", (gram,))(gram.T, overwrite_a=True)
+    root = np.triu(factor[:rank])[:, np.argsort(pivots)]
+    root *= scale
+    return root
 
 
 def _fewer_rows(group: Sequence[Chunk]) -> Chunk:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgm.data import sources
 from probgm.data.arrays import namespace
 from probgm.gfa.cavi import stacks
 from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses
@@ -32,6 +33,7 @@ from probgm.likelihoods.family import Family
 _LINK_TOLERANCE = 1e-3  # in E[z]; the ELBO falls short by its square
 _MOST_KEPT = 1 << 26  # numbers of the rows' moments, in each process
 _CHUNK_WIDTH = 20  # sizes the chunks of a piece, which must not change with the number of factors
+_DEVICE_WIDTH, _DEVICE_ENTRIES = 32, 1 << 22  # likewise size a device's pieces
 _SIZE_STEP = 8  # a device compiles for each number of factors, so that is rounded up
 
 
@@ -64,6 +66,10 @@ class StreamedPasses:
         uniform &= all(wild.weights is None for wild in study.wild.values())
         self.layout = Layout(tuple(block.family for block in blocks), uniform)
         row_bytes = sum(9 * block.size for block in blocks)
+        self.piece_cells = placement.piece_cells
+        if placement.devices and not uniform:  # each row has matrices of its own, all made at once
+            rows = _DEVICE_ENTRIES // (self.n_terms + max(problem.max_factors, _DEVICE_WIDTH)) ** 2
+            self.piece_cells = min(self.piece_cells or sources.PIECE_CELLS, rows * sum(problem.widths))
         self.passes = Passes(self._pieces, row_bytes * len(study.samples.names), placement)
 
     @property
@@ -114,7 +120,7 @@ class StreamedPasses:
         return sampled, whole([samples.design[wanted[own], : self.n_terms]])
 
     def _pieces(self) -> Iterator[Piece]:
-        for span, views in self.study.pieces(self.placement.piece_cells):
+        for span, views in self.study.pieces(self.piece_cells):
             arrays = [
                 (v.values, v.present, v.incomplete, v.observed, v.log_depth, v.level, v.weights)
                 for v in views.values()
@@ -176,25 +182,27 @@ def _unexplained(
 ) -> tuple[Unexplained, None]:
     xp, residuals, counts, chunks = namespace(piece.design), [], [], _chunks(layout, piece)
     variances = [xp.zeros(len(each.mean)) for each in moments]
+    # As in memory, single precision is enough to find a direction.
+    kind = piece.design.dtype if all(family.conjugate for family in layout.families) else "float32"
     for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
         rows = _expanded(rows) or rows_of(chunk, settle(chunk, moments, _LINK_TOLERANCE))
         pseudo = pseudo_at(chunk, moments, rows)
         parts, masks = [], []
         for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
-            fitted = rows.mean @ moments[m].mean.T
-            masks.append(xp.zeros(fitted.shape, bool) if view is None else view.mask(chunk.rows))
+            part = rows.mean.astype(kind) @ moments[m].mean.T.astype(kind)
+            masks.append(xp.zeros(part.shape, bool) if view is None else view.mask(chunk.rows))
             if (cells := pseudo[m]) is not None:
-                part, variance = scores(cells, fitted)
+                part, variance = scores(cells, part)
                 variances[m] = variances[m] + variance
-            else:
-                part = fitted if values is None else values - fitted
-            parts.append(part * masks[m] * chunk.weigh(view, xp.ones((len(part), 1))) ** 0.5)
+            elif values is not None:
+                part = values - part
+            parts.append(
+                part.astype(kind) * (masks[m] * chunk.weigh(view, xp.ones((len(part), 1), kind)) ** 0.5)
+            )
         residuals.append(xp.concatenate(parts, axis=1))
         counts.append(xp.stack([mask.sum(axis=1) for mask in masks]))
     residual = xp.concatenate(residuals)
-    if not all(family.conjugate for family in layout.families):
-        residual = residual.astype("float32")  # as in memory: it is enough to find a direction
-    product = residual.T @ (residual if basis is None else residual @ basis.astype(residual.dtype))
+    product = residual.T @ (residual if basis is None else residual @ basis.astype(kind))
     return Unexplained(
         product, xp.concatenate(variances), row_squares(1.0 * xp.concatenate(counts, axis=1))
     ), None

@@ -12,8 +12,12 @@ from scipy import sparse
 import probgm as pg
 from probgm.data import sources
 from probgm.gfa.cavi import add_factors as births
-from probgm.gfa.cavi import problem
+from probgm.gfa.cavi import problem, stream
 from probgm.gfa.cavi import solve as fitting
+from probgm.gfa.cavi.factors import ViewMoments
+from probgm.gfa.cavi.loadings import loadings_at
+from probgm.gfa.cavi.stream import StreamedPasses
+from probgm.inference.passes import Placement
 
 N = 300
 
@@ -212,3 +216,23 @@ def test_single_precision_is_only_on_request():
 def test_a_place_that_is_not_there_is_refused(options, message):
     with pytest.raises(pg.InputError, match=message):
         pg.GFA().fit(simulate(), **options)
+
+
+def test_a_devices_temporaries_do_not_grow_with_the_rows_of_a_narrow_table(monkeypatch):
+    """Each incomplete row has its own matrices, which are far larger than its few values."""
+    import jax
+
+    monkeypatch.setattr(sources, "PIECE_CELLS", 1 << 24)
+    model = pg.GFA(16)
+    study = model.prepare(simulate(60_000, missing=0.1))
+    posed = problem.pose(study, model.prior, model.noise, True, 16)
+    passes = StreamedPasses(study, posed, Placement.of("cpu", "float64", False))
+    moments = [
+        ViewMoments(block, loadings_at(block, np.zeros((block.size, 17))), np.ones(block.size)).padded(7)
+        for block in posed.blocks
+    ]
+    with jax.enable_x64():
+        kernel = jax.jit(stream._sums, static_argnums=0).lower(
+            passes.layout, next(passes._pieces()), None, moments, None
+        )
+        assert kernel.compile().memory_analysis().temp_size_in_bytes < 134e6
