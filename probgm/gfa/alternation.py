@@ -33,16 +33,17 @@ def closed_form(
         if model.noise.contaminated and gaussian_views(study):
             _alternate(model, solvers, job, new)
         del solvers[:-1]
-        found = solvers[0].finish(job.restarts)
+        study = solvers[0].study
+        if not job.placement.shards.sum(
+            sum(len(own.rows) + len(own.weighted) for own in study.wild.values())
+        ):
+            study = replace(study, wild={})
+        return study, solvers[0].finish(job.restarts)
     except KeyboardInterrupt:
-        while (reached := solvers[-1].so_far()) is None:
-            if len(solvers := solvers[:-1]) == 0:
-                raise
-        found = reached
-    study = solvers[-1].study
-    if not job.placement.shards.sum(sum(len(own.rows) + len(own.weighted) for own in study.wild.values())):
-        study = replace(study, wild={})
-    return study, found
+        for solver in reversed(solvers):
+            if (reached := solver.so_far()) is not None:
+                return solver.study, reached
+        raise
 
 
 def _alternate(model: Settings, solvers: list[Solver], job: Job, new: Callable[[Study], Solver]) -> None:

@@ -175,17 +175,20 @@ def update_loadings(
     strengths, axes = np.linalg.eigh(statistics.second * scale * scale[:, None])
     strengths = np.maximum(strengths, 0)
     basis = axes * scale[:, None]
-    spectrum = 1 / (1 + noise[:, None] * strengths)
-    log_det = block.shared @ np.log(spectrum).sum(axis=1) + 2 * block.shared.sum() * np.log(scale).sum()
+    kind = block.dtype
+    spectrum = 1 / (1 + noise.astype(kind)[:, None] * strengths.astype(kind))
+    log_det = block.shared @ (np.log(spectrum) @ np.ones(len(basis), kind))
+    log_det += 2 * block.shared.sum() * np.log(scale).sum()
 
-    projected = statistics.cross @ basis
+    projected = (statistics.cross @ basis).astype(kind, copy=False)
     if len(block.own):
         projected[block.own] = 0
-    gain = noise[:, None] * spectrum
-    mean = (projected * gain) @ basis.T
+    solved = projected * (noise.astype(kind)[:, None] * spectrum)
+    mean = (solved @ basis.T.astype(kind)).astype(float, copy=False)
     # In this basis, 2 E[w]'c - E[w]' E[Z'Z] E[w] is a weighted sum of the squares of c.
-    projected *= projected
-    explained = block.by_group(np.einsum("dl,dl->d", projected, gain * (1 + spectrum)))
+    solved *= projected
+    explained = block.by_group(np.einsum("dl,dl->d", solved, 1 + spectrum).astype(float))
+    spectrum = spectrum.astype(float, copy=False)
     residuals = statistics.squares - explained + block.shared * (spectrum @ strengths)
 
     own_second = np.empty(statistics.own_second.shape, block.dtype)
