@@ -156,8 +156,8 @@ class Fit(ABC, Generic[Settings]):
 
         Returns
         -------
-        InferenceData or DataTree
-            The first on ArviZ 0.23 and the second on 1.x. `posterior` has (chain, draw, ...) variables, and
+        xarray.DataTree
+            `posterior` has (chain, draw, ...) variables, and
             its `attrs["approximation"]` says where they come from. A sampler adds `sample_stats`. A fit that
             holds its data adds `log_likelihood`, `observed_data` and `posterior_predictive`, the last cut to
             the first draws that fit in 200 MB.

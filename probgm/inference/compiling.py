@@ -13,8 +13,6 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun, primitives
 
 _KEPT_PROGRAMS = 16
-# JAX 0.10, the last for Python 3.11, has a second code generator, which compiles 2 to 5 times faster.
-_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # Derivatives are taken during tracing, so the rules that these still carry are never used.
 _CUSTOM_DERIVATIVES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
 
@@ -44,7 +42,7 @@ def _prepare(function: Callable[..., Any], example: tuple[Any, ...], optimise: b
 
     builds = shared_build(_operations(jaxpr), *(x.sharding for x in (jax.device_put(0), *data)))
     if optimise not in builds:
-        options: dict[str, Any] = _OPTIONS | ({} if optimise else {"xla_backend_optimization_level": 0})
+        options: dict[str, Any] = {} if optimise else {"xla_backend_optimization_level": 0}
         builds[optimise] = jax.jit(on_any_data).lower(data, jax.tree.leaves(example)).compile(options)
     run = builds[optimise]
     return lambda *arguments: jax.tree.unflatten(structure, run(data, jax.tree.leaves(arguments)))

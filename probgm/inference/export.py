@@ -1,4 +1,4 @@
-"""Draws to ArviZ. The difference between ArviZ 0.23 and 1.x stays in this module."""
+"""Draws to ArviZ."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,8 +23,7 @@ class Export(NamedTuple):
 
 
 def to_arviz(draws: Draws, export: Export) -> Any:
-    """`InferenceData` on ArviZ 0.23, or a `DataTree` on 1.x."""
-    import arviz as az
+    """The `DataTree` that ArviZ takes."""
     import xarray as xr
 
     groups = {"posterior": export.posterior, "sample_stats": draws.stats}
@@ -46,9 +45,7 @@ def to_arviz(draws: Draws, export: Export) -> Any:
                 {dim: labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
             )
     datasets["posterior"].attrs["approximation"] = draws.approximation
-    return (
-        az.InferenceData(**datasets) if az.__version__.startswith("0.") else xr.DataTree.from_dict(datasets)
-    )
+    return xr.DataTree.from_dict(datasets)
 
 
 def _plain(name: str) -> str:

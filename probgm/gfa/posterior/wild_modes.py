@@ -84,7 +84,7 @@ class Modes(NamedTuple):
         some = {name: whole[name] if name in whole else view.take(at) for name, view in views.items()}
         real = np.ones(len(at), bool)
         for local in infer(self.estimate, some, design[at], False, _TOLERANCE):
-            inside, cells = local.chunk.rows, 0
+            inside, cells = local.chunk.rows, np.zeros(local.chunk.count)
             for name, view in whole.items():
                 mean, variance = local.signal(self.estimate.views[name])
                 seen, variance = view.mask(inside), variance + self.estimate.views[name].noise_variance
