@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import probgm as pg
-from probgm import registry
+from probgm import estimators, registry
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.simulate import SimulatedFactors
 from probgm.ggm.posterior.stability import Stability
@@ -21,6 +21,7 @@ RETURNED = [Canonical, SimulatedFactors, SimulatedMixture, Stability]
 PUBLIC = {
     **{name: getattr(pg, name) for name in pg.__all__},
     **{kind.__name__: kind for kind in RETURNED},
+    **{kind.__name__: kind for kind in (estimators.GroupFactorAnalysis, estimators.GraphicalMixture)},
     **{f"{kind}.plot": registry.output(kind, "plots").Plots for kind in registry.OUTPUTS},
 }
 
