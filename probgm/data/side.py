@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,11 @@ def is_positional(values: Any, samples: pd.Index, name: str) -> bool:
 
 
 def _side_frame(values: Any, name: str) -> pd.DataFrame:
+    if isinstance(values, str) and not (Path(values).suffix or Path(values).exists()):
+        raise InputError(
+            f"{values!r} is not a file, and there is no `.obs` in which to find {name}.",
+            "Give the column itself. `.obs` comes with an AnnData or a MuData, and is not saved with a fit.",
+        )
     if isinstance(values, str | PathLike):
         return read_annotations(values)
     values = unwrapped(values, name)

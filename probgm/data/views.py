@@ -16,6 +16,7 @@ from probgm.data.table import Table, as_table, positions_in
 from probgm.errors import InputError, Remedy, listed
 
 MAX_VIEWS = 2000
+_CORNER = 100  # rows and columns that show whether a table is symmetric
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,32 @@ def place_of(view: str) -> str:
 def received(data: Any, layer: Layer = None, highly_variable: bool | None = None) -> Any:
     """The data that a model was given, with files opened and each AnnData's matrix chosen."""
     check_selection(data := _opened(data), layer, highly_variable)
-    return selected(data, layer, highly_variable)
+    data = selected(data, layer, highly_variable)
+    if len(tables := list(by_name(data).values())) == 1:  # beside others, a view may be of similarities
+        _check_not_pairwise(tables[0])
+    return data
+
+
+def _check_not_pairwise(table: Any) -> None:
+    """A matrix of correlations or distances, or one triangle of it, would pass for as many samples."""
+    if (
+        not isinstance(table, pd.DataFrame | np.ndarray)
+        or table.ndim != 2
+        or table.shape[0] != table.shape[1]
+    ):
+        return
+    corner = pd.DataFrame(table[:_CORNER]).iloc[:, :_CORNER]
+    if len(corner) < 4 or any(dtype.kind not in "iuf" for dtype in corner.dtypes):
+        return
+    values = corner.to_numpy(float, na_value=np.nan)
+    above, below = (x[np.triu_indices(len(values), 1)] for x in (values, values.T))
+    pairs = np.fmax(above, below)
+    # Sparse counts can be symmetric by being nearly all zero.
+    if np.allclose(pairs, np.fmin(above, below), rtol=1e-3, atol=0) and np.count_nonzero(pairs) > 2:
+        raise InputError(
+            "The table is symmetric, like a matrix of correlations, covariances or distances.",
+            "Give the data that it was computed from, with a row for each sample.",
+        )
 
 
 def received_anew(data: Any, layer: Layer) -> Any:

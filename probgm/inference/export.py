@@ -36,7 +36,7 @@ def to_arviz(draws: Draws, export: Export) -> Any:
         groups["posterior_predictive"] = export.replicates(few)
     groups["observed_data"] = export.observed or {}
 
-    labels, datasets = {_plain(name): np.asarray(values) for name, values in export.coords.items()}, {}
+    labels, datasets = {_plain(name): _labels(values) for name, values in export.coords.items()}, {}
     for group, arrays in groups.items():
         if arrays:
             lead = [] if group == "observed_data" else ["chain", "draw"]
@@ -46,6 +46,12 @@ def to_arviz(draws: Draws, export: Export) -> Any:
             )
     datasets["posterior"].attrs["approximation"] = draws.approximation
     return xr.DataTree.from_dict(datasets)
+
+
+def _labels(names: Any) -> np.ndarray:
+    """As text where netCDF has no type for them, as for periods and times with a zone."""
+    labels = np.asarray(names)
+    return np.array(list(map(str, labels)), object) if labels.dtype == object else labels
 
 
 def _plain(name: str) -> str:

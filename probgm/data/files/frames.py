@@ -21,6 +21,7 @@ from probgm.data.names import (
 from probgm.errors import InputError, Message, Remedy, listed, warn
 
 _ENOUGH_TO_BE_A_COUNTER = 8
+_TRIPLETS = (["i", "j", "x"], ["row", "col", "data"], ["row", "col", "value"])  # as R and SciPy call them
 
 
 def numeric_frame(cells: Cells, ids: str | bool | None, transpose: bool | None) -> pd.DataFrame:
@@ -47,6 +48,13 @@ def numeric_frame(cells: Cells, ids: str | bool | None, transpose: bool | None) 
     if not columns:
         raise InputError(
             f"{source} has no columns of numbers, or its cells are not split.", NAME_THE_SEPARATOR
+        )
+    if name_column is None and ids is None and [name.lower() for name in columns] in _TRIPLETS:
+        row, column, value = columns
+        raise InputError(
+            f"{source} has the columns {listed(columns)}, as a sparse matrix's entries have.",
+            "Save the matrix as .mtx, which keeps its size and its zeros.",
+            Remedy("Set {long} if the entries left out are missing.", long=f"{row},{column},{value}"),
         )
     values = cells.numbers
     if kept_as_text := [name for name in columns if name in cells.text]:

@@ -39,7 +39,9 @@ def check_samples_in_rows(rows: pd.Index, heading: str, columns: Sequence[str], 
     else:
         # Columns that are bare numbers are as often wavelengths or times as they are samples.
         across = 0 if all(map(str.isdecimal, columns[:_JUDGED])) else _like_samples(columns)
-        if across <= _like_samples(rows):
+        down = _like_samples(rows)
+        # Genes outnumber the samples, whose names may be cell lines' or those that R makes of numbers.
+        if across <= down and not (down == -1 and len(rows) > 5 * len(columns) > 0):
             return
         evidence = f"have names such as {rows[0]!r}" + "".join(
             f", and its columns {x!r}" for x in columns[:1]
@@ -60,8 +62,8 @@ def check_no_annotations(samples: pd.Index, source: str) -> None:
         )
 
 
-def _like_samples(every: Sequence[str]) -> int:
-    """From 2 for the usual names of samples, through serial numbers and gene symbols, to -2 for features'."""
+def _like_samples(every: Sequence[str]) -> float:
+    """From 2 for the usual names of samples, through serial numbers, codes and gene symbols, to -2."""
     names = list(every[:: len(every) // _JUDGED + 1])
 
     def share(pattern: re.Pattern[str] | str) -> float:
@@ -76,6 +78,8 @@ def _like_samples(every: Sequence[str]) -> int:
     stems = pd.Series([found[1] for name in names if (found := _SERIAL.fullmatch(name))], dtype=object)
     if len(stems) and stems.value_counts().iloc[0] >= _MOST * len(names):
         return 1
-    varied = len({name[:3] for name in names}) >= max(3, len(names) / 10) and len(set(map(len, names))) > 1
+    if len(lengths := set(map(len, names))) == 1 and min(lengths) > 3 and share(r".*\d.*") >= _MOST:
+        return 0.5
+    varied = len({name[:3] for name in names}) >= max(3, len(names) / 10) and len(lengths) > 1
     coded = share(r"[A-Za-z]{2,}.*\d.*") >= 0.25 or share(r"[A-Z0-9.-]{3,}") >= _MOST
     return -int(share(_SYMBOL) >= _MOST and varied and coded)

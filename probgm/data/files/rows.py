@@ -103,6 +103,8 @@ def _text_rows(lines: Iterator[str], separator: str | None, path: Path) -> tuple
         head[0], separator = "\n", separator or declared[1]
     if head and head[0].startswith("!Series_"):  # GEO's many lines of prose would outvote its table
         separator = separator or "\t"
+    if any(line.startswith("Geneid,Chr,") for line in head[:2]):  # featureCounts lists exons as 118;126
+        separator = separator or ","
     separator = separator or _find_separator(head, path)
     return _split(chain(head, lines), separator, path), separator
 

@@ -51,6 +51,9 @@ WRAPPED = {
     "counts.txt": '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a" "genes.gtf"\n'
     + f"Geneid\tChr\tStart\tEnd\tStrand\tLength\t{SAMPLES}"
     + genes("1;1\t11869;12613\t12227;12721\t+;+\t1735\t"),
+    "counts.csv": (
+        f"Geneid\tChr\tStart\tEnd\tStrand\tLength\t{SAMPLES}" + genes("1;1\t1;5\t3;9\t+;+\t8\t")
+    ).replace("\t", ","),
     "saf.txt": f"Geneid\tChr\tStart\tEnd\tStrand\tLength\t{SAMPLES}" + genes("1\t11869\t12227\t+\t359\t"),
 }
 
@@ -72,6 +75,7 @@ def test_formats_with_features_in_rows_need_no_option(read, tidy, name):
             "has no values",
         ),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n", "x.txt", "Name it .mtx"),
+        ("i,j,x\n1,1,5\n2,1,3\n2,2,1\n", "x.csv", "a sparse matrix's entries"),
         ("text", "x.h5ad", "Cannot read"),
         ("text", "x.h5mu", "Cannot read"),
         ("text", "x.npy", "Cannot read"),
@@ -92,6 +96,7 @@ def test_the_true_cause_is_named(read, content, name, message):
         ("Trp53 Actb Cd19", "WT_1 WT_2 KO_1"),
         ("D_001_1 D_001_2 D_002_1", "H045 H109 H024"),
         ("glucose lactate urea", "GSM101 GSM102 GSM107"),
+        ("14-3-3 4E-BP1 Akt_pS473", "A0FJ A13E A0G0"),
         ("7157 1956 4609", "TCGA-A1-A0SB TCGA-A2-A04P TCGA-B6-A0I2"),
     ],
 )
@@ -120,6 +125,14 @@ def test_features_in_rows_are_not_fitted_as_samples(read, corner, rows, columns)
 def test_ordinary_tables_raise_no_doubt(read, rows, columns):
     frame = pd.DataFrame(np.arange(9).reshape(3, 3) + 0.5, rows.split(), columns.split())
     assert_same(read(frame.to_csv(), header=True), frame)
+
+
+@pytest.mark.parametrize("samples", ["X101 X102 X107", "A549 HeLa MCF7"])
+def test_many_genes_in_rows_raise_doubt_whatever_the_samples_are_called(read, samples):
+    symbols = "TP53 EGFR MYC CD19 ACTB LYZ NKG7 GNLY IL7R CST3 PPBP MS4A1 FCER1A KRAS BRAF PTEN"
+    frame = pd.DataFrame(np.arange(48).reshape(16, 3) + 0.5, symbols.split(), samples.split())
+    with pytest.raises(pg.InputError, match="rows may be features"):
+        read(frame.to_csv())
 
 
 def test_a_genes_place_does_not_become_a_sample(read, tidy):
