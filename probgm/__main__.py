@@ -1,4 +1,4 @@
-from probgm.cli import main
+from probgm.cli import program
 
 if __name__ == "__main__":
-    main(prog_name="probgm")
+    program()

@@ -1,5 +1,5 @@
 """The command line. The numerical libraries are imported only once a command runs."""
 
-from probgm.cli.commands import main
+from probgm.cli.commands import main, program
 
-__all__ = ["main"]
+__all__ = ["main", "program"]

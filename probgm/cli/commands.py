@@ -1,5 +1,6 @@
 """The program: each model's command from the registry, and `predict` and `demo`, which serve them all."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -47,6 +48,15 @@ def main() -> None:
 
     Tables have samples in rows: CSV, Excel, Parquet, .h5ad, .h5mu and more. Start with: probgm demo
     """
+
+
+def program() -> None:
+    """`main`, in a process of its own. It seldom looks for garbage, as imports make many objects and none."""
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="probgm")
+    finally:
+        gc.freeze()  # which spares a last search at exit
 
 
 def _predict(*side_information: click.Option) -> Command:

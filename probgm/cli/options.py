@@ -55,6 +55,7 @@ class Output(_Group):
     out: Path
     plots: str = "png"
     annotate: bool = False
+    include_data: bool = False
     quiet: bool = False
 
 
@@ -104,6 +105,9 @@ PLOTS = choice(
     default=Output.plots,
     show_default=True,
     help="The plots' format; none leaves them out of the report too.",
+)
+INCLUDE_DATA = option(
+    "--include-data", is_flag=True, help="Keep the data in fit.nc, as some calls in Python need."
 )
 COLOR = annotation("--color", help="Known labels or measurements to compare the results with. Not fitted.")
 SCALE = option("--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]")

@@ -65,7 +65,7 @@ class Run:
                 fit.annotate(data)
                 write_annotated(data, self.staging / ANNOTATED)
         try:
-            save(fit, self.staging / FIT, extra={"logarithm": asdict(logarithm)})
+            save(fit, self.staging / FIT, self.output.include_data, extra={"logarithm": asdict(logarithm)})
         except InputError as error:  # the other results are still worth having
             warn(Message(f"{FIT} is not written. {error.problem}", *error.remedies))
         report = describe(fit, reword=worded, **options)

@@ -276,7 +276,7 @@ class Fit(ABC, Generic[Settings]):
         **options
             Those of the model's own report. For GFA, `coordinates` gives each feature's voxel, as
             `fit.plot.brain` takes them; `survival` names the censored times in `color`, as for `associate`;
-            and `gene_sets` adds their `enrichment`.
+            and `gene_sets` adds their `enrichment`. For the mixture, `fdr` adds its `edge_tests`.
 
         Returns
         -------
@@ -347,7 +347,9 @@ def data_needed(purpose: str, streamed: bool = False) -> InputError:
             f"The training data are needed in memory for {purpose}, and this fit read them in pieces.",
             Remedy("Fit with {stream}, or work on a subset of the rows.", stream=False),
         )
-    remedy = Remedy("Save the fit with {include_data}.", include_data=True)
+    remedy = Remedy(
+        "Save the fit with {include_data}, or give its command --include-data.", include_data=True
+    )
     return InputError(f"The training data are needed for {purpose}.", remedy)
 
 

@@ -11,23 +11,28 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import to_rgb
+from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
 
 from probgm.data.names import as_text
 from probgm.data.side import is_quantity, per_sample
 from probgm.errors import InputError, Remedy, listed
 
-# Okabe and Ito's palette, less its yellow, which is lost on white. Markers tell further categories apart.
-COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+# Okabe and Ito's palette, less its yellow, which is lost on white; then others, as unlike them as can be.
+COLORS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#882255", "#999933"),
+    *("#332288", "#8C510A", "#7FD95A", "#FF1F5B", "#B07CFF", "#005A32", "#E8D400", "#00DDC8", "#FFAE9E"),
+    *("#666666", "#C400D6", "#2B50FF", "#A30000", "#4A8A94", "#C9A876", "#FF8CF0"),
+)
 MARKERS = "os^Dv<>Ph"
 POSITIVE, NEGATIVE, MUTED = "#D55E00", "#0072B2", "#BBBBBB"
 SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
 
-_LONGEST_LABEL = 28
-_MOST_CATEGORIES = 25
+_UNKNOWN = {"color": MUTED, "marker": "o"}
+_LONGEST_LABEL = 36
 _MOST_VECTOR_POINTS = 5000
 _off_screen = ContextVar("off_screen", default=False)
 
@@ -96,11 +101,6 @@ def open_frame(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def fill_of(k: int) -> np.ndarray:
-    """A colour for areas, which have no marker: each round of the palette is paler than the last."""
-    return 1 - (1 - np.array(to_rgb(COLORS[k % len(COLORS)]))) * 0.5 ** (k // len(COLORS))
-
-
 def category_style(k: int) -> dict[str, Any]:
     return {"color": COLORS[k % len(COLORS)], "marker": MARKERS[k % len(MARKERS)]}
 
@@ -126,7 +126,13 @@ def color_bar(mappable: ScalarMappable, ax: Axes | Sequence[Axes], title: str) -
     bar.ax.tick_params(labelsize=8)
 
 
-def heat_map(ax: Axes, frame: pd.DataFrame, limit: float | None = None, signed: bool = False) -> AxesImage:
+def heat_map(
+    ax: Axes,
+    frame: pd.DataFrame,
+    limit: float | None = None,
+    signed: bool = False,
+    named_columns: bool = True,
+) -> AxesImage:
     """A frame as coloured cells, with white at zero."""
     values = frame.to_numpy(float)
     top = limit or float(np.nanmax(np.abs(values), initial=0)) or 1.0
@@ -138,10 +144,40 @@ def heat_map(ax: Axes, frame: pd.DataFrame, limit: float | None = None, signed: 
         aspect="auto",
         interpolation="nearest",
     )
-    label_ticks(ax.xaxis, frame.columns)
+    label_ticks(ax.xaxis, frame.columns if named_columns else [])
     label_ticks(ax.yaxis, frame.index)
     ax.tick_params(length=0)
     return image
+
+
+def dots(ax: Axes, marked: np.ndarray) -> None:
+    """Mark some cells of a heat map."""
+    rows, columns = np.nonzero(marked)
+    size = np.clip(600 / max(marked.shape), 7, 25)
+    ax.scatter(columns, rows, s=size, color="black", edgecolors="white", linewidths=0.5)
+
+
+def strip(ax: Axes, values: pd.Series) -> None:
+    """A band above a heat map, with a label or a measurement for each column."""
+    band = ax.inset_axes((0, 1.015, 1, 0.2 * ax.figure.dpi / ax.get_window_extent().height))
+    band.set(xticks=[], yticks=[0], yticklabels=[title_of(values)], facecolor=MUTED)
+    band.tick_params(length=0, labelsize=9)
+    style: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+    if is_quantity(values):
+        color_bar(band.imshow([values.to_numpy(float, na_value=np.nan)], **style), ax, title_of(values))
+        return
+    codes, names = categories(values)
+    band.imshow(to_rgba_array([*COLORS, MUTED])[None, codes], **style)
+    legend(
+        ax, [(name, {"color": COLORS[k], "marker": "s"}) for k, name in enumerate(names)], title_of(values)
+    )
+
+
+def log_scale(ax: Axes, linear_up_to: float) -> None:
+    """With plain numbers at the ticks, as matplotlib's parser of formulas is slow to start."""
+    ax.set_yscale("symlog", linthresh=linear_up_to)
+    ax.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}".replace("-", "\u2212"))
+    ax.yaxis.set_minor_locator(NullLocator())
 
 
 def write_cells(ax: Axes, image: AxesImage, values: np.ndarray, spec: str, least: float = 0.0) -> None:
@@ -155,19 +191,21 @@ def write_cells(ax: Axes, image: AxesImage, values: np.ndarray, spec: str, least
         ax.text(column, row, format(value, spec), ha="center", va="center", fontsize=7.5, color=ink)
 
 
-def legend(ax: Axes, entries: Sequence[tuple[object, dict[str, Any]]], title: str | None = None) -> None:
-    """A key beside the axes, from names and line properties."""
+def legend(
+    ax: Axes, entries: Sequence[tuple[object, dict[str, Any]]], title: str | None = None, beside: bool = True
+) -> None:
+    """A key beside or above the axes, from names and line properties."""
     ax.legend(
         [Line2D([], [], **{"linestyle": "none", **style}) for _, style in entries],
         [f" {label(name)}" for name, _ in entries],  # the space keeps names that start with _ from hiding
         title=title,
-        loc="upper left",
-        bbox_to_anchor=(1.0, 1.0),
+        loc="upper left" if beside else "lower center",
+        bbox_to_anchor=(1.0 if beside else 0.5, 1.0),
         frameon=False,
         fontsize=8,
         title_fontsize=9,
         handletextpad=0.3,
-        ncols=math.ceil(len(entries) / 16),
+        ncols=math.ceil(len(entries) / 16) if beside else 3,
     )
 
 
@@ -184,32 +222,76 @@ def sample_values(values: Any, samples: pd.Index) -> pd.Series | None:
     return frame.iloc[:, 0]
 
 
+def title_of(values: pd.Series) -> str:
+    return label(values.name) if isinstance(values.name, str) else ""
+
+
+def categories(values: pd.Series, most: int = len(COLORS)) -> tuple[np.ndarray, list[str]]:
+    """Each sample's position among the commonest labels, in reading order, or -1; and those labels."""
+    counts = values.value_counts()
+    levels = pd.Index(sorted(counts.index[counts > 0][:most], key=_reading_order), dtype=object)
+    return levels.get_indexer(values.astype(object)), as_text(levels)
+
+
 def points(
-    ax: Axes, x: np.ndarray, y: np.ndarray, color: pd.Series | None, size: float | None = None
+    ax: Axes,
+    x: np.ndarray,
+    y: np.ndarray,
+    color: pd.Series | None,
+    size: float | None = None,
+    shape: pd.Series | None = None,
 ) -> None:
     """A scatter plot: a quantity gets a colour bar, and categories a legend."""
     size = size or float(np.clip(12000 / max(len(x), 1), 3, 30))
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) > _MOST_VECTOR_POINTS}
-    if color is None:
-        ax.scatter(x, y, color=COLORS[0], alpha=0.8, **style)
-        return
-    title = label(color.name) if isinstance(color.name, str) else ""
-    known = color.notna().to_numpy()
-    if is_quantity(color):
-        ax.scatter(x[~known], y[~known], color=MUTED, **style)
-        shades = ax.scatter(x[known], y[known], c=color[known].to_numpy(float), cmap="viridis", **style)
-        color_bar(shades, ax, title)
-        return
-    counts = color.value_counts()
-    levels = pd.Index(sorted(counts.index[counts > 0][:_MOST_CATEGORIES], key=_reading_order), dtype=object)
-    codes = levels.get_indexer(color.astype(object))
-    keys = [(name, category_style(k)) for k, name in enumerate(as_text(levels))]
-    if (codes < 0).any():
-        keys.append(("other" if (known & (codes < 0)).any() else "unknown", {"color": MUTED, "marker": "o"}))
+    style: dict[str, Any] = {
+        "s": size,
+        "linewidths": 0,
+        "alpha": 0.85,
+        "rasterized": len(x) > _MOST_VECTOR_POINTS,
+    }
+    hues, styles, keys, shades = np.zeros(len(x), int), [category_style(0)], [], None
+    if color is not None and is_quantity(color):
+        shades = color.to_numpy(float, na_value=np.nan)
+        hues, scale = (
+            -np.isnan(shades).astype(int),
+            ScalarMappable(Normalize(color.min(), color.max()), "viridis"),
+        )
+        color_bar(scale, ax, title_of(color))
+    elif color is not None:
+        hues, names = categories(color)
+        styles = [category_style(k) | ({} if shape is None else {"marker": "o"}) for k in range(len(names))]
+        keys = [*zip(names, styles, strict=True), *_rest(color, hues, _UNKNOWN)]
+    marks, markers = np.zeros(len(x), int), []
+    if shape is not None:
+        if shape.nunique() > len(MARKERS):
+            raise InputError(
+                f"There are markers for {len(MARKERS)} labels, not {shape.nunique()}.", "Merge some."
+            )
+        marks, names = categories(shape)
+        markers = [{"marker": marker} for marker in (*MARKERS, "X")]
+        named = [(name, {"color": "0.3"} | markers[k]) for k, name in enumerate(names)]
+        keys += [
+            (f"{title_of(shape)} {name}".strip(), key)
+            for name, key in named + _rest(shape, marks, {"color": "0.3"} | markers[-1])
+        ]
     # The largest categories go underneath.
-    for code in pd.Series(codes).value_counts().index:
-        ax.scatter(x[codes == code], y[codes == code], alpha=0.85, **keys[code][1], **style)
-    legend(ax, keys, title)
+    for hue, mark in pd.DataFrame({"hue": hues, "mark": marks}).value_counts().index:
+        own, look = (
+            (hues == hue) & (marks == mark),
+            [*styles, _UNKNOWN][hue] | (markers[mark] if markers else {}),
+        )
+        if shades is not None and hue == 0:
+            look |= {"color": None, "c": shades[own], "cmap": scale.cmap, "norm": scale.norm}
+        ax.scatter(x[own], y[own], **look, **style)
+    if keys and shades is None:
+        legend(ax, keys, None if color is None else title_of(color))
+    elif keys:  # the colour bar has the legend's place
+        legend(ax, keys, beside=False)
+
+
+def _rest(values: pd.Series, codes: np.ndarray, style: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """A key for the samples that have none of the labels shown, if there are any."""
+    return [("other" if values[codes < 0].notna().any() else "unknown", style)] * bool((codes < 0).any())
 
 
 def _reading_order(level: object) -> tuple[float, str]:

@@ -30,3 +30,11 @@ def test_the_parts_of_a_mixture_reach_the_fit_its_files_and_predictions(probgm, 
     assert "given 1 hidden factor" in Path("out/report.html").read_text("utf-8")
     probgm("predict out x.csv --covariates age -o new")
     assert pd.read_csv("new/labels.csv")["group"].tolist() == fit.labels.tolist()
+
+
+def test_tested_edges_and_the_data_are_written_on_request(probgm, mixture):
+    probgm("ggm x.csv --max-groups 2 --no-fusion --fdr 0.1 --include-data --plots none -o out")
+    fit, written = pg.load("out/fit.nc"), pd.read_csv("out/edge_tests.csv")
+    pd.testing.assert_frame_equal(written, fit.edge_tests(0.1).reset_index(drop=True))
+    assert f"{written['significant'].sum()} passed" in Path("out/report.html").read_text("utf-8")
+    assert callable(fit.numpyro_model())  # which needs the data

@@ -18,6 +18,7 @@ _PARAMETERS = [
     shared.FILES,
     *shared.out("probgm-gfa"),
     shared.PLOTS,
+    shared.INCLUDE_DATA,
     shared.COLOR,
     option(
         "--survival",

@@ -13,23 +13,23 @@ _CELL, _LOADINGS = (3.9, 3.0), (6.4, 3.0)
 def draw_plates(ax: Axes, fit: FactorFit) -> None:
     model, widths = fit.model, [len(loadings) for loadings in fit.loadings.values()]
     features = f"{min(widths):,}" + (f" to {max(widths):,}" if max(widths) > min(widths) else "")
-    _plate(ax, (2.6, 0.0), (10.2, 5.4), f"views $m$: {len(widths)}")
-    _plate(ax, (2.9, 0.5), (7.7, 5.1), f"features $d$: {features}")
-    _plate(ax, (0.0, 1.5), (4.9, 4.7), f"samples $n$: {len(fit.factors):,}", left=True)
+    _plate(ax, (2.6, 0.0), (10.2, 5.4), f"views m: {len(widths)}")
+    _plate(ax, (2.9, 0.5), (7.7, 5.1), f"features d: {features}")
+    _plate(ax, (0.0, 1.5), (4.9, 4.7), f"samples n: {len(fit.factors):,}", left=True)
 
-    _node(ax, _CELL, "$y_{nmd}$", "data", observed=True)
-    _node(ax, (1.2, 3.0), "$z_n$", f"factors: {fit.n_factors}", to=_CELL)
-    _node(ax, _LOADINGS, "$w_{md}$", "loadings", to=_CELL)
-    symbol = r"$\alpha_m$" if model.prior.conjugate else r"$\phi_m$"
+    _node(ax, _CELL, "y_nmd", "data", observed=True)
+    _node(ax, (1.2, 3.0), "z_n", f"factors: {fit.n_factors}", to=_CELL)
+    _node(ax, _LOADINGS, "w_md", "loadings", to=_CELL)
+    symbol = "\u03b1_m" if model.prior.conjugate else "\u03c6_m"
     _node(ax, (9.0, 3.0), symbol, type(model.prior).__name__, to=_LOADINGS)
     if len(fit.noise_variance):
         per_view = model.noise.per == "view"
-        place, symbol = ((9.0, 1.3), r"$\tau_m$") if per_view else ((6.4, 1.7), r"$\tau_{md}$")
+        place, symbol = ((9.0, 1.3), "\u03c4_m") if per_view else ((6.4, 1.7), "\u03c4_md")
         _node(ax, place, symbol, "noise precision", to=_CELL)
     if model.intercept:
-        _node(ax, (6.4, 4.4), "$b_{md}$", "baseline", to=_CELL)
+        _node(ax, (6.4, 4.4), "b_md", "baseline", to=_CELL)
     if fit.study.samples.design.shape[1] > 1:
-        _node(ax, (1.9, 4.1), "$x_n$", "", observed=True, to=_CELL)
+        _node(ax, (1.9, 4.1), "x_n", "", observed=True, to=_CELL)
         ax.text(1.4, 4.1, "groups,\ncovariates", ha="right", va="center", fontsize=8, color="0.3")
     ax.set(xlim=(-0.1, 10.3), ylim=(-0.1, 5.5), aspect="equal")
     ax.set_axis_off()
@@ -52,7 +52,10 @@ def _node(
     to: tuple[float, float] | None = None,
 ) -> None:
     ax.add_patch(Circle(place, _RADIUS, facecolor="0.82" if observed else "white", edgecolor="black"))
-    ax.text(*place, symbol, ha="center", va="center", fontsize=12)
+    letter, index = symbol.split("_")  # set by hand, as matplotlib's parser of formulas is slow to start
+    x, y = place[0] + 0.09 - 0.065 * len(index), place[1] - 0.04
+    ax.text(x, y, letter, ha="right", fontsize=12, style="italic")
+    ax.text(x, y - 0.06, index, fontsize=8.5, style="italic")
     ax.text(place[0], place[1] - _RADIUS - 0.06, meaning, ha="center", va="top", fontsize=8, color="0.3")
     if to is not None:
         step = np.subtract(to, place)

@@ -1,9 +1,7 @@
 """The plots of a group factor analysis: `fit.plot.<name>()`."""
 
 import math
-import re
 from collections.abc import Iterable
-from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
@@ -13,30 +11,24 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from probgm.errors import InputError, check_choice, check_count
+from probgm.errors import InputError, check_count
+from probgm.gfa.output.data_plots import NO_FACTORS, DataPlots, map_axes, numbered
 from probgm.gfa.output.plate import draw_plates
 from probgm.gfa.output.slices import draw_slices, voxel_values
-from probgm.gfa.output.standardised import ByView, standardised_loadings
-from probgm.gfa.posterior.labelled import factor_name
-from probgm.gfa.result import FactorFit
 from probgm.inference.methods import ClosedForm, Sampler
 from probgm.report import plotting as draw
 
-_NO_FACTORS = "No factors were found"
 _TRACED = {"svi": "ELBO estimate", "gibbs": "Minus half the misfit"}
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _MOST_TRACE_POINTS = 2000  # more than a figure has pixels
 _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
 
 
-class Plots:
+class Plots(DataPlots):
     """The plots of a factor fit. Each draws on `ax` or a new figure, and returns the axes.
 
     A standardised loading is divided by its feature's modelled sd, so that it reads as a correlation.
     """
-
-    def __init__(self, fit: FactorFit) -> None:
-        self._fit = fit
 
     def activity(self, ax: Axes | None = None, *, factors: Iterable[Any] | None = None) -> Axes:
         """Which views each factor ties together.
@@ -46,25 +38,23 @@ class Plots:
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
         factors : list of str or int, optional
-            The names or positions of those to show; by default all.
+            The names or positions of those to show, in order; by default all, by falling column norm.
 
         Returns
         -------
         Axes
-            Views by factors, sorted by column norm and shaded by the scale of the loadings, alpha^-1/2. A dot
-            marks where a factor is active.
+            Views by factors, shaded by the scale of the loadings, alpha^-1/2. A dot marks where a factor is
+            active.
         """
-        factors = self._factors(factors)
-        activity = _numbered(self._fit.activity[factors])
-        ax = _map_axes(ax, activity)
+        norms = (self._fit.activity**2).sum().sort_values(ascending=False, kind="stable")
+        factors = self._factors(norms.index if factors is None else factors)
+        activity = numbered(self._fit.activity[factors])
+        ax = map_axes(ax, activity)
         if activity.empty:
-            return draw.say(ax, _NO_FACTORS)
-        order = np.argsort(-np.linalg.norm(activity, axis=0), kind="stable")
-        image = draw.heat_map(ax, activity.iloc[:, order])
-        rows, columns = np.nonzero(self._fit.active[factors].to_numpy()[:, order])
-        size = np.clip(600 / max(activity.shape), 7, 25)
-        ax.scatter(columns, rows, s=size, color="black", edgecolors="white", linewidths=0.5)
-        draw.color_bar(image, ax, r"Scale of the loadings, $\alpha^{-1/2}$")
+            return draw.say(ax, NO_FACTORS)
+        image = draw.heat_map(ax, activity)
+        draw.dots(ax, self._fit.active[factors].to_numpy())
+        draw.color_bar(image, ax, "Scale of the loadings, 1/\u221a\u03b1")
         ax.set(xlabel="Factor", ylabel="View", title="Activity (dots: active)")
         return ax
 
@@ -83,10 +73,10 @@ class Plots:
         Axes
             Views by factors, in percent.
         """
-        percent = 100 * _numbered(self._fit.variance_explained[self._factors(factors)])
-        ax = _map_axes(ax, percent)
+        percent = 100 * numbered(self._fit.variance_explained[self._factors(factors)])
+        ax = map_axes(ax, percent)
         if percent.empty:
-            return draw.say(ax, _NO_FACTORS)
+            return draw.say(ax, NO_FACTORS)
         image = draw.heat_map(ax, percent)
         draw.write_cells(ax, image, percent.to_numpy(), ".0f", least=0.5)
         draw.color_bar(image, ax, "% of the view's variance")
@@ -121,12 +111,12 @@ class Plots:
         total, share = sum(map(len, blocks)), max(top // len(views), 2)
         if total > top:
             blocks = [_strongest(block, share) for block in blocks]
-        loadings = _numbered(pd.concat(blocks))
+        loadings = numbered(pd.concat(blocks))
         height, width = loadings.shape
         cell = min(0.2, 14 / max(width, 1))
         ax = draw.one_axes(ax, draw.inches(width, cell, 3, 4.5, 17), draw.inches(height, cell, 1.6))
         if loadings.empty:
-            return draw.say(ax, _NO_FACTORS)
+            return draw.say(ax, NO_FACTORS)
         values = loadings.to_numpy().ravel()
         sides = 0.92 * np.sqrt(np.abs(values) / (np.abs(values).max() or 1))
         rows, columns = np.divmod(np.arange(len(values)), width)
@@ -175,7 +165,7 @@ class Plots:
             raise InputError(f"prob must lie between 0 and 1, not {prob!r}.")
         views = self._views(view)
         if not self._fit.n_factors:
-            return draw.say(draw.one_axes(ax), _NO_FACTORS)
+            return draw.say(draw.one_axes(ax), NO_FACTORS)
         factor = self._factor(factor)
         parts: list[pd.DataFrame] = []
         for name in views:
@@ -206,7 +196,7 @@ class Plots:
         ----------
         factors : list of str or int, optional
             Their names or positions; by default the first eight.
-        color : Series or array of shape (samples,), optional
+        color : Series, array of shape (samples,) or column of `obs`, optional
             A label or measurement to colour each sample by. A series is matched by name.
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
@@ -220,10 +210,10 @@ class Plots:
         scores = scores.iloc[:, :8] if factors is None else scores[self._factors(factors)]
         ax = draw.one_axes(ax, 10.0, draw.inches(scores.shape[1], 0.65, 1.2, most=24))
         if scores.empty:
-            return draw.say(ax, _NO_FACTORS)
+            return draw.say(ax, NO_FACTORS)
         n, count = scores.shape
         heights = scores.to_numpy() / _TRACE_SPACING - np.arange(count)
-        shade = draw.sample_values(color, scores.index)
+        shade = self._known(color)
         ink = draw.COLORS[0] if shade is None else draw.MUTED
         rows = _extremes(heights)
         ax.plot(rows, np.take_along_axis(heights, rows, 0), color=ink, lw=0.9 if n < 500 else 0.5, zorder=0)
@@ -237,17 +227,21 @@ class Plots:
         draw.open_frame(ax)
         return ax
 
-    def scatter(self, x: Any = 0, y: Any = None, color: Any = None, ax: Axes | None = None) -> Axes:
+    def scatter(
+        self, x: Any = 0, y: Any = None, color: Any = None, ax: Axes | None = None, *, shape: Any = None
+    ) -> Axes:
         """The samples on two factors, or the trace of the only one.
 
         Parameters
         ----------
         x, y : str or int, optional
             The factors' names or positions; by default the first two.
-        color : Series or array of shape (samples,), optional
+        color : Series, array of shape (samples,) or column of `obs`, optional
             A label or measurement to colour each sample by. A series is matched by name.
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
+        shape : Series, array of shape (samples,) or column of `obs`, optional
+            A second label, of up to nine kinds, for the markers.
 
         Returns
         -------
@@ -268,7 +262,9 @@ class Plots:
         x = self._factor(x)
         y = scores.columns.drop(x)[0] if y is None else self._factor(y)
         ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
-        draw.points(ax, scores[x].to_numpy(), scores[y].to_numpy(), draw.sample_values(color, scores.index))
+        draw.points(
+            ax, scores[x].to_numpy(), scores[y].to_numpy(), self._known(color), shape=self._known(shape)
+        )
         ax.set(xlabel=draw.label(x), ylabel=draw.label(y))
         draw.open_frame(ax)
         return ax
@@ -284,7 +280,7 @@ class Plots:
             The views.
         pair : int, default 0
             Its position, by falling correlation.
-        color : Series or array of shape (samples,), optional
+        color : Series, array of shape (samples,) or column of `obs`, optional
             A label or measurement to colour each sample by. A series is matched by name.
         ax : Axes, optional
             Where to draw; by default on a new figure sized for the fit.
@@ -301,8 +297,9 @@ class Plots:
         check_count("pair", pair, 0, len(correlations) - 1)
         a, b = (canonical.variates[view].iloc[:, pair] for view in (view_a, view_b))
         a, b = a.align(b, join="inner")  # a sample that lacks a view has no variate there
+        known = self._known(color)
         ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
-        draw.points(ax, a.to_numpy(), b.to_numpy(), draw.sample_values(color, a.index))
+        draw.points(ax, a.to_numpy(), b.to_numpy(), None if known is None else known.loc[a.index])
         ax.set(xlabel=f"Variate of {draw.label(view_a)}", ylabel=f"Variate of {draw.label(view_b)}")
         ax.set_title(f"Canonical correlation {correlations[pair]:.2f}")
         draw.open_frame(ax)
@@ -347,7 +344,7 @@ class Plots:
         check_count("slices", slices)
         views = self._views(view)
         if not self._fit.n_factors:
-            return draw.say(draw.one_axes(ax), _NO_FACTORS)
+            return draw.say(draw.one_axes(ax), NO_FACTORS)
         factor = self._factor(factor)
         loadings = pd.concat([self._standardised[0][name][factor] for name in views])
         places, values = voxel_values(loadings, coordinates)
@@ -374,7 +371,7 @@ class Plots:
         ax = draw.one_axes(ax)
         if isinstance(method, ClosedForm):
             ax.plot(steps, trace - trace.max(), color=draw.COLORS[0], marker=".", ms=3)
-            ax.set_yscale("symlog", linthresh=0.1)
+            draw.log_scale(ax, linear_up_to=0.1)
             ax.set_ylim(top=0.03)
             ax.set(xlabel="Sweep", ylabel="ELBO minus its best value (nats)")
         else:
@@ -403,27 +400,6 @@ class Plots:
         draw_plates(ax, self._fit)
         return ax
 
-    @cached_property
-    def _standardised(self) -> tuple[ByView, ByView]:
-        return standardised_loadings(self._fit)
-
-    def _views(self, view: Any) -> list[Any]:
-        if view is None:
-            return list(self._fit.view_names)
-        check_choice("view", view, self._fit.view_names)
-        return [view]
-
-    def _factor(self, factor: Any) -> str:
-        return factor_name(self._fit.factor_names, factor)
-
-    def _factors(self, factors: Iterable[Any] | None) -> list[str]:
-        return list(self._fit.factor_names if factors is None else map(self._factor, factors))
-
-
-def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    """Factors by their number alone, for an axis that says "Factor"."""
-    return table.rename(columns=lambda name: re.sub(r"^factor(?=\d+$)", "", name))
-
 
 def _extremes(traces: np.ndarray) -> np.ndarray:
     """For each column, the rows to draw: all, or the lowest and highest of each short stretch."""
@@ -432,17 +408,6 @@ def _extremes(traces: np.ndarray) -> np.ndarray:
     stretches = np.pad(traces, ((0, -n % step), (0, 0)), "edge").reshape(-1, step, count)
     offsets = [stretches.argmin(axis=1), stretches.argmax(axis=1)][:step]
     return np.sort(np.vstack([offset + np.arange(0, n, step)[:, None] for offset in offsets]), axis=0)
-
-
-def _map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
-    views, factors = table.shape
-    widest = draw.inches(factors, 0.135, 2.6, 11, 16)
-    names = 0.085 * max(
-        (len(draw.label(name)) for name in table.columns if len(name) > 3), default=0
-    )  # upright
-    return draw.one_axes(
-        ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(views, 0.24, 2.0) + names
-    )
 
 
 def _strongest(loadings: pd.DataFrame, count: int) -> pd.DataFrame:

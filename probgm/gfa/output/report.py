@@ -11,12 +11,13 @@ from probgm.gfa.output.links import link_findings, link_tables, most_linked
 from probgm.gfa.output.standardised import standardised_loadings
 from probgm.gfa.output.summary import by_size, leading, minor_factors
 from probgm.gfa.result import FactorFit
-from probgm.report.association import CORRELATION, HAZARD
+from probgm.report.association import CORRELATION, HAZARD, SHARE
 from probgm.report.content import Block, Plotter, Report, Table, in_words
 from probgm.report.known import known_columns, known_frame
 
 _MOST_PLOTTED = 4  # factors with plots of their own
 _MOST_SCATTERS = 6
+_MOST_VIOLINS = 3
 _MOST_TRACES = 8
 _TOP_FEATURES = 3
 _MOST_NAMED = 3  # factors or sets in one sentence
@@ -34,28 +35,38 @@ def describe(
     findings, sections = _findings(fit), {}
     if fit.n_factors:
         tests = fit.associate(known_frame(color, fit.factors.index, "color"), survival) if known else None
-        by_variable = (
-            {}
-            if tests is None
-            else dict(list(tests.dropna(subset="p_value").groupby("variable", sort=False)))
-        )
+        by_variable = {} if tests is None else _strongest_first(tests)
         findings += [_association(rows) for rows in by_variable.values()] + remarks
         followed = [rows["factor"].iloc[0] for rows in by_variable.values() if rows["significant"].any()]
+        closest = next((column for column in known if [column.name] == [*by_variable][:1]), None)
         sections = {
             "Factors": _factors(fit, plot),
             "Samples": _samples(fit, plot, known, by_variable),
-            "Features": _features(fit, plot, followed, coordinates),
+            "Features": _features(fit, plot, followed, coordinates, closest),
         }
         if gene_sets is not None:
             enriched = fit.enrichment(gene_sets)
             findings.append(_enrichment(enriched))
-            sections["Gene sets"] = _gene_sets(enriched)
+            sections["Gene sets"] = _gene_sets(enriched, plot, _shown(fit, enriched))
     sections["Diagnostics"] = [
         f"The method was {fit.method.name}. The evidence lower bound (ELBO) is {fit.elbo:,.1f}.",
         plot("elbo", "The course of the fit."),
         plot("model", "The model. Shaded nodes are observed, and a box repeats what it holds."),
     ]
     return Report("Group factor analysis", findings, sections)
+
+
+def _strongest_first(tests: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each variable's rows of `associate`. Among many samples, p-values round to zero and effects decide."""
+    strength = tests["effect"].abs() ** np.where(tests["measure"] == CORRELATION, 2, 1)
+    ordered = tests.assign(weakness=-strength).dropna(subset="p_value").sort_values(["p_value", "weakness"])
+    return dict(list(ordered.groupby("variable", sort=False)))
+
+
+def _shown(fit: FactorFit, tests: pd.DataFrame) -> list[str]:
+    """The factors of a map of tests: the leading ones, and then any other with a discovery."""
+    found = set(tests.loc[tests["significant"], "factor"])
+    return list(dict.fromkeys([*leading(fit), *(factor for factor in by_size(fit) if factor in found)]))
 
 
 def _findings(fit: FactorFit) -> list[str]:
@@ -138,11 +149,12 @@ def _enrichment(tests: pd.DataFrame) -> str:
     return f"Of {sets}, some are enriched: {parts}."
 
 
-def _gene_sets(tests: pd.DataFrame) -> list[Block]:
+def _gene_sets(tests: pd.DataFrame, plot: Plotter, factors: list[str]) -> list[Block]:
     shown = _discoveries(tests, ["factor", "set", "view"], ["size", "direction", "mean_loading", "strength"])
     return [
         "Each set is compared with the view's other features, allowing for the correlation between its "
         "genes. Strength is the size of its loadings over theirs.",
+        plot("enrichment", "The most significant sets.", tests, factors=factors),
         Table("Enriched sets, at a false discovery rate of 5%.", shown),
     ]
 
@@ -198,9 +210,11 @@ def _samples(
     blocks: list[Block] = []
     largest, columns = _largest(fit), {column.name: column for column in known}
     if tests:
-        shown = _discoveries(
-            pd.concat(tests), ["variable", "factor"], ["measure", "n", "effect", "lower", "upper"]
-        )
+        every = pd.concat(tests)
+        if len(tests) > 1:
+            caption = "The factors against what is known of the samples."
+            blocks.append(plot("associations", caption, every, factors=_shown(fit, every)))
+        shown = _discoveries(every, ["variable", "factor"], ["measure", "n", "effect", "lower", "upper"])
         caption = (
             "What goes with each factor, at a false discovery rate of 5%, with 90% intervals. A hazard ratio "
             "is for one standard deviation of the factor."
@@ -213,9 +227,19 @@ def _samples(
             caption = f"The samples on the two factors that follow {name} most closely."
             x, y, *_ = dict.fromkeys([*rows["factor"], *largest])
             blocks.append(plot("scatter", caption, x, y, columns[name], suffix=name))
+    groups = [
+        rows.iloc[0]
+        for rows in tests.values()
+        if rows["measure"].iloc[0] == SHARE and rows["significant"].any()
+    ]
+    for name, factor in (row[["variable", "factor"]] for row in groups[:_MOST_VIOLINS]):
+        caption = f"The factor that follows {name} most closely."
+        blocks.append(plot("violin", caption, factor, columns[name], suffix=name))
     known = [columns[name] for name in tests]  # the closest first
     caption = "The largest factors, with the samples in the order given."
     blocks.append(plot("traces", caption, largest[:_MOST_TRACES], known[0] if known else None))
+    if any(view.counts().min() < fit.study.n_samples for view in fit.study.samples.views.values()):
+        blocks.append(plot("missing", "Which samples have which views."))
     if fit.study.samples.views and (pair := most_linked(fit)):
         a, b = pair
         caption = f"The most correlated combinations of the features of {a} and of {b}."
@@ -223,7 +247,9 @@ def _samples(
     return blocks
 
 
-def _features(fit: FactorFit, plot: Plotter, followed: list[str], coordinates: Any) -> list[Block]:
+def _features(
+    fit: FactorFit, plot: Plotter, followed: list[str], coordinates: Any, color: pd.Series | None
+) -> list[Block]:
     """Plots of the largest factors, and of those that follow a known column."""
     largest = dict.fromkeys([*_largest(fit)[:_MOST_PLOTTED], *followed[:_MOST_SCATTERS]])
     blocks: list[Block] = [
@@ -233,6 +259,9 @@ def _features(fit: FactorFit, plot: Plotter, followed: list[str], coordinates: A
     blocks += [
         plot("loadings", f"The strongest features of {factor}.", factor, suffix=factor) for factor in largest
     ]
+    if followed and fit.study.samples.views:
+        caption = f"The data of the strongest features of {followed[0]}."
+        blocks.append(plot("heatmap", caption, followed[0], color=color, suffix=followed[0]))
     if coordinates is not None:
         from probgm.gfa.output.slices import volumes
 
@@ -243,5 +272,5 @@ def _features(fit: FactorFit, plot: Plotter, followed: list[str], coordinates: A
             for factor in factors:
                 caption = f"Where {factor} loads" + ("." if view is None else f", in {view}.")
                 suffix = factor if view is None else f"{view}_{factor}"
-                blocks.append(plot("brain", caption, factor, coordinates, view, suffix=suffix))
+                blocks.append(plot("brain", caption, factor, coordinates, view, signed=True, suffix=suffix))
     return blocks

@@ -46,6 +46,7 @@ def fit_file(
     edge_weights: str | None,
     transform: str | None,
     color: str | None,
+    fdr: float | None,
     penalty: str,
     **settings: Any,
 ) -> None:
@@ -55,7 +56,7 @@ def fit_file(
         settings["edge_weights"] = read_table(edge_weights)
     model = MixtureGGM(penalty=_PENALTIES[penalty](), **given(settings))
     inputs = Inputs([file], [labels, covariates, color], reading)
-    with running("ggm", output, TABLES, inputs.paths) as run:
+    with running("ggm", output, [*TABLES, *["edge_tests"] * bool(fdr)], inputs.paths) as run:
         data = _one_table(take_logs(inputs.read(run.progress), logarithm))
         run.check_annotation(inputs)
         known = inputs.colors(color, as_table(data).samples)
@@ -66,7 +67,9 @@ def fit_file(
             progress=run.progress,
             **asdict(fitting),
         )
-        run.write(fit, logarithm, inputs, color=known)
+        run.write(fit, logarithm, inputs, color=known, fdr=fdr)
+        if fdr:
+            run.write_tables({"edge_tests": fit.edge_tests(fdr).set_index("group")})
 
 
 def predict(

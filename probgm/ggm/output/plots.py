@@ -32,7 +32,9 @@ class Plots:
     def __init__(self, fit: MixtureFit) -> None:
         self._fit = fit
 
-    def networks(self, groups: Iterable[Any] | None = None, axes: Any = None) -> np.ndarray:
+    def networks(
+        self, groups: Iterable[Any] | None = None, axes: Any = None, *, fdr: float | None = None
+    ) -> np.ndarray:
         """Each subgroup's partial correlations, side by side on one layout and one scale.
 
         Parameters
@@ -41,17 +43,21 @@ class Plots:
             The subgroups to show. By default it is all.
         axes : array of Axes, optional
             One for each subgroup. By default they are on a new figure.
+        fdr : float, optional
+            Draw the discoveries of `edge_tests` at this false discovery rate, in place of the fitted edges.
 
         Returns
         -------
         ndarray of Axes
             A panel for each subgroup.
         """
-        shown, layout = self._positions(groups), self._layout
+        shown, partial = self._positions(groups), self._partial if fdr is None else self._discovered(fdr)
+        layout = self._layout if fdr is None else lay_out(partial.any(axis=0), list(self._variables))
         axes = draw.panels(axes, len(shown), layout.panel_inches, layout.panel_inches)
         for ax, k in zip(axes, shown, strict=True):
-            edges = draw_network(ax, layout, self._partial[k], np.abs(self._partial).max())
-            ax.set_title(f"{self._title(k)}\n{counted(edges, 'edge')}", fontsize=10)
+            edges = draw_network(ax, layout, partial[k], np.abs(partial).max())
+            rate = "" if fdr is None else f" at a false discovery rate of {100 * fdr:g}%"
+            ax.set_title(f"{self._title(k)}\n{counted(edges, 'edge')}{rate}", fontsize=10)
         sign_key(axes[-1], "positive", "negative", "Partial\ncorrelation")
         return axes
 
@@ -241,7 +247,7 @@ class Plots:
         ax = draw.one_axes(ax, 9.0, 3.2)
         below, keys = np.zeros(len(bars)), []
         for k, group in enumerate(self._groups):
-            color = draw.fill_of(k)
+            color = draw.category_style(k)["color"]
             ax.stairs(below + bars[:, k], edges, baseline=below, fill=True, color=color, linewidth=0)
             below = below + bars[:, k]
             keys.append((group, {"color": color, "marker": "s"}))
@@ -270,7 +276,7 @@ class Plots:
         draw.points(ax, path.index.to_numpy(), excess, groups)
         for step in np.flatnonzero(path["selected"]):
             ax.scatter(path.index[step], excess[step], s=160, facecolors="none", edgecolors="black")
-        ax.set_yscale("symlog", linthresh=10)
+        draw.log_scale(ax, linear_up_to=10)
         ax.set_ylim(-2, max(10, 2 * excess.max()))
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set(xlabel="Candidate", ylabel="Criterion above its best", title="Selection (ring: selected)")
@@ -300,7 +306,7 @@ class Plots:
         ax.axhline(len(self._groups), color="0.4", linestyle=":", zorder=0)
         ax.set_ylim(0.5, max(path["groups"].max(), len(self._groups)) + 0.5)
         ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set(xlabel=r"Fusion penalty $\lambda_3$", ylabel="Subgroups", title="Fusion (dotted: selected)")
+        ax.set(xlabel="Fusion penalty \u03bb\u2083", ylabel="Subgroups", title="Fusion (dotted: selected)")
         draw.open_frame(ax)
         return ax
 
@@ -326,6 +332,13 @@ class Plots:
     @cached_property
     def _layout(self) -> Layout:
         return lay_out(np.abs(self._partial).max(axis=0) > 0, list(self._variables))
+
+    def _discovered(self, fdr: float) -> np.ndarray:
+        """As `_partial`, with the unpenalised estimates of the pairs that pass their test."""
+        found, partial = self._fit.edge_tests(fdr).query("significant"), np.zeros_like(self._partial)
+        source, target = (self._variables.get_indexer(found[end]) for end in ("source", "target"))
+        partial[found["group"], source, target] = found["partial_correlation"]
+        return partial + partial.mT
 
     def _some(self, kept: np.ndarray) -> str:
         total = len(self._variables)

@@ -19,7 +19,7 @@ _STRONGEST_EDGES = 10
 _MOST_VARIABLES = 15
 
 
-def describe(fit: MixtureFit, color: Any = None) -> Report:
+def describe(fit: MixtureFit, color: Any = None, fdr: float | None = None) -> Report:
     plot = Plotter(fit)
     known, remarks = known_columns(color, fit.labels.index)
     findings = (
@@ -28,6 +28,7 @@ def describe(fit: MixtureFit, color: Any = None) -> Report:
     sections = {
         "Subgroups": _subgroups(fit, plot) + [_comparison(fit.labels, column) for column in known],
         "Networks": _networks(fit, plot),
+        **({} if fdr is None else {"Tested edges": _tested(fit, plot, fdr)}),
         **({"What the subgroups share": shared} if (shared := _shared(fit)) else {}),
         "Diagnostics": _diagnostics(fit, plot),
     }
@@ -130,6 +131,21 @@ def _networks(fit: MixtureFit, plot: Plotter) -> list[Block]:
             ),
         ]
     return blocks
+
+
+def _tested(fit: MixtureFit, plot: Plotter, fdr: float) -> list[Block]:
+    tests = fit.edge_tests(fdr)
+    found = tests[tests["significant"]].set_index("group").rename_axis("Subgroup")
+    shown = found[["source", "target", "partial_correlation"]].assign(q=found["q_value"].map("{:.0e}".format))
+    return [
+        f"Of {counted(len(tests), 'test')} for a partial correlation of zero, {len(found):,} passed at a "
+        f"false discovery rate of {100 * fdr:g}%. The tests do not use the penalty.",
+        plot("networks", "The edges that passed.", fdr=fdr, suffix="tested"),
+        Table(
+            "The clearest first.",
+            shown.set_axis(["Variable", "Neighbour", "Partial correlation", "q"], axis=1),
+        ),
+    ]
 
 
 def _shared(fit: MixtureFit) -> list[Block]:

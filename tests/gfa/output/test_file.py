@@ -124,7 +124,7 @@ def test_xarray_finds_the_results_by_name(study, tmp_path):
         same(features["loadings"].to_pandas(), fit.loadings[view])
         same(features["loading_sd"].to_pandas(), fit.loading_sd[view])
         np.testing.assert_array_equal(features["noise_variance"], fit.noise_variance.get(view, np.nan))
-    assert saved.sel(feature="empty")[["loadings", "loading_sd"]].to_array().isnull().all()
+    assert saved.sel(feature="empty")[["loadings", "loading_sd"]].to_dataarray().isnull().all()
     assert json.loads(saved.attrs["settings"])["model"]["class"] == "GFA"
 
 

@@ -23,6 +23,7 @@ PLOTS = {
     "scatter": (),
     "canonical": ("a", "b"),
     "brain": (0, GRID),
+    "heatmap": (),
     "elbo": (),
     "model": (),
 }
@@ -141,8 +142,8 @@ def test_the_plate_diagram_follows_the_model(views):
     default, published = (
         texts(model.fit(views).plot.model().texts) for model in (pg.GFA(), pg.GFA.published())
     )
-    assert {r"$\tau_{md}$", "baseline", "samples $n$: 60"} <= set(default)
-    assert r"$\tau_m$" in published
+    assert {"baseline", "samples n: 60"} <= set(default)
+    assert [labels[labels.index("\u03c4") + 1] for labels in (default, published)] == ["md", "m"]
     assert "baseline" not in published
 
 

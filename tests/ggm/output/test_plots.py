@@ -131,3 +131,10 @@ def test_bad_arguments_are_explained(fit):
         fit.plot.networks([7])
     with pytest.raises(pg.InputError, match="1 axes were given"):
         fit.plot.networks(axes=Figure().add_subplot())
+
+
+def test_networks_can_show_the_tested_edges(fit):
+    found = fit.edge_tests(0.3).query("significant")
+    assert len(found) != len(fit.edges)
+    for group, ax in enumerate(fit.plot.networks(fdr=0.3)):
+        assert drawn_edges(ax) == signs(found[found["group"] == group], "partial_correlation")
