@@ -23,8 +23,8 @@ set.seed({seed})
 _CCAGFA = """
 opts <- getDefaultOpts(); opts$verbose <- 0
 run <- function() {{ set.seed({seed}); GFA(lapply(Y, scale, scale = FALSE), {k}, opts) }}
-seconds <- system.time(fit <- run())[3]
-while (sum(seconds) < 1) seconds <- c(seconds, system.time(run())[3])
+seconds <- sum(system.time(fit <- run())[{clock}])
+while (sum(seconds) < 2) seconds <- c(seconds, sum(system.time(run())[{clock}]))
 writeBin(as.double(c(min(seconds), fit$K, tail(fit$cost, 1), fit$tau)), "out.bin")
 """
 _GIBBS = """
@@ -41,8 +41,9 @@ class Published(NamedTuple):
     elbo: float  # at max_factors
 
 
-def ccagfa(views: Views, max_factors: int, seed: int) -> Published | None:
-    runs = [_in_r("CCAGFA", _CCAGFA, views, threads, seed=seed, k=max_factors) for threads in THREADS]
+def ccagfa(views: Views, max_factors: int, seed: int, cpu: bool = False) -> Published | None:
+    settings = {"seed": seed, "k": max_factors, "clock": "1:2" if cpu else "3"}
+    runs = [_in_r("CCAGFA", _CCAGFA, views, threads, **settings) for threads in THREADS[: 1 if cpu else None]]
     if runs[0] is None:
         return None
     seconds, n_factors, elbo, *taus = min(runs, key=lambda run: run[0])
@@ -133,7 +134,7 @@ def _switched_off(n: int, d: int, tau: float, vague: float = 1e-14) -> float:
     return -minimize_scalar(lambda x: -bound(x), bounds=(-40, 0)).fun
 
 
-def _in_r(package: str, script: str, views: Views, threads: int, **settings: int) -> np.ndarray | None:
+def _in_r(package: str, script: str, views: Views, threads: int, **settings: object) -> np.ndarray | None:
     if not installed(package, in_r=True):
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -15,15 +15,15 @@ import probgm as pg
 KINDS = ("complete", "missing", "binary")
 
 
-def against_ccagfa(data: Path | None, names: list[str], seed: int) -> None:
+def against_ccagfa(data: Path | None, names: list[str], seed: int, cpu: bool) -> None:
     rows = []
     for name in names:
         views, bound, truth = factor_problem(name, seed, data)
-        published, seconds = fastest(partial(fit_factors, pg.GFA.published(bound), views))
-        default, default_seconds = fastest(partial(fit_factors, pg.GFA(bound), views))
+        published, seconds = fastest(partial(fit_factors, pg.GFA.published(bound), views), cpu=cpu)
+        default, default_seconds = fastest(partial(fit_factors, pg.GFA(bound), views), cpu=cpu)
         row = {"problem": name, "published_s": seconds, "default_s": default_seconds, "true_k": truth}
         row |= {"published_k": published.n_factors, "default_k": default.n_factors}
-        if peer := ccagfa(views, bound, seed):
+        if peer := ccagfa(views, bound, seed, cpu):
             row |= {"ccagfa_k": peer.n_factors, "ccagfa_s": peer.seconds}
             row |= {"published_x": peer.seconds / seconds, "default_x": peer.seconds / default_seconds}
             row |= {"elbo_gain": published.elbo - peer.elbo, "allowed": -1e-5 * abs(peer.elbo)}
@@ -67,10 +67,10 @@ if __name__ == "__main__":
     arguments.add_argument("--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
     arguments.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="of data, for mofapy2")
     arguments.add_argument("--bits", nargs="+", type=int, default=[32, 64], help="mofapy2's precisions")
-    arguments.add_argument("--cpu", action="store_true", help="time mofapy2 and us on one thread's CPU clock")
+    arguments.add_argument("--cpu", action="store_true", help="time each tool on one thread's CPU clock")
     given = arguments.parse_args()
     names = available(given.problems, REAL, given.data)
     if given.peer == "ccagfa":
-        against_ccagfa(given.data, names, given.seed)
+        against_ccagfa(given.data, names, given.seed, given.cpu)
     else:
         against_mofa(given.data, names, given.seed, given.kinds, given.bits, given.cpu)

@@ -27,7 +27,7 @@ N = 400
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(sources, "PIECE_CELLS", 1)
-    monkeypatch.setattr(sources, "SMALL_CELLS", 0)
+    monkeypatch.setattr(sources, "SMALL_CELLS", 1)
 
 
 def simulate(n=N, p=8, missing=0.0):

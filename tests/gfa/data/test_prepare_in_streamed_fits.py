@@ -14,7 +14,7 @@ N = 300
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(sources, "PIECE_CELLS", 1)
-    monkeypatch.setattr(sources, "SMALL_CELLS", 0)
+    monkeypatch.setattr(sources, "SMALL_CELLS", 1)
 
 
 def simulate(n=N, widths=(14, 9), **design):
