@@ -44,13 +44,14 @@ def reads_in_pieces(tables: Collection[Any], stream: bool | None, sharded: bool)
         )
     if sharded and stream is False:
         raise InputError("Sharded rows are always read in pieces.", Remedy("Leave {stream} out.", stream=...))
-    size = sum(
-        math.prod(table.shape)
-        / (_LOADED_CELLS if isinstance(table, Matrix) and hasattr(table.array, "tocsr") else SMALL_CELLS)
-        for table in tables
-        if is_out_of_core(table)
-    )
-    return bool(sharded or (size > 1 if stream is None else stream))
+    annotated = others = 0
+    for table in filter(is_out_of_core, tables):
+        if isinstance(table, Matrix) and hasattr(table.array, "tocsr"):
+            annotated += math.prod(table.shape)
+        else:
+            others += math.prod(table.shape)
+    is_large = annotated > _LOADED_CELLS or others > SMALL_CELLS
+    return bool(sharded or (is_large if stream is None else stream))
 
 
 def open_table(data: Any, name: str = "the data") -> Table:

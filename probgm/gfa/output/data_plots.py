@@ -13,6 +13,7 @@ from probgm.data.annotated import from_obs
 from probgm.data.side import is_quantity
 from probgm.errors import InputError, Remedy, check_choice, check_count, listed
 from probgm.gfa.output.standardised import ByView, standardised_loadings
+from probgm.gfa.output.summary import percent_observed
 from probgm.gfa.posterior.labelled import factor_name, training_samples
 from probgm.gfa.result import FactorFit
 from probgm.report import plotting as draw
@@ -169,10 +170,9 @@ class DataPlots:
             Views by samples, shaded by the percentage of the fitted features that were observed. Samples
             with the same views stand together.
         """
-        views = training_samples(self._fit.study, "showing what is missing").views
-        seen = pd.DataFrame({name: 100 * view.mask().mean(axis=1) for name, view in views.items()})
+        seen = percent_observed(self._fit)
         order = np.lexsort([-seen.mean(axis=1), *(seen == 0).to_numpy().T[::-1]])
-        ax = draw.one_axes(ax, 8.0, draw.inches(len(views), 0.3, 1.0, least=2.2))
+        ax = draw.one_axes(ax, 8.0, draw.inches(seen.shape[1], 0.3, 1.0, least=2.2))
         table = _thinned(seen.iloc[order]).T
         table.index = [f"{draw.label(name)[:16]} ({count:,})" for name, count in (seen > 0).sum().items()]
         draw.color_bar(draw.heat_map(ax, table, 100, named_columns=False), ax, "% observed")

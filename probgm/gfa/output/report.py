@@ -9,7 +9,7 @@ from probgm.errors import InputError, Remedy, counted
 from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.output.links import link_findings, link_tables, most_linked
 from probgm.gfa.output.standardised import standardised_loadings
-from probgm.gfa.output.summary import by_size, leading, minor_factors
+from probgm.gfa.output.summary import by_size, leading, minor_factors, percent_observed
 from probgm.gfa.result import FactorFit
 from probgm.report.association import CORRELATION, HAZARD, SHARE
 from probgm.report.content import Block, Plotter, Report, Table, in_words
@@ -238,7 +238,7 @@ def _samples(
     known = [columns[name] for name in tests]  # the closest first
     caption = "The largest factors, with the samples in the order given."
     blocks.append(plot("traces", caption, largest[:_MOST_TRACES], known[0] if known else None))
-    if any(view.counts().min() < fit.study.n_samples for view in fit.study.samples.views.values()):
+    if fit.study.samples.views and (percent_observed(fit) < 100).any(axis=None):
         blocks.append(plot("missing", "Which samples have which views."))
     if fit.study.samples.views and (pair := most_linked(fit)):
         a, b = pair

@@ -1,9 +1,11 @@
 """A factor fit at a glance: as text, in a notebook, and as tables to write out."""
 
+import numpy as np
 import pandas as pd
 
 from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.output.links import link_lines
+from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.result import FactorFit
 
 _PERCENT = "Variance explained, in percent (a dot where a factor is not active):"
@@ -47,6 +49,17 @@ def leading(fit: FactorFit) -> pd.Index:
 
 def by_size(fit: FactorFit) -> pd.Index:
     return fit.variance_explained_by_factor.sort_values(ascending=False, kind="stable").index
+
+
+def percent_observed(fit: FactorFit) -> pd.DataFrame:
+    """Samples by views. A wild cell was observed, although the fit leaves it out."""
+    percent = {}
+    for name, view in training_samples(fit.study, "showing what is missing").views.items():
+        seen = view.mask().sum(axis=1)
+        if (wild := fit.study.wild.get(name)) is not None:
+            seen = seen + np.bincount(wild.rows, minlength=len(seen))
+        percent[name] = 100 * seen / view.values.shape[1]
+    return pd.DataFrame(percent)
 
 
 def minor_factors(fit: FactorFit) -> list[str]:

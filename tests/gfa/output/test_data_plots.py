@@ -64,6 +64,15 @@ def test_what_is_missing(fit):
     np.testing.assert_allclose(ax.images[0].get_array()[1], [*expected, *[0] * 20])
 
 
+def test_a_wild_cell_is_not_drawn_as_missing():
+    table = A.copy()
+    table.iloc[3, 4] = 999
+    with pytest.warns(pg.FitWarning, match="wild cell"):
+        fit = pg.GFA().fit(table)
+    assert (fit.plot.missing().images[0].get_array() == 100).all()
+    assert "missing" not in [plot.name for plot in describe(fit).plots]
+
+
 def test_the_map_of_tests_marks_the_discoveries(fit):
     tests = fit.associate(["sex", "kind"])
     ax = fit.plot.associations(tests)
