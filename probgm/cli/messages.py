@@ -62,7 +62,7 @@ def worded(text: str) -> str:
             here.append(remedy.worded(_spelled))
         else:
             in_python.append(f"From Python: {given}")
-    return " ".join(" ".join([message.problem, *(here or in_python)]).splitlines())
+    return " ".join(" ".join([message.problem, *dict.fromkeys(here or in_python)]).splitlines())
 
 
 def _spelled(name: str, value: Any) -> str:

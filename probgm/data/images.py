@@ -105,7 +105,7 @@ class Scan:
             raise InputError(
                 "There are no values to map.", "Give a frame or a series that is indexed by voxel."
             )
-        known = values.index.isin(self.coordinates.index) & ~values.index.duplicated()
+        known = (self.coordinates.index.get_indexer(values.index) >= 0) & ~values.index.duplicated()
         if not known.all():
             raise InputError(
                 f"These are not voxels of the scan, or are repeated: {listed(values.index[~known])}.",

@@ -60,6 +60,19 @@ def one_axes(ax: Axes | None, width: float = 6.0, height: float = 4.2) -> Axes:
     return _figure(width, height).add_subplot() if ax is None else ax
 
 
+def scatter_axes(ax: Axes | None, color: pd.Series | None) -> Axes:
+    """As `one_axes`, with room for the key."""
+    if ax is None and color is not None and not is_quantity(color):
+        ax = one_axes(None, 5.6 + label_inches(categories(color)[1]), 4.6)
+        ax.set_box_aspect(0.95)
+    return one_axes(ax, 5.0 if color is None else 6.2, 4.6)
+
+
+def label_inches(names: Iterable[object]) -> float:
+    """The length of the longest."""
+    return 0.07 * max((len(label(name)) for name in names), default=0)
+
+
 def panels(axes: Any, count: int, width: float, height: float) -> np.ndarray:
     """`count` axes in a flat array: the user's, or a new grid whose panels each have the given size."""
     if axes is not None:

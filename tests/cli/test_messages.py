@@ -1,5 +1,7 @@
+import pandas as pd
 import pytest
 
+import probgm as pg
 from probgm import registry
 from probgm.cli.messages import worded
 from probgm.errors import Message, Remedy
@@ -48,3 +50,13 @@ def test_what_the_command_cannot_take_is_for_python_unless_another_remedy_applie
 
 def test_users_text_is_left_alone_but_on_one_line():
     assert advice("ggm a", "Rename max_groups\n{drop}.") == "Rename max_groups {drop}."
+
+
+def test_the_advice_on_wild_values_can_be_followed(probgm, study):
+    table = study.views["a"].copy()
+    table.iloc[3, 4] = 999
+    table.to_csv("a.csv")
+    assert "outliers.csv; --keep-outliers" in probgm("gfa a.csv --plots none -o out").stderr
+    assert pd.read_csv("out/outliers.csv")[["sample", "feature"]].values.tolist() == [["s4", "a_5"]]
+    probgm("gfa a.csv --keep-outliers --plots none -o out")
+    assert pg.load("out/fit.nc").outliers.empty

@@ -94,7 +94,7 @@ def find_notation(cells: Iterable[str], decimal: str | None, separator: str | No
     """The decimal mark that a sample of cells shows. Where 1,234 could be either, the user must say."""
     if decimal:
         return Notation(decimal, stated=True)
-    numeric = [cell.strip() for cell in cells if looks_numeric(cell)]
+    numeric = [cell.strip() for cell in cells if ("." in cell or "," in cell) and looks_numeric(cell)]
     with_comma = [cell for cell in numeric if _DECIMAL_COMMA.fullmatch(cell)]
     with_point = [cell for cell in numeric if "." in cell]
     decimal, marked = (",", with_comma) if len(with_comma) > len(with_point) else (".", with_point)

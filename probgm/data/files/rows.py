@@ -131,14 +131,26 @@ def _find_separator(head: list[str], path: Path) -> str:
             Remedy("Set {separator} if the comma is a decimal mark.", separator=";"),
             Remedy("Set {separator} if it is not.", separator=","),
         )
-    numeric_share = {}
+    split = {}
     for separator in "\t;,|":
-        rows = [cells for line in lines for _, cells in _split([line], separator, path) if len(cells) > 1]
+        rows = [
+            cells
+            for line in lines
+            if separator in line
+            for _, cells in _split([line], separator, path)
+            if len(cells) > 1
+        ]
         if len(rows) == len(lines) and separator in "\t;":
             return separator
         if 2 * len(rows) >= len(lines):
-            # First cells are left out: a name may hold any mark.
-            numeric_share[separator] = fmean(looks_numeric(cell) for cells in rows for cell in cells[1:])
+            split[separator] = rows
+    if len(split) == 1:
+        return next(iter(split))
+    # First cells are left out: a name may hold any mark.
+    numeric_share = {
+        separator: fmean(looks_numeric(cell) for cells in rows for cell in cells[1:])
+        for separator, rows in split.items()
+    }
     for separator, share in numeric_share.items():
         # A long table has one number among several names.
         if (6 if separator in "\t;" else 2) * share >= max(numeric_share.values()):

@@ -56,12 +56,15 @@ def fit_files(
     likelihoods: tuple[str, ...],
     prior: str | None,
     published: bool,
+    keep_outliers: bool,
     **settings: Any,
 ) -> None:
     """`probgm gfa`."""
     sets = None if gene_sets is None else read_gene_sets(gene_sets, encoding=reading.encoding)
     settings |= {"prior": _prior(prior, sets), "likelihoods": _by_view(likelihoods)}
     model = replace(GFA.published() if published else GFA(), **given(settings))
+    if keep_outliers:
+        model = replace(model, noise=replace(model.noise, outliers=False))
     inputs = Inputs(files, [groups, covariates, offsets, by, classes, color, coordinates], reading)
     tables = [*TABLES, *OPTIONAL_TABLES, *["associations"] * bool(color), *["enrichment"] * bool(sets)]
     if threshold is not None and not (reading.atlas or reading.mask):

@@ -58,6 +58,7 @@ _PARAMETERS = [
         help="On the loadings; feature-sets has a factor for each of --gene-sets.  [default: ard]",
     ),
     option("--published", is_flag=True, help="The published model: unscaled, one noise level a view."),
+    option("--keep-outliers", is_flag=True, help="Fit every value as it is, however wild."),
     shared.SCALE,
     *SIDE_INFORMATION,
     annotation("--split-by", "by", help="Split one table into views by a label for each column."),
@@ -67,7 +68,12 @@ _PARAMETERS = [
     shared.TRANSPOSE_VIEW,
     *shared.READING,
 ]
-_INSTEAD = {"intercept": Remedy("Leave {published} out.", published=...)}
+_INSTEAD = {
+    "intercept": Remedy("Leave {published} out.", published=...),
+    "outliers": Remedy(
+        "They are listed in outliers.csv; {keep_outliers} fits every value as it is.", keep_outliers=True
+    ),
+}
 
 
 @click.command("gfa", cls=Command, params=_PARAMETERS, instead=_INSTEAD)

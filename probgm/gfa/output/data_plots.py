@@ -51,7 +51,7 @@ class DataPlots:
         if labels is None or is_quantity(labels) or labels.isna().all():
             raise InputError("A violin is of a group.", Remedy("Give {by} as labels, or bin it.", by=...))
         codes, names = draw.categories(labels)
-        ax = draw.one_axes(ax, draw.inches(len(names), 0.55, 1.5, 4), 4.0)
+        ax = draw.one_axes(ax, draw.inches(len(names), 0.55, 1.5, 4), 3.6 + draw.label_inches(names))
         for k in range(len(names)):
             own, color = np.sort(values[codes == k]), draw.category_style(k)["color"]
             some = own[:: -(-len(own) // _MOST_DOTS)]
@@ -150,8 +150,8 @@ class DataPlots:
                 raise InputError(f"There is no feature {feature!r} in {listed(self._views(view))}.")
             raise InputError(f"{feature!r} is in {listed(views)}.", Remedy("Choose a {view}.", view=...))
         (values, units), scores = self._observed(views[0], feature), self._fit.factors[factor]
-        ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
-        draw.points(ax, scores.to_numpy(), values, self._known(color))
+        ax = draw.scatter_axes(ax, known := self._known(color))
+        draw.points(ax, scores.to_numpy(), values, known)
         ax.set(xlabel=draw.label(factor), ylabel=f"{draw.label(feature)} in {draw.label(views[0])}{units}")
         draw.open_frame(ax)
         return ax
@@ -309,7 +309,7 @@ def map_axes(ax: Axes | None, table: pd.DataFrame) -> Axes:
     """For a heat map with a column for each factor. Long names of factors stand upright."""
     rows, factors = table.shape
     widest = draw.inches(factors, 0.135, 2.6, 11, 17)
-    names = 0.085 * max((len(draw.label(name)) for name in table.columns if len(name) > 3), default=0)
+    names = draw.label_inches(name for name in table.columns if len(name) > 3)
     return draw.one_axes(
         ax, draw.inches(factors, 0.36, 2.6, 5, widest), draw.inches(rows, 0.24, 1.4, least=2.4) + names
     )

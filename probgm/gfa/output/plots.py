@@ -261,10 +261,8 @@ class Plots(DataPlots):
             return self.traces(color=color, ax=ax)
         x = self._factor(x)
         y = scores.columns.drop(x)[0] if y is None else self._factor(y)
-        ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
-        draw.points(
-            ax, scores[x].to_numpy(), scores[y].to_numpy(), self._known(color), shape=self._known(shape)
-        )
+        ax = draw.scatter_axes(ax, known := self._known(color))
+        draw.points(ax, scores[x].to_numpy(), scores[y].to_numpy(), known, shape=self._known(shape))
         ax.set(xlabel=draw.label(x), ylabel=draw.label(y))
         draw.open_frame(ax)
         return ax
@@ -298,7 +296,7 @@ class Plots(DataPlots):
         a, b = (canonical.variates[view].iloc[:, pair] for view in (view_a, view_b))
         a, b = a.align(b, join="inner")  # a sample that lacks a view has no variate there
         known = self._known(color)
-        ax = draw.one_axes(ax, 5.0 if color is None else 6.2, 4.6)
+        ax = draw.scatter_axes(ax, known)
         draw.points(ax, a.to_numpy(), b.to_numpy(), None if known is None else known.loc[a.index])
         ax.set(xlabel=f"Variate of {draw.label(view_a)}", ylabel=f"Variate of {draw.label(view_b)}")
         ax.set_title(f"Canonical correlation {correlations[pair]:.2f}")

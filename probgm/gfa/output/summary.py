@@ -20,7 +20,7 @@ TABLES = {
     "active": "active",
     "variance_explained": "variance_explained",
 }
-OPTIONAL_TABLES = ("effects", "inclusion")
+OPTIONAL_TABLES = ("effects", "inclusion", "outliers")
 _LEAST_LEADING = 3  # factors that lead where none is substantial
 
 
@@ -36,6 +36,8 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
         found["effects"] = fit.intervals("effects")
     if inclusion := fit._inclusion():
         found["inclusion"] = pd.concat(inclusion, names=["view", "feature"])
+    if len(outliers := fit.outliers):
+        found["outliers"] = outliers.set_index("kind")
     return found
 
 

@@ -71,7 +71,7 @@ def outlier_notes(study: Study) -> list[str]:
         Message(
             " ".join(problems),
             Remedy("Check them in the fit's {outliers}, and write codes for missing as NaN.", outliers=...),
-            "pg.GammaNoise(outliers=False) fits every value as it is.",
+            Remedy("pg.GammaNoise({outliers}) fits every value as it is.", outliers=False),
         )
     ]
 
