@@ -65,7 +65,11 @@ def read_long(
             csv.ReadOptions(
                 use_threads=False, skip_rows=skip, column_names=names, encoding=encoding.removesuffix("-sig")
             ),
-            csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            csv.ParseOptions(
+                delimiter=separator,
+                ignore_empty_lines=False,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, labels) | {long.value: pa.string()}),
         )
     text = table.drop_columns(long.value).to_pandas().set_axis(pd.RangeIndex(len(table)) + skip + 1)

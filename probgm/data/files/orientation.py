@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probgm.data.names import names_features, names_samples
+from probgm.data.names import names_features, names_samples, summaries_among
 from probgm.errors import InputError, Remedy, listed
 
 _JUDGED, _MOST = 200, 0.8  # how many names are looked at, and the share of them that decides
@@ -27,6 +27,10 @@ _ANNOTATION = re.compile(
     r"((gene|tx|transcript|exon|eff(ective)?)[ _.-]?)?(start|end|stop|length|width|strand)|chr(om(osome)?)?"
     r"|pos(ition)?|gc([ _.-]?content)?|m/?z|rt|retention[ _.-]?time",
     re.IGNORECASE,
+)
+_UNASSIGNED = (
+    *("__no_feature", "__ambiguous", "__too_low_aQual", "__not_aligned", "__alignment_not_unique"),  # HTSeq's
+    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),  # STAR's
 )
 
 
@@ -60,6 +64,17 @@ def check_no_annotations(samples: pd.Index, source: str) -> None:
             f"These columns of {source} describe the features, and are not samples: {listed(found)}.",
             Remedy("Leave each out, as in {drop}, or rename it if it is a sample.", drop=found[0]),
         )
+
+
+def without_tallies(genes: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Features in rows, less the counts of reads that belong to none. A row of totals is refused."""
+    if totals := summaries_among(genes.index, ()):
+        raise InputError(
+            f"{source} has a summary of the features among them: {listed(totals)}.",
+            Remedy("Leave each out, as in {drop}, or rename it if it is a feature.", drop=totals[0]),
+        )
+    unassigned = genes.index.isin(_UNASSIGNED)
+    return genes[~unassigned] if unassigned.any() else genes
 
 
 def _like_samples(every: Sequence[str]) -> float:

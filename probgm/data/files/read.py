@@ -13,7 +13,7 @@ from probgm.data.files.arrays import ANNOTATED, check_readable, open_arrays, rea
 from probgm.data.files.cells import Cells, Request, read_cells
 from probgm.data.files.frames import annotation_frame, numeric_frame
 from probgm.data.files.long import Long, widened
-from probgm.data.files.orientation import check_no_annotations
+from probgm.data.files.orientation import check_no_annotations, without_tallies
 from probgm.data.files.rows import Format
 from probgm.data.names import as_text, clean_name, numbered, summaries_among
 from probgm.errors import InputError, Remedy, listed
@@ -197,6 +197,7 @@ def _wide(
         raise InputError(f"Every row of {source} is dropped.", "Keep some.")
     if transpose:
         check_no_annotations(frame.columns, source)
+        frame = without_tallies(frame, source)
         features = frame.index if frame.index.dtype.kind == "O" else numbered(len(frame))
         frame = frame.T.set_axis(features, axis=1).rename_axis(index="sample", columns=None)
         frame = frame if cells.has_header else frame.reset_index(drop=True)

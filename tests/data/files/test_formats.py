@@ -144,6 +144,20 @@ def test_a_genes_place_does_not_become_a_sample(read, tidy):
     assert_same(read(content, transpose=True, drop=drop), tidy)
 
 
+def test_rows_that_are_not_genes_do_not_become_features(read, tidy):
+    content = f"gene\t{SAMPLES}N_unmapped\t7\t8\t9\t6\n{genes()}__no_feature\t70\t80\t90\t60\n"
+    assert_same(read(content, transpose=True), tidy)
+    content += "Total\t6\t9\t7\t11\n"
+    with pytest.raises(pg.InputError, match=r"summary of the features.*drop='Total'"):
+        read(content, transpose=True)
+    assert_same(read(content, transpose=True, drop="Total"), tidy)
+
+
+def test_a_long_table_may_have_a_line_of_spaces(read, tidy):
+    rows = tidy.rename_axis(columns="feature").stack().rename("value").to_csv()
+    assert_same(read(rows.replace("lung", "   \nlung", 1)), tidy)
+
+
 def test_repeated_gene_symbols_are_kept_apart(read):
     content = f"gene\t{SAMPLES}" + genes().replace("EGFR", "TP53").replace("MYC", "TP53-1")
     with pytest.raises(pg.InputError, match="transpose=True"):
