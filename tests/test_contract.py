@@ -94,7 +94,7 @@ def fit_factors(model, method):
     design = {"active": [[1, 1], [1, 0]], "noise_variance": 0.5, "seed": 5}
     if model.likelihoods == COUNTS:
         design = {"shared": 1, "private": 0, "missing": 0.1}
-    truth = model.simulate(60, (8, 6), waves=0, **design)
+    truth = pg.simulate_factors(60, (8, 6), waves=0, likelihoods=model.likelihoods, **design)
     fit = model.fit(truth.views, method=method, progress=False)
     assert np.isfinite(fit.elbo)
     if model.likelihoods == COUNTS:

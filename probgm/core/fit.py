@@ -12,16 +12,19 @@ import numpy as np
 import pandas as pd
 
 from probgm import registry
-from probgm.core.validation import cross_validate
+from probgm.core.validation import Split, cross_validate
 from probgm.data.annotated import from_obs, obs_of
 from probgm.data.views import received_anew
 from probgm.errors import InputError, Remedy, check_choice, check_count
 from probgm.inference.diagnostics import Diagnosis, Finding, convergence
 from probgm.inference.draws import Draws
-from probgm.inference.export import Export, to_arviz
+from probgm.inference.export import Export, refitted_loo, to_arviz
 from probgm.inference.methods import Method
 
 Settings = TypeVar("Settings")
+
+_LOO_DRAWS = 500
+_NO_POINTWISE = "This fit has no log likelihood for each sample. Use its cross_validate."
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,6 +241,56 @@ class Fit(ABC, Generic[Settings]):
         """
         return cross_validate(self.model, data, folds, **{"method": self.method, **self.reading, **options})
 
+    def loo(
+        self, data: Any, refits: int = 50, *, seed: int = 0, progress: bool = True, **options: Any
+    ) -> Any:
+        """Leave-one-out cross-validation for `az.compare`, by refitting where importance sampling fails.
+
+        It fails for most samples once each has many features, and `az.loo` alone is then far too hopeful.
+
+        Parameters
+        ----------
+        data : table or dict of tables
+            The training data, as they were given to the model's `fit`.
+        refits : int, default 50
+            The most fits to make. If more samples need one, they are dealt into this many folds.
+        seed : int, default 0
+            The same seed gives the same result.
+        progress : bool, default True
+            Show a bar if the work takes a while.
+        **options
+            For the model's `fit`, with the side information that it had.
+
+        Returns
+        -------
+        arviz.ELPDData
+            With a value for each sample. One that was refitted has a Pareto k of 0.
+        """
+        check_count("refits", refits, least=2)
+        split, rng = (
+            Split.of(self.model, data, None, {"method": self.method, **self.reading, **options}),
+            _generator(seed),
+        )
+        kept = self._draw(_LOO_DRAWS, rng) if self.draws is None else self.draws.thinned(_LOO_DRAWS)
+        export = self._export(kept, rng)
+        if export.log_likelihood is None:
+            raise data_needed("leave-one-out") if not export.observed else InputError(_NO_POINTWISE)
+        places = split.samples.get_indexer(pd.Index(export.coords["observation"]))
+        if (places < 0).any():
+            raise InputError("These are not the samples that were fitted.", "Give the training data.")
+        parts = export.log_likelihood(kept).values()
+        total = sum((x.reshape(*kept.shape, len(places), -1).sum(axis=3) for x in parts), np.zeros(()))
+
+        def exact(failed: np.ndarray) -> np.ndarray:
+            fold_of, densities = np.full(len(split.samples), -1), np.empty(len(split.samples))
+            fold_of[places[failed]] = rng.permutation(len(failed)) % refits
+            for rows, scores in split.scores(fold_of, "score_samples", seed, progress):
+                densities[rows] = scores
+            return densities[places[failed]]
+
+        by_sample = Export({"total": total.sum(axis=2)}, export.coords, {"y": ["observation"]})
+        return refitted_loo(to_arviz(kept, by_sample._replace(log_likelihood=lambda _: {"y": total})), exact)
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main results, each to be written with its index.
 
@@ -335,9 +388,9 @@ class Fit(ABC, Generic[Settings]):
     @abstractmethod
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> Any: ...
 
-    def _score_fold(self, data: Any, **side: Any) -> float:
-        """The score of held-out samples, given their share of the side information that `fit` took."""
-        return self.score(data, **side)
+    def _held_out(self, side: dict[str, Any]) -> dict[str, Any]:
+        """What `score` is to take, of held-out samples' share of the side information that `fit` took."""
+        return side
 
 
 def data_needed(purpose: str, streamed: bool = False) -> InputError:

@@ -4,10 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
-from numpyro import handlers
 from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 
 from probgm.core.custom import CustomFit, Sites
@@ -19,7 +17,8 @@ from probgm.inference.diagnostics import has_mixed
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
-from probgm.inference.programs import WholeData, outline
+from probgm.inference.programs import WholeData, forget_single_precision, outline, set_up
+from probgm.inference.scope import numpyro_scope
 from probgm.inference.svi import Approximation
 
 _MOST_LAPLACE = 5000  # parameters, as the Hessian is dense
@@ -53,9 +52,14 @@ def _run(model: Any, data: xr.Dataset, init: Any, job: Job) -> CustomFit:
         name: np.array(x) for name, x in (init.parameters if isinstance(init, Fit) else init or {}).items()
     }
     traced = outline(program)
+    forget_single_precision(program)
     sites, drawn, params = Sites.of(model, data, traced), traced.shapes, traced.params
     if start and not start.keys() & {*drawn, *params}:
         raise InputError(f"init names none of the model's variables, which are {listed(drawn)}.")
+    for name in start.keys() & traced.latent:
+        if start[name].shape != drawn[name]:
+            problem = f"init gives {name!r} the shape {start[name].shape}, and the model {drawn[name]}."
+            raise InputError(problem, "Start from a fit of the same size, or leave that variable out.")
 
     if isinstance(method, NUTS):
         draws = run_nuts(WholeData(program), method, job.seed, [start] * method.chains, job.progress)
@@ -83,7 +87,7 @@ def _laplace(mode: Approximation, seed: int) -> Approximation:
     point: Any = mode.guide
     if point.latent_dim > _MOST_LAPLACE:
         raise InputError(f"A Laplace approximation takes {_MOST_LAPLACE} parameters at most.", "Use 'svi'.")
-    with jax.enable_x64(True):
+    with numpyro_scope():
         root = np.asarray(compiled(lambda params: point.get_transform(params).scale_tril)(dict(mode.params)))
         if not (root.diagonal() > 0).all():
             raise InputError(
@@ -92,5 +96,5 @@ def _laplace(mode: Approximation, seed: int) -> Approximation:
                 "Use 'nuts' or 'svi'.",
             )
         normal = AutoMultivariateNormal(mode.model, init_loc_fn=point.init_loc_fn)
-        handlers.seed(normal, seed)()  # an autoguide's first run cannot be traced
+        set_up(normal, seed)
     return replace(mode, guide=normal, params={**mode.params, "auto_scale_tril": root})

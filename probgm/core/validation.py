@@ -1,5 +1,7 @@
 """Cross-validation of any model's held-out score."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -66,37 +68,60 @@ def cross_validate(
     check_count("seed", seed, least=0)
     if isinstance(model, type) or not isinstance(model, _Model):
         raise InputError(f"{model!r} is not a model.", "Give a model: an instance of a pg.Model.")
-    data = received(data, options.pop("layer", None), options.pop("highly_variable", None))
-    named = [name for name in model.side_information if options.get(name) is not None]
-    obs = obs_of(data)
-    given, blocks = {name: from_obs(options.pop(name), obs) for name in named}, from_obs(blocks, obs)
-    model, aligned = model._for_folds(data)
-    aligned.check_order(blocks=blocks, **given)
-    samples = aligned.samples.rename(aligned.samples.name or "sample")
-    frames = {
-        name: pd.DataFrame(aligned.spread(name, t.values), samples, t.features)
-        for name, t in aligned.tables.items()
-    }
-    side = {name: lined_up(values, aligned.samples, name) for name, values in given.items()}
-
-    def part(rows: np.ndarray) -> tuple[Any, dict[str, Any]]:
-        tables = _take(frames, samples, rows)
-        return tables if is_several(data) else next(iter(tables.values())), _take(side, samples, rows)
-
-    fold_of, scores = _deal(aligned.samples, blocks, folds, np.random.default_rng(seed)), []
-    with progress_bar("Folds", progress, fold_of.max() + 1, "fold") as bar:
-        for fold in range(fold_of.max() + 1):
-            (training, known), (held, held_side) = part(fold_of != fold), part(fold_of == fold)
-            try:
-                fit = model.fit(training, seed=seed, progress=False, **known, **options)
-                if fit.interrupted:
-                    raise KeyboardInterrupt
-                scores.append((int((fold_of == fold).sum()), fit._score_fold(held, **held_side)))
-            except InputError as error:
-                problem = Message(f"With fold {fold} held out: {error.problem}", *error.remedies)
-                raise InputError(problem, "Other folds or blocks may avoid this.") from None
-            bar.update()
+    split = Split.of(model, data, blocks, options)
+    fold_of = _deal(split.samples, split.blocks, folds, np.random.default_rng(seed))
+    scores = [(int(rows.sum()), score) for rows, score in split.scores(fold_of, "score", seed, progress)]
     return pd.DataFrame(scores, columns=["samples", "score"]).rename_axis("fold")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A model with its data and side information, lined up so that rows can be held out."""
+
+    model: Any
+    samples: pd.Index
+    frames: dict[str, pd.DataFrame]
+    several: bool
+    side: dict[str, Any]
+    blocks: Any
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Any, data: Any, blocks: Any, options: Mapping[str, Any]) -> "Split":
+        rest = dict(options)
+        data = received(data, rest.pop("layer", None), rest.pop("highly_variable", None))
+        named, obs = [name for name in model.side_information if rest.get(name) is not None], obs_of(data)
+        given, blocks = {name: from_obs(rest.pop(name), obs) for name in named}, from_obs(blocks, obs)
+        model, aligned = model._for_folds(data)
+        aligned.check_order(blocks=blocks, **given)
+        frames = {
+            name: pd.DataFrame(aligned.spread(name, t.values), aligned.samples, t.features)
+            for name, t in aligned.tables.items()
+        }
+        side = {name: lined_up(values, aligned.samples, name) for name, values in given.items()}
+        return cls(model, aligned.samples, frames, is_several(data), side, blocks, rest)
+
+    def scores(
+        self, fold_of: np.ndarray, call: str, seed: int, progress: bool
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each fold's rows, and their `score` or `score_samples` under a fit without them. -1 is no fold."""
+        with progress_bar("Folds", progress, fold_of.max() + 1, "fold") as bar:
+            for fold in range(fold_of.max() + 1):
+                (training, known), (held, side) = self._part(fold_of != fold), self._part(fold_of == fold)
+                try:
+                    fit = self.model.fit(training, seed=seed, progress=False, **known, **self.options)
+                    if fit.interrupted:
+                        raise KeyboardInterrupt
+                    yield fold_of == fold, getattr(fit, call)(held, **fit._held_out(side))
+                except InputError as error:
+                    problem = Message(f"With fold {fold} held out: {error.problem}", *error.remedies)
+                    raise InputError(problem, "Other folds or blocks may avoid this.") from None
+                bar.update()
+
+    def _part(self, rows: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        samples = self.samples.rename(self.samples.name or "sample")
+        tables = _take(self.frames, samples, rows)
+        return tables if self.several else next(iter(tables.values())), _take(self.side, samples, rows)
 
 
 def _take(values: Any, samples: pd.Index, rows: np.ndarray) -> Any:

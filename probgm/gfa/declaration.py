@@ -5,10 +5,11 @@ and their correlations `factors.correlation`.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -20,6 +21,8 @@ from probgm.gfa.data.study import Study
 from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.distributions import ByFactor, FactorNormal
 from probgm.gfa.settings import INTERCEPT_SD, Settings
+from probgm.inference.compiling import compiled
+from probgm.inference.scope import numpyro_scope
 from probgm.likelihoods.kernels import as_observed, cellwise
 from probgm.priors.base import Prior, ViewInfo
 from probgm.priors.factors import FactorPrior, SampleInfo
@@ -74,6 +77,28 @@ def declare(
         signal = factors @ view.loadings.T + _rows(design, rows) @ view.effects.T
         _observe(model, study, name, signal, view.precision, plate, rows)
     return {"factors": factors, **latents}
+
+
+def prior_draw(
+    prior: Prior | None, views: Sequence[ViewInfo], factors: FactorPrior, samples: SampleInfo, seed: int
+) -> dict[str, np.ndarray]:
+    """The loadings, if there is a `prior`, and factors that are not normal."""
+
+    def draw(key: Any) -> dict[str, Any]:
+        drawn = {}
+        with numpyro.handlers.seed(rng_seed=key):
+            if prior is not None:
+                shared = prior.shared(samples.n_factors)
+                for view in views:
+                    with scope(view.name):
+                        each = loading_prior(prior, view._replace(shared=shared))
+                        drawn[f"{view.name}.w"] = numpyro.sample("w", each)
+            if not factors.is_normal:
+                drawn["z"] = numpyro.sample("z", factor_prior(factors, samples))
+        return drawn
+
+    with numpyro_scope():
+        return jax.tree.map(np.array, compiled(draw)(jax.random.key(seed)))
 
 
 def scope(view: str) -> Any:

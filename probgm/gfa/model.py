@@ -227,7 +227,10 @@ class GFA(Settings):
         seed: int = 0,
         **design: Any,
     ) -> SimulatedFactors:
-        """Views with known factors, and this model's likelihoods.
+        """Views with known factors, drawn under this model's parts.
+
+        There are `max_factors` factors if that is given, each in every view. ARD is too vague to draw from,
+        so its loadings are standard normal, and so are any if `loading_sd` is given.
 
         Parameters
         ----------
@@ -239,7 +242,14 @@ class GFA(Settings):
         SimulatedFactors
             The `views`, and the true `factors`, `loadings` and `active`.
         """
-        return simulate_factors(n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **design)
+        count = self.max_factors or len(self.prior.named_factors)
+        if count and not design.keys() & {"shared", "private", "active"}:
+            design |= {"shared": count, "private": 0}
+        own = None if self.prior.conjugate or "loading_sd" in design else self.prior
+        parts: dict[str, Any] = {"prior": own, "factor_prior": self.factor_prior, "noise": self.noise}
+        return simulate_factors(
+            n_samples, n_features, likelihoods=self.likelihoods, seed=seed, **parts, **design
+        )
 
     def check(self, job: Job) -> None:
         method, taken = job.method, {"w", "b", "tau", "y", *["alpha"] * self.prior.conjugate}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -37,7 +36,7 @@ from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.export import Export
 from probgm.inference.intervals import normal_intervals
-from probgm.inference.methods import MAP, ClosedForm
+from probgm.inference.methods import MAP
 
 _MEMBERS = 200  # draws that predictions average over
 
@@ -470,10 +469,9 @@ class FactorFit(Naming, Fit[Settings]):
         yield from checks.equal_noise(self.model)
         yield from wild_names.outlier_findings(self.model.noise, self.study)
         if self.draws is not None:
-            yield from draw_findings(self.draws, identified(self.draws, self.estimate))
-        elif isinstance(self.method, ClosedForm):
-            with suppress(InputError):  # a loaded fit may lack the code of a part
-                yield from checks.mean_field_accuracy(self.model, self.study, self.estimate)
+            yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
+        if self.draws is None or self.draws.corrected:
+            yield checks.first_order(self.estimate)
         yield checks.independent_rows(self.study, self._scores[0])
 
     def _review(self) -> tuple[list[str], list[str]]:
@@ -507,12 +505,12 @@ class FactorFit(Naming, Fit[Settings]):
             for name, c in self.study.codings.items()
         }
 
-    def _score_fold(self, data: Any, **side: Any) -> float:
+    def _held_out(self, side: dict[str, Any]) -> dict[str, Any]:
         """A group that was held out whole has no fitted mean, and is scored at the mean of the groups."""
         if (fitted := self.study.design.groups) is not None:
             groups = side["groups"]
             side["groups"] = groups.astype(object).where(groups.isin(fitted.tolist()), ANY_GROUP)
-        return self.score(data, **side)
+        return side
 
     @cached_property
     def _scores(self) -> Moments:

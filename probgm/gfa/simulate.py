@@ -12,6 +12,9 @@ from probgm.errors import InputError, check_choice, check_count, check_positive
 from probgm.likelihoods.base import Likelihood
 from probgm.likelihoods.family import Family
 from probgm.likelihoods.named import resolve_likelihood
+from probgm.priors.base import Prior, ViewInfo
+from probgm.priors.factors import FactorPrior, IndependentFactors, SampleInfo
+from probgm.priors.noise import GammaNoise, standard_draws
 
 _DEPTH = 10  # of every sample in a count view
 
@@ -51,6 +54,9 @@ def simulate_factors(
     likelihoods: Mapping[str, str | Likelihood] | None = None,
     missing: float = 0.0,
     seed: int = 0,
+    prior: Prior | None = None,
+    factor_prior: FactorPrior = IndependentFactors(),  # noqa: B008 (parts are immutable)
+    noise: GammaNoise = GammaNoise(),  # noqa: B008
 ) -> SimulatedFactors:
     """Draw views from the model. The defaults are the two-view simulation of Remes (2012).
 
@@ -78,6 +84,8 @@ def simulate_factors(
         The chance that a cell is missing.
     seed : int, default 0
         The same seed gives the same data.
+    prior, factor_prior, noise : Prior, FactorPrior and GammaNoise, optional
+        Parts to draw the loadings, factors and noise from, in place of normals.
 
     Returns
     -------
@@ -113,14 +121,22 @@ def simulate_factors(
         factors[:, wave] = np.sqrt(2) * np.sin(phase)
     samples = pd.Index([f"s{i + 1}" for i in range(n_samples)], name="sample")
     names = pd.Index([f"true{j + 1}" for j in range(k)], name="factor")
-    views, loadings = {}, {}
-    for (view, width), on in zip(widths.items(), pattern, strict=True):
-        weights = loading_sd * rng.standard_normal((width, k)) * on
+    infos = [
+        ViewInfo(view, width, k, 1.0, features=pd.Index([f"{view}_{d + 1}" for d in range(width)]))
+        for view, width in widths.items()
+    ]
+    views, loadings, drawn = {}, {}, {}
+    if prior is not None or not factor_prior.is_normal:
+        from probgm.gfa.declaration import prior_draw
+
+        drawn = prior_draw(prior, infos, factor_prior, SampleInfo(n_samples, k, samples), seed)
+        factors = drawn.get("z", factors)
+    for (view, width, *_, features), on in zip(infos, pattern, strict=True):
+        weights = loading_sd * drawn.get(f"{view}.w", rng.standard_normal((width, k))) * on
         family = resolve_likelihood((likelihoods or {}).get(view, "gaussian"), view).family()
-        values = _observe(factors @ weights.T, family, noise_variance, rng)
+        values = _observe(factors @ weights.T, family, noise, noise_variance, rng)
         if missing:
             values[rng.random(values.shape) < missing] = np.nan
-        features = [f"{view}_{d + 1}" for d in range(width)]
         views[view] = pd.DataFrame(values, samples, features, copy=False)
         loadings[view] = pd.DataFrame(weights, features, names)
     by_view = pd.DataFrame(pattern, pd.Index(list(widths), name="view"), names)
@@ -142,9 +158,9 @@ def _pattern(n_views: int, shared: int, private: int, active: Any) -> np.ndarray
 
 
 def _observe(
-    signal: np.ndarray, family: Family, noise_variance: float, rng: np.random.Generator
+    signal: np.ndarray, family: Family, noise: GammaNoise, noise_variance: float, rng: np.random.Generator
 ) -> np.ndarray:
     if not family.conjugate:
         return family.draw(signal + math.log(_DEPTH) * family.takes_offsets, rng)
-    signal += np.sqrt(noise_variance) * rng.standard_normal(signal.shape)
+    signal += np.sqrt(noise_variance) * standard_draws(noise, signal.shape, rng)
     return signal

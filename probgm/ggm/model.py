@@ -277,21 +277,25 @@ class MixtureGGM(Settings):
         return declare(replace(rows, component=self.component), k, objective, factor_range(self, n, p).least)
 
     def simulate(
-        self, sizes: Sequence[int] = (200, 200, 200), n_variables: int = 20, *, seed: int = 0, **design: Any
+        self, sizes: Sequence[int] | None = None, n_variables: int = 20, *, seed: int = 0, **design: Any
     ) -> SimulatedMixture:
-        """Draw Gaussian data with known subgroups and networks.
+        """Draw data with known subgroups and networks, and this model's component and hidden factors.
 
         Parameters
         ----------
         sizes, n_variables, seed, **design
-            As for `pg.simulate_mixture`.
+            As for `pg.simulate_mixture`. By default there are 200 samples in each of three subgroups, or of
+            `max_groups` if that is fewer or there is no fusion.
 
         Returns
         -------
         SimulatedMixture
             The `data`, and the true `labels`, `means` and `precisions`.
         """
-        return simulate_mixture(sizes, n_variables, seed=seed, **design)
+        if sizes is None:
+            sizes = [200] * (min(self.max_groups, 3) if self.fusion else self.max_groups)
+        parts: dict[str, Any] = {"component": self.component, "hidden_factors": self.hidden_factors or 0}
+        return simulate_mixture(sizes, n_variables, seed=seed, **parts | design)
 
     def _check_streamable(self, job: Job) -> None:
         method = job.method

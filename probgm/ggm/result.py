@@ -540,8 +540,8 @@ class MixtureFit(Networks, Fit[Settings]):
     def _simulate(self, draw: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
         return simulate(self.data, self.component, self.mixture.loadings, draw, rng)
 
-    def _score_fold(self, data: Any, **side: Any) -> float:
-        return self.score(data, covariates=side.get("covariates"))
+    def _held_out(self, side: dict[str, Any]) -> dict[str, Any]:
+        return {"covariates": side.get("covariates")}
 
     def __repr__(self) -> str:
         pieces, p = self.data.pieces, len(self.variables)

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.linalg import block_diag, solve_triangular
 
 from probgm.errors import InputError, check_choice, check_count
+from probgm.ggm.components import GAUSSIAN, Component
 
 _BLOCK = 10  # variables
 _SHIFTED = 8  # variables whose means differ
@@ -45,6 +46,8 @@ def simulate_mixture(
     shift: float = 1.5,
     shared: float = 0.5,
     seed: int = 0,
+    component: Component = GAUSSIAN,
+    hidden_factors: int = 0,
 ) -> SimulatedMixture:
     """Draw Gaussian subgroups whose networks are made of blocks of ten variables.
 
@@ -63,6 +66,10 @@ def simulate_mixture(
         subgroup's network is one graph over all the variables.
     seed : int, default 0
         The same seed gives the same data.
+    component : Component, optional
+        The distribution of a subgroup, in place of the Gaussian.
+    hidden_factors : int, default 0
+        Common causes, with standard normal loadings, that the networks are conditional on.
 
     Returns
     -------
@@ -80,6 +87,7 @@ def simulate_mixture(
     for size in sizes:
         check_count("each of sizes", size)
     check_count("n_variables", n_variables, least=2, most=5000)
+    check_count("hidden_factors", hidden_factors, least=0)
     check_count("seed", seed, least=0)
     check_choice("network", network, _GRAPHS)
     if not (isinstance(shift, Real) and np.isfinite(shift) and isinstance(shared, Real) and 0 <= shared <= 1):
@@ -101,10 +109,13 @@ def simulate_mixture(
     means[:, :_SHIFTED] = shift * _sign_patterns(len(sizes))[:, :n_variables]
 
     labels = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    values = rng.standard_normal((len(labels), n_variables))
+    values = component.from_normal(n_variables)(rng.standard_normal((len(labels), n_variables)))
+    loadings = rng.standard_normal((n_variables, hidden_factors))
     for group, (mean, precision) in enumerate(zip(means, precisions, strict=True)):
-        members = labels == group
-        values[members] = mean + solve_triangular(np.linalg.cholesky(precision).T, values[members].T).T
+        members, marginal = labels == group, precision
+        if hidden_factors:
+            marginal = np.linalg.inv(np.linalg.inv(precision) + loadings @ loadings.T)
+        values[members] = mean + solve_triangular(np.linalg.cholesky(marginal).T, values[members].T).T
     samples = pd.Index([f"s{i + 1}" for i in range(len(labels))], name="sample")
     data = pd.DataFrame(values, samples, [f"x{j + 1}" for j in range(n_variables)])
     return SimulatedMixture(data, pd.Series(labels, samples, name="group"), means, precisions)

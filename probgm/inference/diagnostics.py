@@ -160,7 +160,7 @@ def has_mixed(variables: Mapping[str, np.ndarray]) -> bool:
 def draw_findings(draws: Draws, identified: Mapping[str, np.ndarray]) -> list[Finding]:
     """R-hat, ESS and divergences for chains; Pareto k for a variational posterior."""
     if not draws.stats:
-        return [] if draws.pareto_k is None else [pareto_finding(draws.pareto_k, draws.corrected)]
+        return [] if draws.pareto_k is None or draws.corrected else [_pareto_finding(draws.pareto_k)]
     r_hat, size = mixing(identified)
     findings = [_r_hat_finding(r_hat), _ess_finding(size)]
     return [*findings, _divergences(draws.stats["diverging"])] if "diverging" in draws.stats else findings
@@ -194,7 +194,7 @@ def _divergences(diverging: np.ndarray) -> Finding:
 def pareto_k(log_ratios: np.ndarray) -> float:
     """The tail shape of the importance ratios p / q, as PSIS estimates it (Zhang and Stephens 2009).
 
-    It is ArviZ's estimate, computed here because the report of a closed-form fit needs it: importing
+    It is ArviZ's estimate, computed here because every SVI fit needs it: importing
     `arviz_stats` takes as long as a small fit (0.7 s and 48 MB), and from version 1 it loads JAX.
     """
     ordered = np.sort(log_ratios) - log_ratios.max()
@@ -210,8 +210,7 @@ def pareto_k(log_ratios: np.ndarray) -> float:
     return float((n * np.log1p(-slope * excess).mean() + 5) / (n + 10))
 
 
-def pareto_finding(k: float, corrected: bool = False) -> Finding:
-    """`corrected` says that single intervals do not rest on the approximation that k judges."""
+def _pareto_finding(k: float) -> Finding:
     if k < 0.7:
         return Finding(
             "pareto_k", "ok", f"Pareto k is {k:.2f}: the approximation is close to the posterior.", k
@@ -220,10 +219,6 @@ def pareto_finding(k: float, corrected: bool = False) -> Finding:
         f"Pareto k is {k:.1f}, above 0.7, as is usual with many parameters: the approximation is not the "
         "joint posterior."
     )
-    if corrected:
-        return Finding(
-            "pareto_k", "ok", Message(message, "For statements about many at once, use a sampler."), k
-        )
     return Finding(
         "pareto_k",
         "caution",

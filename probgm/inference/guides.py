@@ -17,16 +17,17 @@ from probgm.inference.compiling import compiled
 from probgm.inference.methods import MAP, SVI
 from probgm.inference.pilot import pilot_posterior
 from probgm.inference.programs import (
+    OnOneVector,
     ParamsAt,
     Program,
     Values,
     WholeData,
-    on_one_vector,
     outline,
     ravel,
     start_position,
     unravel,
 )
+from probgm.inference.scope import numpyro_scope
 from probgm.inference.svi import Approximation, run_svi
 
 _UNIT = 5.0  # standard deviations; an autoguide starts with a spread of 0.1, and so a little narrow
@@ -42,7 +43,7 @@ def fit_guide(
     """
     start = {name: np.array(value) for name, value in start.items()}
     model = ParamsAt(model, start)
-    with jax.enable_x64(True):
+    with numpyro_scope():
         if isinstance(kind, type) and issubclass(kind, AutoGuide):
             if outline(model).is_one_density:
                 model, start = _whitened(model, start, seed)
@@ -73,7 +74,7 @@ def _whitened(model: Program, start: Values, seed: int) -> tuple[Program, dict[s
         with handlers.block():
             return jnp.sum(log_det) - energy, constrain_fn(whole, (), {}, sites, return_deterministic=True)
 
-    return on_one_vector(size, density), {"_point": np.zeros(size)}
+    return OnOneVector(size, density), {"_point": np.zeros(size)}
 
 
 def _check_sites(model: Program, guide: Program) -> None:

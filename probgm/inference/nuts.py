@@ -15,6 +15,7 @@ from probgm.inference.draws import Draws, check_memory
 from probgm.inference.methods import NUTS
 from probgm.inference.programs import OTHER_START, Program, Values, start_position
 from probgm.inference.progress import progress_bar
+from probgm.inference.scope import numpyro_scope
 
 _BLOCK = 25  # steps between updates of the progress bar
 
@@ -34,7 +35,7 @@ def run_nuts(
     regression and a small factor model, that took twice the memory or more, about twice the time for a first
     fit, and 3 to 25 times the time for the next.
     """
-    with jax.enable_x64(True):
+    with numpyro_scope():
         keys = jax.random.split(jax.random.key(seed), method.chains)
         find_position = compiled(partial(start_position, model))
         positions = [find_position(key, dict(start)) for key, start in zip(keys, starts, strict=True)]

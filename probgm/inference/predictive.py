@@ -13,6 +13,7 @@ from numpyro import handlers
 from probgm.errors import InputError
 from probgm.inference.draws import check_memory
 from probgm.inference.programs import Program, Values, WholeData
+from probgm.inference.scope import numpyro_scope
 
 
 def at_params(model: Program, params: Values) -> Program:
@@ -22,13 +23,13 @@ def at_params(model: Program, params: Values) -> Program:
 
 def observed(model: Program, latent: Values) -> dict[str, np.ndarray]:
     """The observed sites' values."""
-    with jax.enable_x64(True):
+    with numpyro_scope():
         return {name: np.asarray(site["value"]) for name, site in _observed(model, latent, 0).items()}
 
 
 def log_factors(model: Program, latent: Values) -> dict[str, np.ndarray]:
     """The values of the `numpyro.factor` sites."""
-    with jax.enable_x64(True):
+    with numpyro_scope():
         trace = _trace(model, latent, 0).items()
         return {
             name: np.asarray(x["fn"].log_factor) for name, x in trace if isinstance(x.get("fn"), dist.Unit)
@@ -64,7 +65,7 @@ def predictive_moments(model: Program, draws: Values, seed: int) -> tuple[Values
         squares = {name: squares[name] + (x - mean[name]) * (x - moved[name]) for name, x in values.items()}
         return (count + 1, moved, squares), None
 
-    with jax.enable_x64(True):
+    with numpyro_scope():
         each = _with_keys(draws, seed)
         first = jax.eval_shape(lambda one: _replicate(model, *one), jax.tree.map(lambda x: x[0], each))
         zeros = {name: jnp.zeros(x.shape) for name, x in first.items()}
@@ -86,14 +87,14 @@ def log_predictive_density(
             )
         return jnp.logaddexp(total, sum(x.reshape(n_samples, -1).sum(axis=1) for x in parts.values())), None
 
-    with jax.enable_x64(True):
+    with numpyro_scope():
         each = _with_keys(draws, 0)
         return np.asarray(jax.lax.scan(step, jnp.full(n_samples, -np.inf), each)[0]) - math.log(len(each[1]))
 
 
 def _at_each(function: Any, draws: Values, seed: int) -> dict[str, np.ndarray]:
     lead = next(iter(draws.values())).shape[:2]
-    with jax.enable_x64(True):
+    with numpyro_scope():
         each = _with_keys({name: x.reshape(math.prod(lead), *x.shape[2:]) for name, x in draws.items()}, seed)
         one = jax.eval_shape(function, *jax.tree.map(lambda x: x[0], each))
         check_memory(math.prod(lead), sum(x.size for x in one.values()))

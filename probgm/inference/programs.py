@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
 from probgm.errors import InputError, Remedy
+from probgm.inference.scope import numpyro_scope
 
 Program = Callable[[], Any]  # a NumPyro model or guide, bound to its data
 Values = Mapping[str, np.ndarray]
@@ -48,8 +50,12 @@ def start_position(model: Program, key: Any, start: Values) -> dict[str, Any]:
 
 
 def _trace_at(model: Program, key: Any, start: Values) -> Mapping[str, Any]:
+    return handlers.trace(_at(model, key, start)).get_trace()
+
+
+def _at(model: Program, key: Any, start: Values) -> Program:
     at_random = handlers.substitute(handlers.seed(model, key), substitute_fn=infer.init_to_uniform(radius=1))
-    return handlers.trace(handlers.substitute(at_random, data=dict(start))).get_trace()
+    return handlers.substitute(at_random, data=dict(start))
 
 
 def unravel(flat: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
@@ -97,7 +103,7 @@ class Outline(NamedTuple):
 def outline(model: Program) -> Outline:
     """From an abstract trace, so no arithmetic is done."""
     trace: dict[str, Any] = {}
-    with jax.enable_x64(True):
+    with numpyro_scope():
         jax.eval_shape(lambda key: trace.update(_trace_at(model, key, {})), jax.random.key(0))
     latent, params = ([name for name, site in trace.items() if test(site)] for test in (is_latent, _is_param))
     shapes = {
@@ -125,15 +131,38 @@ def _is_masked(distribution: Any) -> bool:
     return hasattr(distribution, "base_dist") and _is_masked(distribution.base_dist)
 
 
-def on_one_vector(size: int, density: Callable[[Any], tuple[Any, Values]]) -> Program:
+@dataclass(eq=False)
+class OnOneVector:
     """A program with one latent site, `_point`. `density` gives its log density, and values to record."""
 
-    def program() -> None:
-        point = numpyro.sample("_point", dist.Normal().expand([size]).to_event(1).mask(False))
+    size: int
+    density: Callable[[Any], tuple[Any, Values]]
+    outlined: bool = False  # it declares `_point` and no more
+
+    def __call__(self) -> None:
+        point = numpyro.sample("_point", dist.Normal().expand([self.size]).to_event(1).mask(False))
+        if self.outlined:
+            return
         with handlers.block(expose_types=["plate", "subsample", "prng_key"]):  # minibatches need the seed
-            log_density, values = density(jnp.asarray(point))
+            log_density, values = self.density(jnp.asarray(point))
         numpyro.factor("_density", log_density)
         for name, value in values.items():
             numpyro.deterministic(name, value)
 
-    return program
+
+def set_up(guide: Any, seed: int) -> None:
+    """An autoguide's first run, which cannot be traced, and so compiles a model one operation at a time."""
+    model = guide.model if isinstance(guide.model, OnOneVector) else OnOneVector(0, guide.model)
+    model.outlined = True
+    try:
+        handlers.seed(guide, seed)()
+    finally:
+        model.outlined = False
+
+
+def forget_single_precision(model: Program) -> None:
+    """JAX keeps the float32 copy of an array that it met outside float64, and would use that inside too."""
+    with numpyro_scope():
+        traced = jax.make_jaxpr(lambda key: infer.util.log_density(_at(model, key, {}), (), {}, {})[0])
+        if any(x.dtype == np.float32 for x in traced(jax.random.key(0)).consts):
+            jax.clear_caches()

@@ -16,8 +16,9 @@ from probgm.inference.compiling import compiled
 from probgm.inference.diagnostics import pareto_k
 from probgm.inference.draws import MOST_VALUES, Draws
 from probgm.inference.methods import MAP, SVI
-from probgm.inference.programs import Program, Values, WholeData, ravel, unravel
+from probgm.inference.programs import Program, Values, WholeData, ravel, set_up, unravel
 from probgm.inference.progress import progress_bar
+from probgm.inference.scope import numpyro_scope
 
 _DRAWS, _LEAST_DRAWS = 1000, 20
 _BLOCK = 100  # steps between tests of convergence
@@ -73,7 +74,7 @@ class Approximation:
         def every(key: Any, params: Any) -> Any:
             return jax.lax.map(lambda key: one(key, params), jax.random.split(key, count))
 
-        with jax.enable_x64(True):
+        with numpyro_scope():
             params = jax.tree.map(np.array, dict(self.params))
             return jax.tree.map(np.asarray, compiled(every)(jax.random.key(seed), params))
 
@@ -84,7 +85,7 @@ def run_svi(
     """Maximise the ELBO with Adam, in float64, until blocks of steps no longer differ beyond their noise."""
     loss = infer.Trace_ELBO(num_particles=method.particles if isinstance(method, SVI) else 1)
     block = min(_BLOCK, method.steps)
-    with jax.enable_x64(True), progress_bar(method.name.upper(), progress, method.steps) as bar:
+    with numpyro_scope(), progress_bar(method.name.upper(), progress, method.steps) as bar:
         flat, key, as_params = _start(infer.SVI(model, guide, optim.Adam(method.learning_rate), loss), seed)
 
         def run_block(state: Any, rate: Any, index: Any) -> tuple[Any, Any]:
@@ -120,9 +121,9 @@ def _start(engine: infer.SVI, seed: int) -> tuple[Any, Any, Callable[[Any], Any]
 
     One vector makes Adam a few operations to compile, not a few for each parameter.
     """
-    # An autoguide keeps arrays from its first run, so that run cannot be traced.
-    init = engine.init if isinstance(engine.guide, AutoGuide) else compiled(engine.init)
-    first = init(jax.random.key(seed))
+    if isinstance(engine.guide, AutoGuide):
+        set_up(engine.guide, seed)
+    first = compiled(engine.init)(jax.random.key(seed))
     leaves, structure = jax.tree.flatten(engine.optim.get_params(first.optim_state))
     by_position = {str(position): leaf for position, leaf in enumerate(leaves)}
     shapes = {position: np.shape(leaf) for position, leaf in by_position.items()}

@@ -15,6 +15,7 @@ from numpyro.infer.util import potential_energy
 from probgm.errors import InputError
 from probgm.inference.natural import fixed_draws
 from probgm.inference.programs import at_centre, is_latent, to_support, unravel
+from probgm.inference.scope import numpyro_scope
 from probgm.likelihoods.quadrature import expectations
 
 _SMOOTHING = 0.05  # the sd over which a prior is averaged, so that a hierarchical one has a finite mode
@@ -91,7 +92,7 @@ def outline(likelihood: Any) -> tuple[tuple[str, ...], tuple[float | None, float
 @lru_cache(64)
 def _outline(key: _Identity) -> Any:
     with (
-        jax.enable_x64(True),
+        numpyro_scope(),
         handlers.block(),
         handlers.trace() as trace,
         handlers.substitute(substitute_fn=at_centre),
@@ -113,7 +114,7 @@ def layout(likelihood: Any, n_features: int) -> dict[str, tuple[Any, tuple[int, 
 def _layout(key: _Identity, n_features: int) -> Any:
     with (
         jax.ensure_compile_time_eval(),
-        jax.enable_x64(True),
+        numpyro_scope(),
         handlers.block(),
         handlers.trace() as trace,
         handlers.substitute(substitute_fn=at_centre),
@@ -153,7 +154,7 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(likelihood: Any, variables: Variables, *arrays: Any) -> Any:
         if isinstance(arrays[0], jax.Array):
             return compiled(_Identity(likelihood), dict(variables), *arrays)
-        with jax.enable_x64(True):
+        with numpyro_scope():
             return jax.tree.map(np.array, compiled(_Identity(likelihood), dict(variables), *arrays))
 
     return call

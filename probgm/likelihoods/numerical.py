@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
@@ -12,6 +11,7 @@ from scipy.special import ndtri
 from probgm.data.arrays import namespace
 from probgm.errors import InputError
 from probgm.inference.programs import ravel, unravel
+from probgm.inference.scope import numpyro_scope
 from probgm.inference.sites import Site
 from probgm.likelihoods import kernels
 from probgm.likelihoods.family import Cells, Expansion, Family, Start, Summation
@@ -27,7 +27,7 @@ class DeclaredVariables(NamedTuple):
     n_features: int
 
     def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        with jax.enable_x64(True):
+        with numpyro_scope():
             return ravel(
                 {
                     name: to.inv(np.array(values[name])) if name in values else np.zeros(shape)
@@ -49,7 +49,7 @@ class DeclaredVariables(NamedTuple):
     def sites(self, point: np.ndarray, sd: np.ndarray) -> dict[str, Site]:
         layout = kernels.layout(*self)
         locs, sds = (unravel(x, {name: shape for name, (_, shape) in layout.items()}) for x in (point, sd))
-        with jax.enable_x64(True):
+        with numpyro_scope():
             return {
                 n: Site(locs[n], sds[n], np.array(to(np.array(locs[n]))), to) for n, (to, _) in layout.items()
             }
@@ -76,7 +76,7 @@ class NumericalFamily(Family):
         return DeclaredVariables(self.likelihood, n_features)
 
     def outside(self, values: np.ndarray) -> tuple[np.ndarray, str]:
-        with jax.enable_x64(True):
+        with numpyro_scope():
             support = kernels.distribution_at(self.likelihood, {}, jnp.zeros((1, values.shape[1]))).support
             return ~np.asarray(support(np.array(values, float))) & ~np.isnan(values), f"values in {support}"
 

@@ -60,6 +60,8 @@ class Prior(Part):
     spike_and_slab : bool
         Whether it declares only `share` and `slab`, as `two_normals` describes them. That adds "closed_form"
         and a fit's `inclusion`.
+    unidentified : tuple of str
+        Its variables that are known only up to a symmetry of their own, on which convergence is not judged.
 
     Examples
     --------
@@ -79,6 +81,7 @@ class Prior(Part):
     scale_mixture: ClassVar[bool] = False
     conjugate: ClassVar[bool] = False
     spike_and_slab: ClassVar[bool] = False
+    unidentified: ClassVar[tuple[str, ...]] = ()
 
     @property
     def named_factors(self) -> tuple[str, ...]:

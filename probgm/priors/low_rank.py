@@ -21,6 +21,7 @@ class LowRankARD(ScaleMixture):
 
     rank: int = 3
     scale: float = 3.0
+    unidentified = ("V", "u")
 
     def __post_init__(self) -> None:
         check_count("rank", self.rank)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from probgm.errors import InputError, check_choice, check_positive
+from probgm.inference.scope import numpyro_scope
 from probgm.parts import Part
 from probgm.priors.gamma import Gamma
 
@@ -148,7 +149,7 @@ def tails_of(noise: GammaNoise) -> Tails | None:
         )
 
     residuals = np.sinh(np.linspace(-7, 7, 701))
-    with jax.enable_x64(True), handlers.substitute(substitute_fn=refuse):
+    with numpyro_scope(), handlers.substitute(substitute_fn=refuse):
         density = np.asarray(jax.jit(lambda x: noise.distribution(0.0, 1.0).log_prob(x))(residuals))
     weights = np.exp(density) * np.gradient(residuals)
     return Tails(

@@ -1,8 +1,10 @@
 """A user's own model against its exact posterior, and the diagnostics against known answers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import arviz as az
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -182,3 +184,30 @@ def test_a_report_does_not_show_the_data_that_a_function_is_bound_to(tmp_path):
 
     fit = pg.infer(partial(model, np.array([123.4567, 765.4321])), "map", progress=False)
     assert "123.4567" not in fit.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_start_of_another_size_is_refused():
+    with pytest.raises(pg.InputError, match=r"'mean' the shape \(3,\), and the model \(\)"):
+        pg.infer(normal_mean, init={"mean": np.zeros(3)})
+
+
+def test_data_that_jax_has_met_in_single_precision_are_fitted_in_double():
+    y = 1e8 + DATA  # float32 rounds all of these to one number
+
+    def model():
+        mean = numpyro.sample("mean", dist.Normal(0, 1))
+        numpyro.sample("x", dist.Normal(1e8 + mean, 1), obs=y)
+
+    earlier = jax.jit(lambda mean: numpyro.infer.util.log_density(model, (), {}, {"mean": mean})[0])
+    earlier(0.0)
+    found = pg.infer(model, pg.NUTS(300, 100, 1), progress=False).samples["mean"]
+    assert found.mean() == pytest.approx(DATA.sum() / 25, abs=0.08)
+
+
+def test_fits_in_threads_give_what_each_gives_alone():
+    def fitted(seed):
+        return pg.infer(normal_mean, "svi", seed=seed, progress=False).samples["mean"]
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(fitted, (0, 1)))
+    np.testing.assert_array_equal(together[1], fitted(1))

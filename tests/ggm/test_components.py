@@ -220,7 +220,7 @@ def test_a_declaration_alone_gets_the_posterior_that_em_approximates(method, str
     exported = found.to_arviz(2)
     weights, means, precisions = (exported.posterior[name].to_numpy()[0, 1] for name in found.parameters)
     expected = log_joint(exported.observed_data["x"][:20], weights, means, precisions / stretch)
-    np.testing.assert_allclose(exported.log_likelihood["x"][0, 1, :20], logsumexp(expected, axis=1))
+    np.testing.assert_allclose(exported.log_likelihood["y"][0, 1, :20], logsumexp(expected, axis=1))
 
 
 def test_a_mode_under_a_declaration_alone_is_ems_and_has_no_intervals():

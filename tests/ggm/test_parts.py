@@ -276,7 +276,7 @@ def test_every_part_is_saved_and_reported(everything, tmp_path):
         lambda f: f.intervals("edges"),
         lambda f: f.simulate(),
         lambda f: f.stability(2).edges,
-        lambda f: f.to_arviz(2).log_likelihood["x"].to_dataframe(),
+        lambda f: f.to_arviz(2).log_likelihood["y"].to_dataframe(),
     ):
         pd.testing.assert_frame_equal(call(loaded), call(fit))
     for words in ("1 hidden factor", "learned scale", "dropout in 'x5'", "adjusted for 'age', 'site'"):

@@ -22,6 +22,7 @@ from probgm.gfa.methods.variables import VariableUpdates
 from probgm.gfa.posterior.draws import reordered
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.inference.programs import at_centre, unravel
+from probgm.inference.scope import numpyro_scope
 from probgm.priors.factors import FactorPrior, SampleInfo
 
 _STEPS = 40
@@ -46,7 +47,7 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
     def same(*densities: float) -> bool:
         return bool(np.ptp(densities) < 1e-9 * max(factors.size, 1))
 
-    with jax.enable_x64(True):
+    with numpyro_scope():
         if not same(*(density(each, {}) for each in (factors, -factors, factors[:, order], factors * signs))):
             raise InputError(
                 f"{type(prior).__name__} must treat all factors and both signs alike, as a fit knows its "

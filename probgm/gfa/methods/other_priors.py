@@ -31,6 +31,7 @@ from probgm.inference.ascent import ascend
 from probgm.inference.compiling import compiled
 from probgm.inference.programs import Values
 from probgm.inference.progress import progress_bar
+from probgm.inference.scope import numpyro_scope
 from probgm.priors.ard import ARD
 from probgm.priors.base import Prior, ViewInfo
 
@@ -55,7 +56,7 @@ def under_prior(model: Settings, study: Study, found: MeanField, seed: int, prog
     errors = map(estimate.loading_variances, estimate.views)
     sizes = [square / np.sqrt(square + _FAINT * error) for square, error in zip(squares, errors, strict=True)]
 
-    with jax.enable_x64(True), progress_bar("Prior", progress, unit="sweep") as bar:
+    with numpyro_scope(), progress_bar("Prior", progress, unit="sweep") as bar:
         updates = VariableUpdates(
             model.prior, *_alone(model.prior, study, n_factors), np.random.default_rng(seed)
         )
@@ -96,7 +97,7 @@ def curvatures(
         each = jax.grad(lambda w: log_density(_declare, (prior, views, w), {}, dict(variables))[0])(loadings)
         return -sum(slope.sum() for slope in each)
 
-    with jax.enable_x64(True):
+    with numpyro_scope():
         return [np.asarray(x) for x in compiled(jax.grad(slopes))(loadings)]
 
 

@@ -78,5 +78,5 @@ class Start:
 
     def sampled(self, draws: Draws, trace: np.ndarray) -> Outcome:
         """The outcome of a sampler, from its aligned draws."""
-        converged = has_mixed(identified(draws, self.mean_field.estimate))
+        converged = has_mixed(identified(draws, self.mean_field.estimate, self.model))
         return Outcome(summarise(draws, self.study.codings), trace.ravel(), converged, draws)

@@ -33,7 +33,7 @@ class Normals(NamedTuple):
 
 
 class VariableUpdates:
-    """Natural-gradient steps for one part. Use it inside `jax.enable_x64`."""
+    """Natural-gradient steps for one part. Use it inside `numpyro_scope`."""
 
     def __init__(self, part: Any, declaration: Declaration, example: Any, rng: np.random.Generator) -> None:
         self.name, self.declaration = type(part).__name__, declaration

@@ -8,19 +8,16 @@ from probgm.errors import Message, Remedy
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import AUTOMATIC_LIMIT
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.density import log_density
-from probgm.gfa.posterior.draws import as_estimate, held_correlation
-from probgm.gfa.settings import INTERCEPT_SD, Settings
+from probgm.gfa.posterior.uncertainty import leverages
+from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import (
     Finding,
-    pareto_finding,
-    pareto_k,
     serial_correlation,
 )
 
 _RECURS = 0.9  # the cosine with another restart's span
-_RATIO_DRAWS = 200
-_RATIO_CELLS = 2e5  # each ratio is a pass over the data
+_MOST_UNKNOWN = 0.5
+_MOST_LEVERAGE = 0.9
 
 
 def factor_limit(model: Settings, n_factors: int, bound: int) -> Finding:
@@ -65,29 +62,19 @@ def independent_rows(study: Study, factors: np.ndarray) -> Finding:
     return serial_correlation(np.hstack([factors, *columns]), "the factors and features")
 
 
-def mean_field_accuracy(model: Settings, study: Study, estimate: Estimate) -> Iterator[Finding]:
-    """Pareto k of log p - log q of the loadings and noise, with the factors and alpha summed out."""
-    samples = study.samples
-    if (
-        not (model.prior.conjugate and model.is_gaussian)  # under a link, the density is only a bound
-        or not 0 < sum(v.values.size for v in samples.views.values()) <= _RATIO_CELLS
-    ):
-        return
-    rng, terms, ratios = np.random.default_rng(0), estimate.n_terms, np.zeros(_RATIO_DRAWS)
-    for index in range(_RATIO_DRAWS):
-        draw = held_correlation(estimate, ())
-        for name, view in estimate.views.items():
-            variances = study.variances[name]
-            noise = rng.standard_normal(view.mean.shape)
-            draw[f"{name}.b"], draw[f"{name}.w"] = b, w = np.split(
-                view.mean + noise * np.sqrt(view.variance), [terms], 1
-            )
-            shape, rate = model.prior.hyperprior(variances.mean())
-            ratios[index] += ((noise**2).sum() - (b**2).sum() / INTERCEPT_SD**2 / variances.mean()) / 2
-            ratios[index] -= (shape + len(w) / 2) * np.log(rate + (w**2).sum(axis=0) / 2).sum()
-            shape, rate = model.noise.hyperprior(variances)
-            own, mean = view.noise_shape[: len(rate)], view.noise[: len(rate)]
-            draw[f"{name}.tau"] = tau = rng.gamma(own, mean / own)
-            ratios[index] += (shape - own) @ np.log(tau) - (rate - own / mean) @ tau
-        ratios[index] += log_density(as_estimate(draw, study.codings), study.codings, samples).sum()
-    yield pareto_finding(pareto_k(ratios), corrected=True)
+def first_order(estimate: Estimate) -> Finding:
+    """Whether the factors are known well enough for mean field's intervals to be corrected to first order."""
+    leverage, covariance = leverages(estimate)
+    unknown = float(covariance.diagonal()[estimate.active.any(axis=0)].max(initial=0))
+    own = max(float(each.max()) for each in leverage.values())
+    if unknown > _MOST_UNKNOWN:
+        found = f"The data leave {unknown:.0%} of a factor's variance unknown"
+    elif own > _MOST_LEVERAGE:
+        found = f"One feature fixes {own:.0%} of a factor by itself"
+    else:
+        message = f"The data fix at least {1 - unknown:.0%} of each factor's variance."
+        return Finding("approximation", "ok", message, unknown)
+    remedy = Remedy("Check them with a sampler, such as {method}.", method="nuts")
+    return Finding(
+        "approximation", "caution", Message(f"{found}, so these intervals are rough.", remedy), unknown
+    )

@@ -127,17 +127,25 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
     return values
 
 
-def identified(draws: Draws, estimate: Estimate) -> dict[str, np.ndarray]:
-    """What no rotation changes: the noise, each feature's shared variance, and a covariance."""
-    values = {}
+def identified(draws: Draws, estimate: Estimate, model: Settings) -> dict[str, np.ndarray]:
+    """What convergence is judged on: each feature's shared variance, a covariance, and the other variables.
+
+    The loadings count where a factor prior may leave a symmetry that no alignment removes. A variable that
+    may have an entry for each factor is sorted along that axis, as near twins can swap between draws.
+    """
+    skipped = {"z", CORRELATION, *model.prior.unidentified}
+    by_view = {
+        *model.prior.unidentified,
+        *"w" * ("z" not in draws.values),
+        *["alpha"] * model.prior.conjugate,
+    }
+    skipped |= {f"{view}.{site}" for view in estimate.views for site in by_view}
+    values = {name: x for name, x in draws.values.items() if name not in skipped}
+    for name in values.keys() - {f"{view}.{site}" for view in estimate.views for site in ("w", "b", "tau")}:
+        for axis in 2 + np.flatnonzero(np.equal(values[name].shape[2:], estimate.n_factors)):
+            values[name] = np.sort(values[name], axis)
     for view in estimate.views:
         loadings = draws.values[f"{view}.w"]
         values[f"{view}.variance"] = np.einsum("csdk,csdk->csd", loadings, loadings)
         values[f"{view}.covariance"] = np.einsum("csdk,csdk->csd", loadings[:, :, 1:], loadings[:, :, :-1])
-        # A factor prior may leave a symmetry that no alignment removes, and the loadings then do not mix.
-        sites = (
-            f"{view}.{site}"
-            for site in ("tau", *estimate.views[view].variables, *"w" * ("z" in draws.values))
-        )
-        values |= {site: draws.values[site] for site in sites if site in draws.values}
     return values

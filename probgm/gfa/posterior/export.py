@@ -97,4 +97,5 @@ def export(
         observed={f"y_{name}": frame.to_numpy() for name, frame in training_views(study).items()},
         log_likelihood=(lambda some: some.map(pointwise)) if affordable else None,
         replicates=lambda some: some.map(replicated),
+        by_sample="y",
     )

@@ -25,7 +25,7 @@ from probgm.inference.draws import Draws, check_memory
 from probgm.inference.guides import fit_guide
 from probgm.inference.methods import MAP, NUTS, SVI
 from probgm.inference.nuts import run_nuts
-from probgm.inference.programs import on_one_vector
+from probgm.inference.programs import OnOneVector
 from probgm.inference.svi import run_svi
 
 _TARGET = "of the selected subgroups without the penalty"
@@ -97,7 +97,7 @@ def _by_nuts(model: Any, rows: Rows, conjugate: Conjugate, method: NUTS, job: Jo
             return log_density(model, (), {}, values)[0] + log_jacobian, {}
 
     sampled = run_nuts(
-        on_one_vector(coordinates.size, density), method, job.seed, starts, job.progress, ["_point"]
+        OnOneVector(coordinates.size, density), method, job.seed, starts, job.progress, ["_point"]
     )
     sites = [coordinates.place(point)[0] for point in sampled.pooled("_point")]
     values = {

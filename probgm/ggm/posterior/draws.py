@@ -57,6 +57,7 @@ def export(
         "means": ("group", "feature"),
         "precisions": matrix,
         "partial_correlations": matrix,
+        "y": ("observation",),
         "x": ("observation", "feature"),
     }
     if not len(data.values):
@@ -66,7 +67,7 @@ def export(
     log_jacobian, from_normal = data.log_jacobian(rows.values), component.from_normal(len(names))
 
     def pointwise(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"x": rows.log_density(Mixture.from_sites(draw, loadings)) + log_jacobian}
+        return {"y": rows.log_density(Mixture.from_sites(draw, loadings)) + log_jacobian}
 
     def replicated(draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         values = _replicate(Mixture.from_sites(draw, loadings), from_normal, len(rows), rng)
@@ -74,7 +75,9 @@ def export(
 
     coords["observation"] = data.samples[fitted].to_numpy()
     observed = {"x": scaling.unscale(rows.values)}
-    return Export(posterior, coords, dims, observed, lambda d: d.map(pointwise), lambda d: d.map(replicated))
+    return Export(
+        posterior, coords, dims, observed, lambda d: d.map(pointwise), lambda d: d.map(replicated), "y"
+    )
 
 
 def parameter_draws(conjugate: Conjugate, count: int, rng: np.random.Generator) -> Draws:

@@ -79,7 +79,7 @@ def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
     model = pg.GFA(prior=pg.ARD(1.0, 0.05))
     gibbs = model.fit(views, method=pg.Gibbs(draws=1500, chains=2), progress=False)
     nuts = model.fit(views, method=pg.NUTS(draws=500, warmup=250, chains=2), progress=False)
-    first, second = (identified(fit.draws, fit.estimate) for fit in (gibbs, nuts))
+    first, second = (identified(fit.draws, fit.estimate, model) for fit in (gibbs, nuts))
     for name in first:
         if name.endswith("tau"):  # its upper tail is long
             first[name], second[name] = np.log(first[name]), np.log(second[name])

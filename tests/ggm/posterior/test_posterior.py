@@ -118,7 +118,7 @@ def test_the_pointwise_likelihood_is_that_of_each_draw(fit):
         weight * stats.multivariate_normal.pdf(X, mean, np.linalg.inv(precision))
         for weight, mean, precision in zip(*(draw[name].to_numpy() for name in fit.parameters), strict=True)
     )
-    np.testing.assert_allclose(exported.log_likelihood["x"][0, 2], np.log(expected))
+    np.testing.assert_allclose(exported.log_likelihood["y"][0, 2], np.log(expected))
     assert list(exported.log_likelihood["observation"].to_numpy()) == list(X.index)
 
 
