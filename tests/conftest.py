@@ -3,11 +3,14 @@ import pickle
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 # The tests' programs run briefly, so optimising their machine code costs more than it saves.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# JAX 0.10 also has an older code generator, which compiles several times faster.
+_OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER)
 
 
 @pytest.fixture(scope="session")

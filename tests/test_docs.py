@@ -12,6 +12,8 @@ from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tutorials/*.md"))]
+CHECKED = {"non_negative", "outcome", "pathways", "smooth_loadings", "subjects"}  # by test_extensions.py
+GALLERY = [path for path in sorted(ROOT.glob("models/*.py")) if path.stem not in CHECKED]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 pytestmark = pytest.mark.filterwarnings(
@@ -37,7 +39,7 @@ def test_a_pages_code_runs(page, tmp_path):
     runpy.run_path(str(script), run_name="__main__")
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("script", GALLERY, ids=lambda path: path.name)
 def test_the_gallery_runs(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out

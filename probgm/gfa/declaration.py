@@ -15,7 +15,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probgm.errors import InputError, counted
+from probgm.errors import InputError, Remedy, counted
 from probgm.gfa.data.reweigh import contamination
 from probgm.gfa.data.study import Study
 from probgm.gfa.data.view_info import view_infos
@@ -45,9 +45,7 @@ def declare(
     for info in view_infos(study, n_factors):
         with scope(info.name):
             shape = (info.n_features, n_factors)
-            loadings = numpyro.sample(
-                "w", loading_prior(model.prior, info._replace(shared=shared)).to_event(2)
-            )
+            loadings = numpyro.sample("w", loading_prior(model.prior, info._replace(shared=shared)))
             effects, precision = jnp.zeros((shape[0], 0)), jnp.ones(1)
             if model.intercept:
                 effect = dist.Normal(0.0, INTERCEPT_SD * math.sqrt(info.variance))
@@ -106,20 +104,36 @@ def scope(view: str) -> Any:
 
 
 def loading_prior(prior: Prior, view: ViewInfo) -> dist.Distribution:
-    """The prior's answer, as a distribution of each entry of (features, factors)."""
+    """The prior's answer, as one distribution of (features, factors)."""
     shape = view.n_features, view.n_factors
     # NumPyro's mixtures cannot be empty.
     entries = prior.loadings(view) if view.n_factors or prior.scale_mixture else dist.Normal()
-    while isinstance(entries, dist.Independent):
-        entries = entries.base_dist
-    single = isinstance(entries, dist.Distribution) and not entries.event_shape
-    if not (single and _broadcasts(entries.batch_shape, shape)):
+    if (whole := _as_matrix(entries, shape)) is None:
         raise InputError(
-            f"{type(prior).__name__} must give a distribution of single loadings that broadcasts to "
-            f"(features, factors), which is {shape} in view {view.name!r}.",
+            f"{type(prior).__name__} must give a distribution that broadcasts to (features, factors), "
+            f"which is {shape} in view {view.name!r}, or one over the features for each factor.",
             "Its rows are `view.features`, which leaves out constant, empty and repeated columns.",
+            Remedy(
+                "If it is written for one number of factors, give that as {max_factors}.", max_factors=...
+            ),
         )
-    return entries.expand(shape)
+    return whole
+
+
+def _as_matrix(given: Any, shape: tuple[int, int]) -> dist.Distribution | None:
+    """From a distribution of the entries, of each column, of each row or of the whole."""
+    while isinstance(given, dist.Independent):
+        given = given.base_dist
+    if not isinstance(given, dist.Distribution):
+        return None
+    batch, event, (rows, columns) = given.batch_shape, given.event_shape, shape
+    if not event and _broadcasts(batch, shape):
+        return given.expand(shape).to_event(2)
+    if event == (rows,) and _broadcasts(batch, (columns,)):
+        return ByFactor(given.expand((columns,)))
+    if event == (columns,) and _broadcasts(batch, (rows,)):
+        return given.expand((rows,)).to_event(1)
+    return given if event == shape and not batch else None
 
 
 def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
@@ -137,14 +151,10 @@ def factor_prior(prior: FactorPrior, samples: SampleInfo) -> dist.Distribution:
         batch, event = given.batch_shape, given.event_shape
         if prior.correlated_normal and event == (k,):
             return given
-        if event == (n,) and n != k and _broadcasts(batch, (k,)):
-            return ByFactor(given.expand((k,)))
-        if event == shape and not batch:
-            return given
-        if event == (k,) and n != k and _broadcasts(batch, (n,)):
-            return given.expand((n,)).to_event(1)
-        if not event and _broadcasts(batch, shape):
-            return given.expand(shape[prior.is_normal :]).to_event()
+        if prior.is_normal and not event and _broadcasts(batch, shape):
+            return given.expand((k,)).to_event()
+        if not (n == k and len(event) == 1) and (whole := _as_matrix(given, shape)) is not None:
+            return whole
     raise InputError(
         f"{type(prior).__name__} must give a distribution that broadcasts to (samples, factors), which is "
         f"{shape}, or one over the samples for each factor."

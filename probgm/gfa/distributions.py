@@ -42,7 +42,7 @@ class FactorNormal(dist.Distribution):
 
 
 class ByFactor(dist.Distribution):
-    """(samples, factors), from a batch of distributions over the samples, one for each factor."""
+    """(rows, factors), from a batch of distributions over the rows, one for each factor."""
 
     support = constraints.real_matrix
     pytree_data_fields = ("columns",)

@@ -325,7 +325,7 @@ class GFA(Settings):
                 lambda study: Solver(self, study, rng, bar.update, job.placement, exact),
             )
         run = Run(ClosedForm(), found.trace, found.converged, found.interrupted)
-        variables = {name: Variable(site, np.arange(0)) for name, site in found.sites.items()}
+        variables = {name: Variable(site, np.eye(0)) for name, site in found.sites.items()}
         return FactorFit(
             self, study, found.reported, Selection.of(found), found, variables=variables, run=run
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -21,6 +22,7 @@ from probgm.gfa.data.reweigh import as_given
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.naming import Naming
 from probgm.gfa.posterior import basis, checks, labelled, uncertainty, wild_names
+from probgm.gfa.posterior.activity import Switching, share_active, switching
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified
@@ -36,7 +38,7 @@ from probgm.inference.diagnostics import Finding, draw_findings
 from probgm.inference.draws import Draws, check_memory
 from probgm.inference.export import Export
 from probgm.inference.intervals import normal_intervals
-from probgm.inference.methods import MAP
+from probgm.inference.methods import MAP, ClosedForm
 
 _MEMBERS = 200  # draws that predictions average over
 
@@ -167,7 +169,25 @@ class FactorFit(Naming, Fit[Settings]):
     @property
     def active(self) -> pd.DataFrame:
         """DataFrame of bool, views by factors: whether the loadings stand clear of their uncertainty."""
-        return self._by_view(self.estimate.active)
+        if self.draws is None or not self.draws.stats:
+            return self._by_view(self.estimate.active)
+        return self.active_probability > 0.5
+
+    @property
+    def active_probability(self) -> pd.DataFrame:
+        """DataFrame, views by factors: the posterior probability that the loadings are larger than noise.
+
+        After a sampler it is the share of its draws, and for the closed form under ARD an approximation
+        that is too sure where samples are few.
+        """
+        if self.draws is not None and self.draws.stats:
+            return self._by_view(share_active(self.draws, self.estimate, self.study.n_samples))
+        if self._switching is None:
+            problem = (
+                "Only the closed form under ARD and the samplers say how sure it is that a factor is active."
+            )
+            raise InputError(problem, Remedy("Fit with {method}.", method="nuts"))
+        return self._by_view(self._switching.probability)
 
     @property
     def variance_explained(self) -> pd.DataFrame:
@@ -464,24 +484,24 @@ class FactorFit(Naming, Fit[Settings]):
         return pd.concat(tables, names=["view", "feature", "factor"])
 
     def _checks(self) -> Iterator[Finding]:
-        yield checks.factor_limit(self.model, self.n_factors, self.max_factors)
+        yield checks.factor_limit(self.model, self.estimate, self.max_factors)
         yield checks.restarts(self.selection.restart_elbos, self.selection.recurrence)
         yield from checks.equal_noise(self.model)
         yield from wild_names.outlier_findings(self.model.noise, self.study)
         if self.draws is not None:
             yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
         if self.draws is None or self.draws.corrected:
-            yield checks.first_order(self.estimate)
+            yield checks.first_order(self.estimate, self.study.n_samples)
         yield checks.independent_rows(self.study, self._scores[0])
 
     def _review(self) -> tuple[list[str], list[str]]:
-        room = checks.factor_limit(self.model, self.n_factors, self.max_factors)
+        room = checks.factor_limit(self.model, self.estimate, self.max_factors)
         return [room.message] * (room.status != "ok"), []
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draws:
         check_memory(count, (4 if self.variables else 3) * self.estimate.size)
         estimate, pooled = self.estimate, self.model.noise.per == "view"
-        values = uncertainty.draw(estimate, self.study.n_samples, pooled, count, rng)
+        values = uncertainty.draw(estimate, self.study.n_samples, self._added_variances, pooled, count, rng)
         # A loaded fit has only the medians of a likelihood's variables. They are not exported.
         for name, view in self.estimate.views.items():
             values |= {
@@ -526,8 +546,23 @@ class FactorFit(Naming, Fit[Settings]):
         if self.saved_variances is not None:
             return self.saved_variances
         if self.draws is None:
-            return uncertainty.loading_variances(self.estimate, self.study.n_samples)
+            return uncertainty.loading_variances(self.estimate, self.study.n_samples, self._added_variances)
         return {view: self.estimate.loading_variances(view) for view in self.view_names}
+
+    @cached_property
+    def _switching(self) -> Switching | None:
+        if not (isinstance(self.method, ClosedForm) and self.model.prior.conjugate):
+            return None
+        priors = {view: self.model.prior.hyperprior(x.mean()) for view, x in self.study.variances.items()}
+        mean = self._scores[0]
+        second = mean.T @ mean / len(mean) + uncertainty.leverages(self.estimate)[1]
+        return switching(self.estimate, priors, second, self.study.n_samples)
+
+    @property
+    def _added_variances(self) -> dict[str, np.ndarray]:
+        with suppress(InputError):  # a loaded fit may lack its prior's code
+            return self._switching.variances if self._switching else {}
+        return {}
 
     @cached_property
     def _members(self) -> list[Estimate]:
@@ -575,7 +610,7 @@ class FactorFit(Naming, Fit[Settings]):
             mean_field=None,
             scores=None if has_rows else (self._scores[0][:, kept], self._scores[1][:, kept]),
             variables={
-                name: x._replace(order=x.order[kept]) if x.site.factor_axes else x
+                name: x._replace(arrangement=x.arrangement[:, kept]) if x.site.factor_axes else x
                 for name, x in self.variables.items()
             },
             draws=draws and basis.selected_draws(draws, self.estimate, kept, self.variables),
@@ -649,6 +684,14 @@ class RotatedFit(FactorFit):
     @cached_property
     def _scores(self) -> Moments:
         return self.estimate.factors or basis.moved(self.source._scores, np.linalg.inv(self.rotation).T)
+
+    @cached_property
+    def _switching(self) -> Switching | None:
+        found, squares = self.source._switching, self.rotation**2
+        return found and Switching(
+            found.probability @ (squares / squares.sum(axis=0)),
+            {view: x @ squares for view, x in found.variances.items()},
+        )
 
     def _log_density(self, samples: Samples) -> np.ndarray:
         return self.source._log_density(samples)

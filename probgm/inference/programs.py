@@ -104,7 +104,13 @@ def outline(model: Program) -> Outline:
     """From an abstract trace, so no arithmetic is done."""
     trace: dict[str, Any] = {}
     with numpyro_scope():
-        jax.eval_shape(lambda key: trace.update(_trace_at(model, key, {})), jax.random.key(0))
+        try:
+            jax.eval_shape(lambda key: trace.update(_trace_at(model, key, {})), jax.random.key(0))
+        except AssertionError as error:
+            if "unique names" not in str(error):
+                raise
+            remedy = 'To declare a model twice, put each inside `numpyro.handlers.scope(prefix="...")`.'
+            raise InputError(f"In this model, {error}.", remedy) from None
     latent, params = ([name for name, site in trace.items() if test(site)] for test in (is_latent, _is_param))
     shapes = {
         name: np.shape(x["value"])

@@ -25,6 +25,7 @@ class Site(NamedTuple):
     median: np.ndarray
     transform: Any
     factor_axes: tuple[int, ...] = ()  # those that follow the model's factors, counted from the end
+    turning: bool = False  # it takes the factors' signs and rotation too, and not only their order
 
     @property
     def bijection(self) -> Any:

@@ -47,8 +47,8 @@ class TwoNormals(NamedTuple):
 class Prior(Part):
     """A prior on the loadings. Subclass it as a frozen dataclass, and write `loadings`.
 
-    Its sites get the view's name in front, as in `mrna.scale`. Positive and negative loadings must be equally
-    likely. It is fitted by "svi", "map" or "nuts".
+    Its sites get the view's name in front, as in `mrna.scale`. The fit never changes an order or sign of the
+    factors that it gives a meaning. It is fitted by "svi", "map" or "nuts".
 
     Attributes
     ----------
@@ -85,7 +85,7 @@ class Prior(Part):
 
     @property
     def named_factors(self) -> tuple[str, ...]:
-        """tuple of str: the first factors' names, where a `spike_and_slab` prior gives them a meaning."""
+        """tuple of str: the first factors' names, where the prior gives them a meaning."""
         return ()
 
     def check(self, views: Sequence[ViewInfo]) -> None:
@@ -139,7 +139,8 @@ class Prior(Part):
         Returns
         -------
         numpyro.distributions.Distribution
-            Of each loading alone, on the modelled scale. It broadcasts to (features, factors).
+            On the modelled scale. It broadcasts to (features, factors), or is over the features for each
+            factor.
         """
 
     def hyperprior(self, variance: Any) -> Any:

@@ -9,7 +9,7 @@ import probgm as pg
 
 
 def pointwise(loo):
-    return (loo.loo_i if hasattr(loo, "loo_i") else loo.elpd_i).to_numpy()
+    return loo.elpd_i.to_numpy()
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -21,7 +21,7 @@ def test_on_wide_data_it_is_what_refitting_gives_and_importance_sampling_is_not(
     np.testing.assert_allclose(pointwise(found), by_hand)
     assert pointwise(az.loo(fit.to_arviz(), pointwise=True)).sum() > sum(by_hand) + 50
     table = az.compare({"one": found, "same": found})
-    assert table.filter(regex="^elpd(_loo)?$").iloc[0, 0] == pytest.approx(sum(by_hand))
+    assert table["elpd"].iloc[0] == pytest.approx(sum(by_hand))
     with pytest.raises(pg.InputError, match="not the samples"):
         fit.loo(x[1:])
 
@@ -32,6 +32,5 @@ def test_on_tall_data_it_is_arvizs_and_the_pit_is_uniform(model):
     fit = model.fit(x)
     draws = fit.to_arviz(1000)
     assert pointwise(fit.loo(x)).sum() == pytest.approx(pointwise(az.loo(draws, pointwise=True)).sum(), abs=3)
-    old = az.__version__.startswith("0.")
-    pit = az.loo_pit(draws, y="y") if old else az.loo_pit(draws, var_names="y")["y"]
+    pit = az.loo_pit(draws, var_names="y")["y"]
     assert stats.kstest(np.asarray(pit), "uniform").pvalue > 0.05

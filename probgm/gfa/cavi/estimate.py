@@ -125,8 +125,7 @@ class Estimate:
         excess = []
         for view in self.views:
             ratio = (self.loadings(view) ** 2).sum(axis=0) / self.loading_variances(view).sum(axis=0)
-            nats = _ACTIVE_NATS / len(self.loadings(view))
-            excess.append(ratio / max(2 * math.sqrt(nats) + 2 * nats, 1))
+            excess.append(ratio / active_threshold(len(self.loadings(view))))
         return (np.array(excess) > 1) | (excess == np.maximum(np.max(excess, axis=0), _UNUSED))
 
     def arrangement(self) -> np.ndarray:
@@ -202,6 +201,12 @@ class Estimate:
     def standardised(self, views: Sequence[str] | None = None) -> np.ndarray:
         """All features' loadings, in each feature's standard deviations."""
         return np.vstack([self.loadings(v) / np.sqrt(self.totals(v))[:, None] for v in views or self.views])
+
+
+def active_threshold(n_features: int) -> float:
+    """The loadings' mean square, in squared standard errors, above which a column is active."""
+    nats = _ACTIVE_NATS / n_features
+    return max(2 * math.sqrt(nats) + 2 * nats, 1)
 
 
 def as_correlation(covariance: np.ndarray) -> np.ndarray:

@@ -47,7 +47,9 @@ class MeanField:
     recurrence: np.ndarray  # (restarts, K) how much of each factor's loadings lies in each restart's span
     sites: Mapping[str, Site] = field(default_factory=dict)  # q of the parts' own variables
     entrywise: bool = False  # whether a prior tells the rotations of the factors apart
-    pinned: bool = False  # a prior's variables would have to change with the factors' order or signs
+    fixed_order: bool = False  # this and the next: whether a prior gives them a meaning
+    fixed_signs: bool = False
+    bounded: bool = False  # whether it keeps the loadings within limits
     interrupted: bool = False
 
     @property

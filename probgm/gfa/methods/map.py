@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from probgm.errors import InputError, Remedy
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
@@ -23,6 +24,9 @@ _DRAWS = 200
 def by_map(start: Start, method: MAP) -> Outcome:
     """The mode, with the closed-form fit's curvature about it."""
     model, study, mean_field = start.model, start.study, start.mean_field
+    if mean_field.bounded:
+        problem = "The mode of bounded loadings lies on their limits, where no normal describes them."
+        raise InputError(problem, Remedy("Use {method}, or 'svi'.", method="nuts"))
     guide = Guide(model, study, mean_field, "point", given_correlation=True)
     found = run_svi(start.program(guide.summed_out), guide, method, start.seed, start.progress)
     # A factor prior's factors and variables, and a likelihood's variables, stay variational.

@@ -35,7 +35,8 @@ def _nuts(start: Start, method: NUTS) -> Draws:
         values = dict(sites)
         for view in estimate.views:
             site, jitter = f"{view}.w", rng.standard_normal(estimate.loadings(view).shape)
-            values[site] = values[site] + jitter * np.sqrt(estimate.loading_variances(view))
+            step = jitter * np.sqrt(estimate.loading_variances(view))
+            values[site] = values[site] + step * (not start.mean_field.bounded)
             if site in centred:
                 # The new site is declared inside the view's scope, and so gets its name a second time.
                 values[f"{view}.{site}_decentered"] = np.where(centred[site], values.pop(site), jitter)

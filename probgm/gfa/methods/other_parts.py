@@ -6,27 +6,25 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.infer.util import log_density, potential_energy
-from scipy.optimize import minimize
+from numpyro.infer.util import log_density
 
 from probgm.errors import InputError
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
 from probgm.gfa.declaration import factor_prior
+from probgm.gfa.methods.symmetry import best_rotation
 from probgm.gfa.methods.variables import VariableUpdates
 from probgm.gfa.posterior.draws import reordered
 from probgm.gfa.posterior.predict import factor_moments
-from probgm.inference.programs import at_centre, unravel
+from probgm.inference.programs import at_centre
 from probgm.inference.scope import numpyro_scope
 from probgm.priors.factors import FactorPrior, SampleInfo
 
 _STEPS = 40
-_ROTATION_STARTS = (0.01, 0.3, 0.3)  # the spread of each, about the identity
 
 
 def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed: int) -> MeanField:
@@ -56,7 +54,9 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
             )
         updates = VariableUpdates(prior, declaration, factors, rng)
         if not found.entrywise:
-            best = _best_rotation(updates, factors, found.estimate.active, rng)
+            active = found.estimate.active
+            alike = (active[:, :, None] == active[:, None, :]).all(axis=0)
+            best = best_rotation(updates, lambda turn: factors @ turn, alike, rng)
             found, factors = _rotated(study, found, best), factors @ best
         q = updates.update(updates.start, factors, _STEPS)
         sites = updates.sites(q, n_factors, (declaration, factors[:, : max(n_factors - 1, 1)]))
@@ -67,38 +67,13 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
         here, rotation = density(factors, drawn), np.linalg.qr(rng.standard_normal((n_factors, n_factors)))[0]
         pinned = not same(here, density(factors * signs, drawn), density(factors[:, order], moved))
         entrywise = found.entrywise or not same(here, density(factors @ rotation, drawn))
-    return replace(found, sites={**found.sites, **sites}, entrywise=entrywise, pinned=pinned)
-
-
-def _best_rotation(
-    updates: VariableUpdates, factors: np.ndarray, active: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """The orthogonal R, among factors with the same views, that maximises p(Z R, variables).
-
-    ARD is blind to these rotations, and a gradient method is slow to find one. R = (I + A)^-1 (I - A) for a
-    skew-symmetric A (Cayley), and L-BFGS finds A and the variables together from a few starts.
-    """
-    free, size = np.triu((active[:, :, None] == active[:, None, :]).all(axis=0), 1), len(updates.start.loc)
-    identity = np.eye(len(free))
-    if not free.any():
-        return identity
-
-    def rotation(point: Any) -> Any:
-        upper = jnp.zeros(free.shape).at[np.nonzero(free)].set(point[size:])
-        return jnp.linalg.solve(identity + upper - upper.T, identity - upper + upper.T)
-
-    @jax.jit
-    @jax.value_and_grad
-    def energy(point: Any) -> Any:
-        program = partial(updates.declaration, factors @ rotation(point))
-        return potential_energy(program, (), {}, unravel(point[:size], updates.shapes))
-
-    starts = [spread * rng.standard_normal(size + free.sum()) for spread in _ROTATION_STARTS]
-    ends = [
-        minimize(energy, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}) for start in starts
-    ]
-    best = min(ends, key=lambda end: np.nan_to_num(end.fun, nan=np.inf))
-    return np.asarray(rotation(best.x)) if np.isfinite(best.fun) else identity
+    return replace(
+        found,
+        sites={**found.sites, **sites},
+        entrywise=entrywise,
+        fixed_order=found.fixed_order or pinned,
+        fixed_signs=found.fixed_signs or pinned,
+    )
 
 
 def _rotated(study: Study, found: MeanField, rotation: np.ndarray) -> MeanField:

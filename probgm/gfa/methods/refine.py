@@ -12,7 +12,6 @@ from probgm.gfa.cavi.solve import MeanField, with_correlation
 from probgm.gfa.data.study import Study
 from probgm.gfa.methods.spike_and_slab import under_spike_and_slab
 from probgm.gfa.methods.start import Outcome, Start
-from probgm.gfa.posterior.alignment import best_sources
 from probgm.gfa.posterior.draws import Variable, turned
 from probgm.gfa.settings import Settings
 from probgm.inference.draws import Draws
@@ -68,12 +67,18 @@ def refine(model: Settings, study: Study, mean_field: MeanField, job: Job) -> Re
 
         mean_field = under_factor_prior(model.factor_prior, study, mean_field, job.seed)
     found = _run(Start(model, study, mean_field, job.seed, job.progress), job.method)
-    arrangement = np.eye(found.estimate.n_factors) if mean_field.pinned else found.estimate.arrangement()
-    order = best_sources(np.abs(arrangement))
+    arrangement = found.estimate.arrangement()
+    if mean_field.fixed_order:
+        arrangement = np.diag(arrangement.sum(axis=1))
+    if mean_field.fixed_signs:
+        arrangement = np.abs(arrangement)
     return Refined(
         replace(found.estimate.arranged(arrangement), tails=tails),
         found.draws and turned(found.draws, arrangement, mean_field),
-        {name: Variable(site, order) for name, site in {**mean_field.sites, **(found.sites or {})}.items()},
+        {
+            name: Variable(site, arrangement)
+            for name, site in {**mean_field.sites, **(found.sites or {})}.items()
+        },
         mean_field,
         mean_field.recurrence @ np.abs(arrangement),
         float(mean_field.trace[-1]) if found.elbo is None else found.elbo,

@@ -143,7 +143,8 @@ def under_spike_and_slab(model: Settings, study: Study, found: MeanField, progre
         recurrence=recurrence_after(found.recurrence, turn @ arrangement),
         sites=sites,
         entrywise=True,
-        pinned=bool(named),
+        fixed_order=bool(named),
+        fixed_signs=bool(named),
     )
 
 

@@ -23,7 +23,7 @@ def as_released(
     estimate: Estimate, study: Study, noise: Mapping[str, np.ndarray | None]
 ) -> dict[str, np.ndarray]:
     """`noise` has a count view's precisions of the log rate, and None for a binary view."""
-    variances, covariance = loading_variances(estimate, study.n_samples), leverages(estimate)[1]
+    variances, covariance = loading_variances(estimate, study.n_samples, {}), leverages(estimate)[1]
     views = dict(estimate.views)
     for name, activity in zip(estimate.views, estimate.activity, strict=True):
         if name not in noise:

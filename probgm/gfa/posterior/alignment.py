@@ -11,7 +11,9 @@ def same_views(active: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero([other == pattern for other in patterns]) for pattern in dict.fromkeys(patterns)]
 
 
-def alignment(loadings: np.ndarray, reference: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
+def alignment(
+    loadings: np.ndarray, reference: np.ndarray, groups: Sequence[np.ndarray], reorder: bool = True
+) -> np.ndarray:
     """For each of (..., features, K) loadings, the orthogonal R that brings `loadings @ R` nearest to
     `reference`, rotating only within `groups`."""
     overlap = loadings.mT @ reference
@@ -20,7 +22,10 @@ def alignment(loadings: np.ndarray, reference: np.ndarray, groups: Sequence[np.n
     fits = 1e-3 * squared_cosines
     for group in groups:
         fits[..., group] += squared_cosines[..., group].sum(axis=-1, keepdims=True)
-    sources, rotation = best_sources(fits), np.zeros_like(overlap)
+    sources, rotation = (
+        best_sources(fits if reorder else 0 * fits + np.eye(fits.shape[-1])),
+        np.zeros_like(overlap),
+    )
     for group in groups:
         rows, columns = sources[..., group, None], rotation[..., group]
         np.put_along_axis(

@@ -18,9 +18,11 @@ from probgm.inference.diagnostics import (
 _RECURS = 0.9  # the cosine with another restart's span
 _MOST_UNKNOWN = 0.5
 _MOST_LEVERAGE = 0.9
+_SAMPLES_A_FACTOR = 5
 
 
-def factor_limit(model: Settings, n_factors: int, bound: int) -> Finding:
+def factor_limit(model: Settings, estimate: Estimate, bound: int) -> Finding:
+    n_factors = estimate.n_factors if model.prior.conjugate else int(estimate.active.any(axis=0).sum())
     if n_factors == bound and (model.max_factors or bound == AUTOMATIC_LIMIT):
         problem = f"All {bound} factors allowed are in use, and there may be more."
         return Finding(
@@ -62,7 +64,7 @@ def independent_rows(study: Study, factors: np.ndarray) -> Finding:
     return serial_correlation(np.hstack([factors, *columns]), "the factors and features")
 
 
-def first_order(estimate: Estimate) -> Finding:
+def first_order(estimate: Estimate, n_samples: int) -> Finding:
     """Whether the factors are known well enough for mean field's intervals to be corrected to first order."""
     leverage, covariance = leverages(estimate)
     unknown = float(covariance.diagonal()[estimate.active.any(axis=0)].max(initial=0))
@@ -71,10 +73,15 @@ def first_order(estimate: Estimate) -> Finding:
         found = f"The data leave {unknown:.0%} of a factor's variance unknown"
     elif own > _MOST_LEVERAGE:
         found = f"One feature fixes {own:.0%} of a factor by itself"
+    elif (used := int(estimate.active.any(axis=0).sum())) * _SAMPLES_A_FACTOR > n_samples:
+        found = f"There are {used} factors for {n_samples} samples"
     else:
         message = f"The data fix at least {1 - unknown:.0%} of each factor's variance."
         return Finding("approximation", "ok", message, unknown)
     remedy = Remedy("Check them with a sampler, such as {method}.", method="nuts")
     return Finding(
-        "approximation", "caution", Message(f"{found}, so these intervals are rough.", remedy), unknown
+        "approximation",
+        "caution",
+        Message(f"{found}, so these intervals and `active` are too sure.", remedy),
+        unknown,
     )

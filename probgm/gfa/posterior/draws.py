@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,32 +23,36 @@ class Variable(NamedTuple):
     """q of a variable that a part declares for itself, with its factors in the fit's order."""
 
     site: Site
-    order: np.ndarray
+    arrangement: np.ndarray  # a signed permutation, or some of its columns
 
     @property
     def median(self) -> np.ndarray:
-        return reordered(self.site.median, self.order, self.site.factor_axes)
+        return self._arranged(self.site.median)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return reordered(self.site.draw(count, rng), self.order, self.site.factor_axes)
+        return self._arranged(self.site.draw(count, rng))
+
+    def _arranged(self, values: np.ndarray) -> np.ndarray:
+        return following(values, self.arrangement, self.site.factor_axes, self.site.turning)
 
 
 def aligned(draws: Draws, start: MeanField) -> Draws:
-    """Match each draw's signs and order to the start, and its rotation unless a prior sees that."""
+    """Match each draw's signs, order and rotation to the start, as far as the priors are blind to them."""
     draws = replace(draws, values={**draws.values, **held_correlation(start.estimate, draws.shape)})
-    if start.pinned:
+    if start.fixed_order and start.fixed_signs:
         return draws
     estimate, size = start.estimate, start.estimate.n_factors
+    match = partial(alignment, reorder=not start.fixed_order)
     groups = list(np.arange(size)[:, None]) if start.entrywise else same_views(estimate.active)
     loadings = np.concatenate([draws.values[f"{view}.w"] for view in estimate.views], axis=2)
     loadings /= np.sqrt(np.concatenate([estimate.totals(view) for view in estimate.views]))[:, None]
     reference = estimate.standardised()
     if "z" in draws.values:  # a factor prior may have turned the factors far from the start
-        reference = loadings[0, -1] @ alignment(loadings[0, -1], reference, groups)
-        reference = (loadings @ alignment(loadings, reference, groups)).mean(axis=(0, 1))
-    rotations = alignment(loadings, reference, groups)
+        reference = loadings[0, -1] @ match(loadings[0, -1], reference, groups)
+        reference = (loadings @ match(loadings, reference, groups)).mean(axis=(0, 1))
+    rotations = match(loadings, reference, groups)
     del loadings
-    return turned(draws, rotations, start)
+    return turned(draws, np.abs(rotations) if start.fixed_signs else rotations, start)
 
 
 def held_correlation(estimate: Estimate, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -63,11 +68,22 @@ def turned(draws: Draws, rotations: np.ndarray, start: MeanField) -> Draws:
     axes: dict[str, tuple[int, ...]] = {f"{view}.alpha": (-1,) for view in start.estimate.views}
     axes |= {name: site.factor_axes for name, site in start.sites.items()}
     values = {name: reordered(x, order, axes.get(name, ())) for name, x in draws.values.items()}
+    for name in (name for name, site in start.sites.items() if site.turning and name in values):
+        values[name] = following(draws.values[name], rotations, axes[name], turning=True)
     turning = [site for site in ("z", *(f"{view}.w" for view in start.estimate.views)) if site in values]
     values |= {site: values[site] @ rotations for site in turning}
     if CORRELATION in values and CORRELATION not in start.sites:
         values[CORRELATION] = rotations.mT @ values[CORRELATION] @ rotations
     return replace(draws, values=values)
+
+
+def following(values: np.ndarray, change: np.ndarray, axes: tuple[int, ...], turning: bool) -> np.ndarray:
+    """A variable after the loadings are multiplied by `change`, which may have its leading axes too."""
+    if not turning:
+        return reordered(values, np.abs(change).argmax(axis=-2), axes) if axes and values.size else values
+    last = np.moveaxis(values, axes[0], -1)
+    moved = last.reshape(*change.shape[:-2], -1, last.shape[-1]) @ change
+    return np.moveaxis(moved.reshape(*last.shape[:-1], -1), -1, axes[0])
 
 
 def reordered(values: np.ndarray, order: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -130,13 +146,14 @@ def as_sites(estimate: Estimate, model: Settings, codings: Mapping[str, Coding])
 def identified(draws: Draws, estimate: Estimate, model: Settings) -> dict[str, np.ndarray]:
     """What convergence is judged on: each feature's shared variance, a covariance, and the other variables.
 
-    The loadings count where a factor prior may leave a symmetry that no alignment removes. A variable that
+    The loadings count where a user's prior may leave a symmetry that no alignment removes. A variable that
     may have an entry for each factor is sorted along that axis, as near twins can swap between draws.
     """
+    built_in = (model.prior.conjugate or model.prior.spike_and_slab) and "z" not in draws.values
     skipped = {"z", CORRELATION, *model.prior.unidentified}
     by_view = {
         *model.prior.unidentified,
-        *"w" * ("z" not in draws.values),
+        *"w" * built_in,
         *["alpha"] * model.prior.conjugate,
     }
     skipped |= {f"{view}.{site}" for view in estimate.views for site in by_view}

@@ -60,10 +60,13 @@ def corrected(estimate: Estimate) -> Estimate:
     return Estimate(views, estimate.activity, correlation=estimate.correlation)
 
 
-def loading_variances(estimate: Estimate, n_samples: int) -> dict[str, np.ndarray]:
+def loading_variances(
+    estimate: Estimate, n_samples: int, added: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     mixing, wider = mixing_variances(estimate, n_samples)[:, estimate.n_terms :], corrected(estimate)
     return {
-        view: wider.loading_variances(view) + estimate.loadings(view) ** 2 @ mixing for view in wider.views
+        view: wider.loading_variances(view) + estimate.loadings(view) ** 2 @ mixing + added.get(view, 0)
+        for view in wider.views
     }
 
 
@@ -79,11 +82,17 @@ def factor_variances(
 
 
 def draw(
-    estimate: Estimate, n_samples: int, pooled: bool, count: int, rng: np.random.Generator
+    estimate: Estimate,
+    n_samples: int,
+    added: Mapping[str, np.ndarray],
+    pooled: bool,
+    count: int,
+    rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """One chain of the declaration's sites for the loadings, effects, noise and correlations."""
     mixed, sites = _draw_mixing(estimate, n_samples, count, rng), held_correlation(estimate, (1, count))
     for name, view in corrected(estimate).views.items():
+        view.variance[:, estimate.n_terms :] += added.get(name, 0)
         errors = np.sqrt(view.variance) * rng.standard_normal((1, count, *view.mean.shape))
         sites[f"{name}.b"], sites[f"{name}.w"] = _columns(view, errors, mixed)
         shape = view.noise_shape.mean(keepdims=True) if pooled else view.noise_shape

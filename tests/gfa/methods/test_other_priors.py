@@ -78,14 +78,24 @@ def test_a_prior_is_told_which_features_it_has(truth):
     assert sizes.index[sizes < 1e-3].tolist() == ["view1_1", "view1_3"]
 
 
-@pytest.mark.parametrize("entries", [lambda: dist.Normal(-0.7, 0.1), lambda: dist.HalfNormal(1.0)])
-def test_a_prior_that_prefers_a_sign_is_refused_with_the_way_to_fit_it(truth, entries):
-    class Signed(pg.Prior):
+def test_a_prior_that_prefers_a_sign_keeps_it():
+    class Negative(pg.Prior):
         def loadings(self, view):
-            return entries()
+            return dist.Normal(-0.7, 0.3)
 
-    with pytest.raises(pg.InputError, match=r"pg\.infer"):
-        pg.GFA(prior=Signed()).fit(truth.views, method="svi")
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(60, 1)) * rng.uniform(0.5, 2, 6) + 0.5 * rng.normal(size=(60, 6))
+    fit = pg.GFA(prior=Negative()).fit(data, method=pg.MAP(steps=100), progress=False)
+    assert (fit.loadings["view1"] < 0).all(axis=None)
+
+
+def test_a_prior_that_tells_its_factors_apart_needs_their_number(truth):
+    class Shrinking(pg.ScaleMixture):
+        def precision(self, view):
+            return 2.0 ** np.arange(view.n_factors)
+
+    with pytest.raises(pg.InputError, match=r"tells its factors apart.*max_factors"):
+        pg.GFA(prior=Shrinking()).fit(truth.views)
 
 
 def test_the_mode_under_spike_and_slab_has_each_factor_in_its_own_views():
