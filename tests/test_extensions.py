@@ -48,7 +48,7 @@ def test_pathways_keep_their_order_even_where_one_is_silent():
     assert np.abs(estimated[found.loadings == 0]).max() < 0.05
     with jax.enable_x64(True):
         density = jax.jit(lambda: log_density(fit.numpyro_model(), (), {}, fit.parameters)[0])()
-    assert density > fit.elbo
+    assert float(density) > fit.elbo
 
 
 def test_non_negative_loadings_are_found_and_every_draw_is_within_bounds():

@@ -1,6 +1,7 @@
 """Side information, such as labels, groups and covariates, lined up with the samples."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from probgm.data.files import read_annotations
 from probgm.data.names import check_unique, flat_names, is_numbered
 from probgm.data.table import positions_in, unwrapped, with_names_as_index
-from probgm.errors import InputError, listed
+from probgm.errors import InputError, check_count, listed
 
 _MOST_WHOLE_LEVELS = 12
 
@@ -115,3 +116,11 @@ def _goes_by_position(rows: pd.Index, samples: pd.Index, values: Any, name: str)
 def is_by_view(values: Any) -> bool:
     """Whether side information maps views to their values, and not samples to theirs."""
     return isinstance(values, Mapping) and not all(map(pd.api.types.is_scalar, values.values()))
+
+
+def block_codes(blocks: Any, samples: pd.Index) -> np.ndarray:
+    """Each sample's block, numbered from zero, from a length of runs or from labels. None is runs of one."""
+    if blocks is None or isinstance(blocks, Integral):
+        check_count("blocks", 1 if blocks is None else blocks)
+        return np.arange(len(samples)) // int(blocks or 1)
+    return pd.factorize(per_sample(blocks, samples, "blocks").iloc[:, 0])[0]

@@ -14,6 +14,7 @@ import pandas as pd
 from probgm import registry
 from probgm.core.fit import Fit
 from probgm.core.prediction import Prediction
+from probgm.data.annotated import from_obs
 from probgm.data.design import ANY_GROUP
 from probgm.errors import InputError, Remedy, check_choice, counted
 from probgm.gfa.cavi.estimate import Estimate
@@ -21,8 +22,9 @@ from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.reweigh import as_given
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.naming import Naming
-from probgm.gfa.posterior import basis, checks, labelled, uncertainty, wild_names
+from probgm.gfa.posterior import basis, checks, labelled, refits, uncertainty, wild_names
 from probgm.gfa.posterior.activity import Switching, share_active, switching
+from probgm.gfa.posterior.adequacy import adequacy
 from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified
@@ -234,6 +236,59 @@ class FactorFit(Naming, Fit[Settings]):
         values = as_sites(self.estimate, self.model, self.study.codings) | {"z": self._scores[0]}
         values |= {name: variable.median for name, variable in self.variables.items()}
         return {name: np.array(x) for name, x in values.items()}
+
+    def stability(
+        self,
+        resamples: int = 20,
+        fraction: float = 0.5,
+        *,
+        blocks: Any = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Which factors are found again in random subsets of the samples.
+
+        Each subset is fitted from the beginning in closed form, under ARD unless the prior is conjugate.
+
+        Parameters
+        ----------
+        resamples : int, default 20
+            How many subsets to fit.
+        fraction : float, default 0.5
+            The share of the samples or blocks in each. Halves vary as much as the bootstrap does.
+        blocks : int, Series or array of shape (samples,), optional
+            Keep runs of so many rows together, or the rows with one label, such as a subject.
+        seed : int, default 0
+            The same seed gives the same result.
+        progress : bool, default True
+            Show a bar if the work takes a while.
+
+        Returns
+        -------
+        DataFrame
+            By factor: the median `cosine` of its standardised loadings with a refit's span, the `frequency`
+            with which that reaches 0.9, and the median `congruence`, its cosine with the nearest one factor.
+        """
+        training_samples(self.study, "resampling them")
+        given = self.model, self.study, self.estimate, resamples, fraction, from_obs(blocks, self.obs)
+        return pd.DataFrame(refits.stability(*given, seed, progress), self.factor_names)
+
+    def evidence(self, around: int = 2) -> pd.Series:
+        """How well the data support neighbouring numbers of factors, by the criterion that chose this one.
+
+        Parameters
+        ----------
+        around : int, default 2
+            Refit with up to so many factors fewer and more, under ARD unless the prior is conjugate.
+
+        Returns
+        -------
+        Series
+            By number of factors, the approximate log evidence in nats, less the best. A larger number is
+            absent if ARD switches the further factors off.
+        """
+        training_samples(self.study, "refitting them")
+        return refits.evidence(self.model, self.study, self.estimate, around)
 
     def canonical(self, first: str, second: str) -> Canonical:
         """Canonical correlation analysis of two views, as the model implies it.
@@ -492,6 +547,7 @@ class FactorFit(Naming, Fit[Settings]):
             yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
         if self.draws is None or self.draws.corrected:
             yield checks.first_order(self.estimate, self.study.n_samples)
+        yield from adequacy(self.study, self.estimate, self.factors)
         yield checks.independent_rows(self.study, self._scores[0])
 
     def _review(self) -> tuple[list[str], list[str]]:
@@ -657,6 +713,9 @@ class RotatedFit(FactorFit):
 
     def canonical(self, first: str, second: str) -> Canonical:
         return self.source.canonical(first, second)
+
+    def evidence(self, around: int = 2) -> pd.Series:
+        return self.source.evidence(around)
 
     def transform(self, views: Any, **side: Any) -> pd.DataFrame:
         factors = self.source.transform(views, **side)

@@ -50,6 +50,8 @@ def describe(setting: Any) -> Any:
     written = _written(type(setting), base)
     values = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written)}
     attributes = {name: x for name, x in values.items() if isinstance(x, _PLAIN)}
+    if "named_factors" in written:  # a loaded fit's labels need no code
+        attributes["named_factors"] = tuple(values["named_factors"])
     return {
         "own": in_words(setting) if base is object or is_dataclass(setting) else _own_repr(setting),
         "base": None if base is object else base.__name__,

@@ -20,7 +20,7 @@ def test_on_wide_data_it_is_what_refitting_gives_and_importance_sampling_is_not(
     found = fit.loo(x)
     np.testing.assert_allclose(pointwise(found), by_hand)
     assert pointwise(az.loo(fit.to_arviz(), pointwise=True)).sum() > sum(by_hand) + 50
-    table = az.compare({"one": found, "same": found})
+    table = az.compare({"one": found, "same": found}, round_to="none")
     assert table["elpd"].iloc[0] == pytest.approx(sum(by_hand))
     with pytest.raises(pg.InputError, match="not the samples"):
         fit.loo(x[1:])

@@ -49,8 +49,7 @@ class DirectionSearch(NamedTuple):
         # An estimate of the noise needs half of the directions left over.
         most = min(self.room, int(min(free, width) / 2 if estimate else min(free, width) - 1))
         reach = _reach(max(height - self.used, height / 2), max(width - self.leverage, width / 2))
-        if estimate:
-            reach = max(reach, _FIRST_MARGIN * max(height, width))
+        plain = max(reach, _FIRST_MARGIN * max(height, width)) if estimate else reach
         if most < 1:
             return Candidates(np.zeros((residual.shape[1], 0)), np.zeros(0))
         # With very few samples, the fitted noise is below what is left in each direction.
@@ -68,8 +67,9 @@ class DirectionSearch(NamedTuple):
                 taken = np.arange(1, len(strengths) + 1)
                 remaining = total - np.cumsum(strengths)
                 noise = np.maximum(remaining / cells, 1e-6) / ((free - taken) / height * (1 - taken / width))
-            passing = np.flatnonzero(strengths > noise * reach)
-            count = passing[-1] + 1 if len(passing) else 0
+            passing = np.flatnonzero(strengths > noise * plain)
+            # If none is plain the strongest is still tried, as many rows make a faint factor certain.
+            count = passing[-1] + 1 if len(passing) else int((strengths[:1] > noise[:1] * reach).sum())
             if count < tried or tried == most:
                 break
             tried = min(most, 3 * tried)

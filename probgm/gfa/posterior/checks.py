@@ -15,7 +15,7 @@ from probgm.inference.diagnostics import (
     serial_correlation,
 )
 
-_RECURS = 0.9  # the cosine with another restart's span
+RECURS = 0.9  # the cosine with another fit's span
 _MOST_UNKNOWN = 0.5
 _MOST_LEVERAGE = 0.9
 _SAMPLES_A_FACTOR = 5
@@ -45,7 +45,7 @@ def restarts(elbos: np.ndarray, recurrence: np.ndarray) -> Finding:
     if len(elbos) == 1:
         remedy = Remedy("Fit with {restarts} to see which factors recur.", restarts=5)
         return Finding("restarts", "ok", Message("There was one start.", remedy))
-    unstable = int((recurrence < _RECURS).any(axis=0).sum())
+    unstable = int((recurrence < RECURS).any(axis=0).sum())
     spread = f"Their ELBOs are within {np.ptp(elbos):.1f}."
     if not unstable:
         return Finding("restarts", "ok", f"Every factor recurs in all {len(elbos)} restarts. {spread}", 0)

@@ -1,13 +1,12 @@
 """How edges and memberships hold up when the samples are drawn again with replacement."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probgm.data.side import per_sample
+from probgm.data.side import block_codes
 from probgm.errors import InputError, Remedy, check_count
 from probgm.ggm.components import Component
 from probgm.ggm.data.dataset import MixtureData
@@ -95,12 +94,7 @@ def stability(
 
 def _blocks(data: MixtureData, blocks: Any) -> np.ndarray:
     """Each fitted row's block, numbered from zero."""
-    if blocks is None or isinstance(blocks, Integral):
-        check_count("blocks", 1 if blocks is None else blocks)
-        codes: np.ndarray = np.arange(len(data.samples)) // int(blocks or 1)
-    else:
-        codes = pd.factorize(per_sample(blocks, data.samples, "blocks").iloc[:, 0])[0]
-    found, numbers = np.unique(codes[data.fitted], return_inverse=True)
+    found, numbers = np.unique(block_codes(blocks, data.samples)[data.fitted], return_inverse=True)
     if len(found) < 2:
         remedy = Remedy("Make {blocks} shorter, or leave it out.", blocks=...)
         raise InputError("Resampling needs at least two blocks.", remedy)

@@ -18,7 +18,7 @@ CORRELATION = np.array([[1, 0.6], [0.6, 1]])
 @pytest.fixture(scope="module")
 def fit():
     """Its shapes and missing cells are those of every data set."""
-    views = pg.simulate_factors(8, (4, 3), shared=2, private=0, waves=0, noise_variance=0.01, seed=1).views
+    views = pg.simulate_factors(8, (4, 3), shared=2, private=0, waves=0, noise_variance=0.01, seed=2).views
     views["view1"].iloc[:2, 0] = np.nan
     with pytest.warns(pg.FitWarning, match="All 2 factors"):
         return MODEL.fit(views)

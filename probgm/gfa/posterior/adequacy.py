@@ -1,0 +1,243 @@
+"""Checks of the model against the data: what its residuals and factors should not show.
+
+Each fails where a departure is both beyond chance and large enough to matter. Chance is judged at one level,
+shared among the features, pairs or factors that a check looks at.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betainc, fdtrc, ndtri
+
+from probgm.errors import Message, Remedy, listed
+from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.posterior.predict import factor_moments
+from probgm.gfa.posterior.uncertainty import leverages
+from probgm.inference.diagnostics import Finding
+
+_LEVEL = 1e-3
+_MOST_ROWS, _MOST_FEATURES = 2000, 500  # of a view, evenly spaced
+_MOST_PAIRED = 1000  # the first so many of those rows
+_LEAST_ROWS = 20
+_KURTOSIS = 1.3  # in excess, at which a 90% interval for a variance covers 80%
+_SKEWNESS = 0.5
+_MANY = 0.1  # of the features or samples
+_CORRELATION = 0.3
+_FEW_ROWS = 3
+_HALF = 0.5  # of a factor's variance
+_MOST_BASES = 6  # the strongest factors, of which others may be functions
+_TIGHT = 0.8  # of a factor's variance, between clusters
+_SHIFT = 0.3  # standard deviations of the signal, between cells that are missing and the rest
+
+
+class Residuals(NamedTuple):
+    """Of some rows and features of one Gaussian view."""
+
+    view: str
+    features: pd.Index
+    values: np.ndarray  # (rows, features) in the noise's standard deviations; NaN where missing
+    loadings: np.ndarray  # (features, K) in the same units
+    signal: np.ndarray  # (rows, features) the factors' part
+    present: np.ndarray  # (rows,) whether the sample has this view
+
+
+def adequacy(study: Study, estimate: Estimate, factors: pd.DataFrame) -> Iterator[Finding]:
+    """A fit that does not hold its data has only its factors checked."""
+    if len(factors) < _LEAST_ROWS:
+        return
+    used = factors.loc[:, estimate.active.any(axis=0)]
+    if used.shape[1]:
+        yield few_rows(used)
+    if used.shape[1] > 1:
+        yield curvature(used.iloc[_some(len(used), _MOST_ROWS)])
+    if estimate.tails is None and (views := _residuals(study, estimate)):
+        yield shape(views)
+        yield dependence(views, leverages(estimate)[1])
+        yield from related_rows(views, factors.index[_some(len(factors), _MOST_ROWS)])
+        yield from missingness(views)
+
+
+def _some(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def _residuals(study: Study, estimate: Estimate) -> list[Residuals]:
+    if not any(view.family.conjugate for view in study.samples.views.values()):
+        return []
+    whole, rows, found = study.samples, _some(len(study.samples.names), _MOST_ROWS), []
+    views = {name: view.take(rows) for name, view in whole.views.items()}
+    samples, terms = Samples(whole.names[rows], views, whole.design[rows], {}, {}), estimate.n_terms
+    factors = estimate.factors[0][rows] if estimate.factors else factor_moments([estimate], samples)[0]
+    for name, view in views.items():
+        if view.family.conjugate:
+            coding, columns = study.codings[name], _some(view.values.shape[1], _MOST_FEATURES)
+            roots = np.sqrt(estimate.views[name].noise[columns])
+            mean = estimate.views[name].mean[columns] * roots[:, None]
+            signal = factors @ mean[:, terms:].T
+            values = view.values[:, columns] * roots - signal - samples.design[:, :terms] @ mean[:, :terms].T
+            values *= 1 if view.weights is None else np.sqrt(view.weights)[:, None]
+            values[~view.mask()[:, columns]] = np.nan
+            features = coding.columns[coding.fitted][columns]
+            found.append(Residuals(name, features, values, mean[:, terms:], signal, view.present))
+    return found
+
+
+def few_rows(factors: pd.DataFrame) -> Finding:
+    """Whether a few samples have most of a factor's sum of squares, whose shares would be Beta."""
+    squares, count = np.sort((factors - factors.median()).to_numpy() ** 2, axis=0), len(factors)
+    shares = squares[-_FEW_ROWS:].sum(axis=0) / np.maximum(squares.sum(axis=0), 1e-300)
+    sets = np.prod((count - np.arange(_FEW_ROWS)) / (1 + np.arange(_FEW_ROWS)))
+    chances = sets * betainc((count - _FEW_ROWS) / 2, _FEW_ROWS / 2, np.maximum(1 - shares, 0))
+    if not (failed := (shares > _HALF) & (chances * len(shares) < _LEVEL)).any():
+        return Finding("few_rows", "ok", "No factor rests on a few samples.", float(shares.max()))
+    message = Message(
+        f"{_FEW_ROWS} samples have over half of the variance of {listed(factors.columns[failed])}.",
+        "Look at those samples, and at which factors the fit's stability() finds again.",
+    )
+    return Finding("few_rows", "problem", message, float(shares.max()))
+
+
+def curvature(factors: pd.DataFrame) -> Finding:
+    """Whether a factor is mostly a polynomial in others, as where the data lie on a curve.
+
+    So do K + 1 tight clusters, whose K factors are real. The polynomial must therefore do better than they do.
+    """
+    from scipy.cluster.hierarchy import fcluster, ward
+
+    z = ((factors - factors.mean()) / factors.std()).to_numpy()
+    (count, size), shares, chances = z.shape, [], []
+    for k, factor in enumerate(z.T):
+        bases = np.delete(z, k, axis=1)[:, : min(_MOST_BASES, int(np.sqrt(count / 4)))]
+        first, second = np.triu_indices(bases.shape[1])
+        linear = np.column_stack([np.ones(count), bases])
+        curved = np.hstack([linear, bases[:, first] * bases[:, second], bases**3])
+        before, after = (np.sum((factor - x @ np.linalg.lstsq(x, factor)[0]) ** 2) for x in (linear, curved))
+        terms, free = curved.shape[1] - linear.shape[1], count - curved.shape[1]
+        shares.append((before - after * (free + terms) / free) / count)  # as an adjusted R^2 is
+        chances.append(fdtrc(terms, free, (before - after) / terms / max(after / free, 1e-300)))
+    failed = np.greater(shares, _HALF) & np.less(chances, _LEVEL / size)
+    if failed.any():
+        clusters = pd.DataFrame(z).groupby(fcluster(ward(z), size + 1, "maxclust"))
+        failed &= clusters.transform("mean").var().to_numpy() < np.maximum(shares, _TIGHT)
+    if not failed.any():
+        return Finding("curvature", "ok", "No factor is a smooth function of others.", float(max(shares)))
+    message = Message(
+        f"Powers and products of other factors explain over half of {listed(factors.columns[failed])}. The "
+        "data are curved, so there are fewer causes than factors.",
+        Remedy("Take logarithms of skewed values, or name the views' {likelihoods}.", likelihoods=...),
+    )
+    return Finding("curvature", "problem", message, float(max(shares)))
+
+
+def shape(views: list[Residuals]) -> Finding:
+    """Whether many of a view's features have skewed or heavy-tailed residuals, or its rows unequal noise."""
+    worst = 0.0
+    for view in views:
+        values = view.values[:, (~np.isnan(view.values)).sum(axis=0) >= _LEAST_ROWS]
+        if not values.size:
+            continue
+        counts, centred = (~np.isnan(values)).sum(axis=0), values - np.nanmean(values, axis=0)
+        scaled = centred / np.maximum(np.nanstd(centred, axis=0), 1e-300)
+        skewness, excess = np.nanmean(scaled**3, axis=0), np.nanmean(scaled**4, axis=0) - 3
+        # Squares, as features may lean either way; each has the variance 6 / n by chance.
+        chance, far = 6 / counts, -ndtri(_LEVEL / len(views))
+        lean, lean_error = np.mean(skewness**2 - chance), np.sqrt(2 * np.mean(chance**2) / len(counts))
+        tails, tails_error = excess.mean(), np.sqrt(4 * chance.mean() / len(counts))
+        worst = max(worst, float(tails))
+        if lean > max(_SKEWNESS**2, 2 * far * lean_error):  # twice, as a square's own tail is long
+            found, remedy = (
+                f"a skewness of {np.sqrt(lean):.1f}",
+                Remedy("Take logarithms, or name its {likelihoods}.", likelihoods=...),
+            )
+        elif tails > max(_KURTOSIS, 2 * far * tails_error):
+            found, remedy = (
+                f"an excess kurtosis of {tails:.1f}",
+                Remedy("Use {likelihoods}.", likelihoods={view.view: "student"}),
+            )
+        else:
+            continue
+        problem = (
+            f"The residuals of view {view.view!r} have {found}, so its noise and predictions are too sure."
+        )
+        return Finding("residual_shape", "caution", Message(problem, remedy), float(tails))
+    return Finding("residual_shape", "ok", "The residuals look normal.", worst)
+
+
+def dependence(views: list[Residuals], covariance: np.ndarray) -> Finding:
+    """Whether pairs of residuals correlate, beyond the -w_i' Cov(z) w_j that estimating z gives them."""
+    columns = _some(sum(len(view.features) for view in views), _MOST_FEATURES)
+    values = np.hstack([view.values for view in views])[:, columns]
+    loadings = np.vstack([view.loadings for view in views])[columns]
+    seen, values = 1.0 * ~np.isnan(values), np.nan_to_num(values)
+    counts = seen.T @ seen
+    squares = np.maximum((values**2).T @ seen, 1e-300)
+    expected = np.eye(len(columns)) - loadings @ covariance @ loadings.T
+    kept = np.maximum(expected.diagonal(), 1e-12)
+    gaps = values.T @ values / np.sqrt(squares) / np.sqrt(squares.T) - expected / np.sqrt(
+        np.outer(kept, kept)
+    )
+    # A feature that fixes a factor by itself has hardly any residual, and rounds off the rest.
+    usable = (counts >= _LEAST_ROWS + len(covariance)) & np.outer(kept > _HALF, kept > _HALF)
+    gaps = np.abs(gaps) * usable * ~np.eye(len(columns), dtype=bool)
+    far = -ndtri(_LEVEL / max(usable.sum(), 2))
+    limits = np.tanh(far / np.sqrt(np.maximum(counts - len(covariance) - 3, 1)))
+    linked = (gaps > np.maximum(_CORRELATION, limits)).any(axis=0)
+    if not linked.any():
+        return Finding("dependence", "ok", "The factors leave no features correlated.", float(gaps.max()))
+    names = [f"{feature} of {view.view}" for view in views for feature in view.features]
+    pair = np.unravel_index(np.argmax(gaps * np.outer(linked, linked)), gaps.shape)
+    message = Message(
+        f"The factors leave {linked.mean():.0%} of the features correlated with another, as "
+        f"{' and '.join(names[columns[d]] for d in pair)} are. Their evidence is counted more than once, and "
+        "weak factors may stand for such groups.",
+        "Average or thin out such features, and see which factors the fit's stability() finds again.",
+    )
+    status = "problem" if linked.mean() > _MANY else "caution"
+    return Finding("dependence", status, message, float(gaps.max()))  # type: ignore[arg-type]
+
+
+def related_rows(views: list[Residuals], samples: pd.Index) -> Iterator[Finding]:
+    """Whether pairs of samples share their noise, by correlations far outside those of the other pairs."""
+    values = np.nan_to_num(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
+    if values.shape[1] < _LEAST_ROWS + views[0].loadings.shape[1]:
+        return
+    values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
+    values /= np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)
+    seen = 1.0 * ~np.isnan(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
+    cosines, counts = values @ values.T, seen @ seen.T
+    pairs = np.triu(counts >= _LEAST_ROWS, 1)
+    if not pairs.any():
+        return
+    scores = np.arctanh(cosines.clip(-0.999, 0.999)) * np.sqrt(counts)
+    spread = np.median(np.abs(scores[pairs])) / ndtri(0.75)
+    alike = pairs & (cosines > _HALF) & (scores > -ndtri(_LEVEL / pairs.sum()) * spread)
+    if (share := (alike | alike.T).any(axis=0).mean()) > _MANY:
+        pair = np.unravel_index(np.argmax(cosines * alike), alike.shape)
+        message = Message(
+            f"{share:.0%} of the samples share their noise with another, as {listed(samples[list(pair)])} "
+            "do. That passes for factors.",
+            Remedy("Average the repeats of one subject, or give the subjects as {groups}.", groups=...),
+        )
+        yield Finding("related_rows", "problem", message, float(share))
+
+
+def missingness(views: list[Residuals]) -> Iterator[Finding]:
+    """Whether the cells that are missing would have been low, or high, as at a limit of detection."""
+    for view in views:
+        missing, signal = np.isnan(view.values[view.present]), view.signal[view.present]
+        if not missing.any() or not signal.any():
+            continue
+        scaled = (signal - signal.mean(axis=0)) / np.sqrt(signal.var(axis=0) + 1e-300)
+        by_row = ((missing - missing.mean(axis=0)) * scaled).sum(axis=1)  # cells of a row are not independent
+        shift = by_row.sum() / max(missing.var(axis=0).sum() * len(missing), 1e-300)
+        if abs(shift) > _SHIFT and abs(by_row.sum()) > -ndtri(_LEVEL / 2) * np.linalg.norm(by_row):
+            message = Message(
+                f"The values that view {view.view!r} lacks would have been {'high' if shift > 0 else 'low'}, "
+                "as at a limit of detection. Its means, loadings and imputed values are biased.",
+                Remedy("Give it a censored likelihood in {likelihoods}.", likelihoods=...),
+                "Or keep the features that are seldom missing.",
+            )
+            yield Finding("missingness", "problem", message, float(shift))
