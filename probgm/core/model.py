@@ -287,12 +287,15 @@ class Model(ABC):
             in_words(self),
         )
         placement = Placement.of(device, precision, sharded)
+        job = Job(data, side, chosen, seed, init, progress, restarts, placement)
+        self.check(job)
         data = data if reading is None else received(data, **reading)
         obs = obs_of(data)
         side = {name: from_obs(x, obs) if name in self.side_information else x for name, x in side.items()}
         stream = reads_in_pieces(by_name(data).values(), stream, sharded)
-        job = Job(data, side, chosen, seed, init, progress, restarts, placement, stream)
-        self.check(job)
+        job = replace(job, data=data, side=side, stream=stream)
+        if stream:  # only the opened data tell
+            self.check(job)
 
         with placement.shards.together():
             prepared = self.prepare(data, **side, **({"shards": placement.shards} if stream else {}))

@@ -285,7 +285,7 @@ class FactorFit(Naming, Fit[Settings]):
         -------
         Series
             By number of factors, the approximate log evidence in nats, less the best. A larger number is
-            absent if ARD switches the further factors off.
+            absent if ARD switches the further factors off, which among many may befall the fit's weakest.
         """
         training_samples(self.study, "refitting them")
         return refits.evidence(self.model, self.study, self.estimate, around)
@@ -546,7 +546,7 @@ class FactorFit(Naming, Fit[Settings]):
         if self.draws is not None:
             yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
         if self.draws is None or self.draws.corrected:
-            yield checks.first_order(self.estimate, self.study.n_samples)
+            yield checks.first_order(self.model, self.estimate, self.study.n_samples)
         yield from adequacy(self.study, self.estimate, self.factors)
         yield checks.independent_rows(self.study, self._scores[0])
 

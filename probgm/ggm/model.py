@@ -190,6 +190,7 @@ class MixtureGGM(Settings):
         )
 
     def check(self, job: Job) -> None:
+        check_penalty(self.penalty)
         if isinstance(job.method, SVI) and job.method.summed_out:
             raise InputError(
                 "A mixture's labels are always summed out.", Remedy("Leave {summed_out} out.", summed_out=...)

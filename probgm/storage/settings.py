@@ -49,7 +49,7 @@ def describe(setting: Any) -> Any:
         return {"class": base.__name__, "arguments": arguments}
     written = _written(type(setting), base)
     values = {name: getattr(setting, name) for name in (*_field_names(type(setting)), *written)}
-    attributes = {name: x for name, x in values.items() if isinstance(x, _PLAIN)}
+    attributes: Record = {name: x for name, x in values.items() if isinstance(x, _PLAIN)}
     if "named_factors" in written:  # a loaded fit's labels need no code
         attributes["named_factors"] = tuple(values["named_factors"])
     return {

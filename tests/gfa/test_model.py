@@ -218,3 +218,9 @@ def test_a_fit_does_not_change_with_its_input_or_its_output(truth):
 def test_bad_input_is_refused_with_the_remedy(truth, build, message):
     with pytest.raises(pg.InputError, match=message):
         build(truth.views)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_rows_show_a_faint_factor_that_has_no_stronger_one_beside_it(seed):
+    design = {"shared": 1, "private": 0, "waves": 0, "noise_variance": 5.0, "loading_sd": 0.8, "seed": seed}
+    assert pg.GFA().fit(pg.simulate_factors(3000, [8], **design).views).n_factors == 1

@@ -103,7 +103,7 @@ def few_rows(factors: pd.DataFrame) -> Finding:
 def curvature(factors: pd.DataFrame) -> Finding:
     """Whether a factor is mostly a polynomial in others, as where the data lie on a curve.
 
-    So do K + 1 tight clusters, whose K factors are real. The polynomial must therefore do better than they do.
+    As do K + 1 tight clusters, whose K factors are real. So the polynomial must do better than they do.
     """
     from scipy.cluster.hierarchy import fcluster, ward
 

@@ -64,7 +64,7 @@ def independent_rows(study: Study, factors: np.ndarray) -> Finding:
     return serial_correlation(np.hstack([factors, *columns]), "the factors and features")
 
 
-def first_order(estimate: Estimate, n_samples: int) -> Finding:
+def first_order(model: Settings, estimate: Estimate, n_samples: int) -> Finding:
     """Whether the factors are known well enough for mean field's intervals to be corrected to first order."""
     leverage, covariance = leverages(estimate)
     unknown = float(covariance.diagonal()[estimate.active.any(axis=0)].max(initial=0))
@@ -78,7 +78,9 @@ def first_order(estimate: Estimate, n_samples: int) -> Finding:
     else:
         message = f"The data fix at least {1 - unknown:.0%} of each factor's variance."
         return Finding("approximation", "ok", message, unknown)
-    remedy = Remedy("Check them with a sampler, such as {method}.", method="nuts")
+    remedy = Remedy(
+        "Check them with a sampler, such as {method}.", method="gibbs" if "gibbs" in model.methods else "nuts"
+    )
     return Finding(
         "approximation",
         "caution",

@@ -39,6 +39,9 @@ def stability(
         raise InputError(f"fraction must be between 0 and 1, not {fraction!r}.")
     rng, codes = np.random.default_rng(seed), block_codes(blocks, study.samples.names)
     count, own = codes.max() + 1, _unit_columns(estimate.standardised())
+    if count < 2:
+        remedy = Remedy("Make {blocks} shorter, or leave it out.", blocks=...)
+        raise InputError("Resampling needs at least two blocks.", remedy)
     cosines, congruences = np.zeros((2, resamples, estimate.n_factors))
     with progress_bar("Resamples", progress, resamples, "resample") as bar:
         for index in range(resamples):
@@ -63,14 +66,16 @@ def _unit_columns(loadings: np.ndarray) -> np.ndarray:
 def _of_rows(study: Study, chosen: np.ndarray) -> Study:
     """On the same scale, and with wild rows and cells as they are. The design is made orthonormal again."""
     samples, rows = study.samples, np.flatnonzero(chosen)
-    if len(rows) < samples.design.shape[1] + 2:
+    views = {name: view.take(rows) for name, view in samples.views.items()}
+    if min(view.present.sum() for view in views.values()) < 2 or len(rows) < samples.design.shape[1] + 2:
         raise InputError(
-            f"A resample has {len(rows)} rows, which is too few for the means and effects.",
+            f"A resample of {len(rows)} rows has too few in some view, or for the means and effects.",
             Remedy("Raise {fraction}, or make {blocks} smaller.", fraction=..., blocks=...),
         )
     axes, triangle = np.linalg.qr(samples.design[rows])
     design = axes * np.copysign(np.sqrt(len(rows)), triangle.diagonal())
-    views = {name: view.take(rows) for name, view in samples.views.items()}
+    for view in views.values():  # a feature with no value left gets one, a 0, which says next to nothing
+        view.observed[view.present.argmax(), ~view.observed.any(axis=0)] = True
     return replace(study, samples=Samples(samples.names[rows], views, design, {}, {}), wild={})
 
 

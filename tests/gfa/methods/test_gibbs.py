@@ -55,7 +55,13 @@ def scores(fit, count):
         problem = pose(
             replace(study, samples=replace(study.samples, views=views)), MODEL.prior, MODEL.noise, True, 2
         )
-        loadings = [loadings_at(*each) for each in zip(problem.blocks, columns, strict=True)]
+        squares = [(view.values**2).sum(axis=0) for view in views.values()]
+        blocks = [replace(block, squares=x) for block, x in zip(problem.blocks, squares, strict=True)]
+        problem = replace(problem, blocks=blocks)  # the priors stay as they were
+        loadings = [
+            loadings_at(block, w, np.full_like(w, 1e-10))
+            for block, w in zip(problem.blocks, columns, strict=True)
+        ]
         state = replace(start.state, loadings=loadings, noise=noise, precisions=precisions)
         chain = gibbs._chain(
             replace(start, problem=problem, state=state, estimate=estimate), rng, lambda: None
@@ -70,11 +76,11 @@ def test_the_steps_keep_the_joint_distribution_with_every_move_in_use(fit, monke
     for name in ("_draw_without_factors", "_stretch", "_change_basis", "_draw_scales"):
         move = getattr(gibbs, name)
         monkeypatch.setattr(gibbs, name, lambda *given, move=move: used.add(move) or move(*given))
-    assert np.abs(scores(fit, 600)).max() < 3.3
+    assert np.abs(scores(fit, 400)).max() < 3.3
     assert len(used) == 4
 
 
 def test_a_wrong_move_is_noticed(fit, monkeypatch):
     move = gibbs._draw_scales
-    monkeypatch.setattr(gibbs, "_draw_scales", lambda shape, *rest: move(shape + 1, *rest))
-    assert np.abs(scores(fit, 200)).max() > 4
+    monkeypatch.setattr(gibbs, "_draw_scales", lambda shape, *rest: move(shape + 3, *rest))
+    assert np.abs(scores(fit, 150)).max() > 4

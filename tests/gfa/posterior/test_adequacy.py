@@ -1,0 +1,53 @@
+"""Each check of the model against the data fails on its own fault, and none on the model's own data."""
+
+import numpy as np
+import pytest
+
+import probgm as pg
+
+pytestmark = pytest.mark.filterwarnings("ignore::probgm.FitWarning")
+
+
+def flags(observe, n=200, d=60, seed=0, **side):
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(n, 2))
+    x = observe(factors @ rng.normal(size=(2, d)), rng.normal(size=(n, d)), rng)
+    table = pg.GFA(noise=pg.GammaNoise(outliers=False)).fit(x, **side).diagnose().table()
+    return table.loc[table["status"] != "ok", "status"].to_dict()
+
+
+def paired(signal, noise, rng):
+    noise[:, 1:12:2] = 0.6 * noise[:, :12:2] + 0.8 * noise[:, 1:12:2]
+    return signal + noise
+
+
+@pytest.mark.parametrize(
+    ("check", "status", "observe"),
+    [
+        ("residual_shape", "caution", lambda s, e, rng: s + rng.laplace(size=s.shape)),
+        ("residual_shape", "caution", lambda s, e, rng: s + rng.beta(1, 4, s.shape) * 6),
+        ("dependence", "problem", paired),
+        ("related_rows", "problem", lambda s, e, rng: (s + e)[np.arange(len(s)) // 2] + 0.3 * e),
+        ("few_rows", "problem", lambda s, e, rng: s + e + np.outer(np.arange(len(s)) == 7, 6 * e[0])),
+        ("curvature", "problem", lambda s, e, rng: np.tanh(s) + 0.1 * e),
+        ("missingness", "problem", lambda s, e, rng: np.where(s + e < -1, np.nan, s + e)),
+    ],
+)
+def test_each_fails_on_its_fault(check, status, observe):
+    assert flags(observe).get(check) == status
+
+
+@pytest.mark.parametrize(("n", "d"), [(25, 200), (200, 60), (3000, 12)])
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_the_models_own_data_pass(n, d, missing):
+    assert not flags(lambda s, e, rng: np.where(rng.random(s.shape) < missing, np.nan, s + e), n, d)
+
+
+def test_tight_clusters_are_not_taken_for_a_curve():
+    assert not flags(lambda s, e, rng: 2 * rng.normal(size=(3, 60))[rng.integers(3, size=200)] + e)
+
+
+def test_repeats_pass_once_their_subjects_are_given_as_advised():
+    subjects = np.arange(200) // 2
+    found = flags(lambda s, e, rng: s + 2 * rng.normal(size=s.shape)[subjects] + e, groups=subjects)
+    assert "problem" not in found.values()
