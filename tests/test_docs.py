@@ -37,6 +37,9 @@ def test_a_pages_code_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
     runpy.run_path(str(script), run_name="__main__")
+    assert all(
+        Path(name).exists() for name in re.findall(r"\.\./docs/images/(.+?)\)", page.read_text("utf-8"))
+    )
 
 
 @pytest.mark.parametrize("script", GALLERY, ids=lambda path: path.name)

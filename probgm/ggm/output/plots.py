@@ -221,7 +221,8 @@ class Plots:
         if not spans.any():
             return draw.say(draw.one_axes(ax), "The subgroups have the same means")
         kept = np.sort(np.argsort(-spans, kind="stable")[: min(top, np.count_nonzero(spans))])
-        ax = draw.one_axes(ax, draw.inches(len(kept), 0.22, 2.4, 5), draw.inches(len(means), 0.3, 2.0))
+        height = draw.inches(len(means), 0.3, 1.6, 2.6) + draw.label_inches(self._variables[kept])
+        ax = draw.one_axes(ax, draw.inches(len(kept), 0.22, 2.4, 5), height)
         table = pd.DataFrame(shifts[:, kept], self._groups, self._variables[kept])
         draw.color_bar(draw.heat_map(ax, table, signed=True), ax, "Shift, in within-subgroup sd")
         ax.set(ylabel="Subgroup", title=f"Means{self._some(kept)}")
