@@ -50,21 +50,24 @@ def measure(kind: str, tables: dict[str, pd.DataFrame]) -> dict[str, float]:
     return {name: cpu_seconds(call) for name, call in work.items()}
 
 
-def main() -> None:
+def main(small: bool) -> None:
     for arguments in ("--help", "demo"):
         print(f"probgm {arguments}: {cpu_seconds(command(arguments)):.2f}", flush=True)
-    large_views = pg.simulate_factors(2000, (4000, 1000), shared=10, private=5, loading_sd=0.4).views
     problems = {
         "gfa, 100 x 35": ("gfa", pg.simulate_factors().views),
-        "gfa, 2000 x 5000": ("gfa", large_views),
         "ggm, 600 x 20": ("ggm", {"x": pg.simulate_mixture().data}),
-        "ggm, 30,000 x 30": ("ggm", {"x": pg.simulate_mixture((10_000,) * 3, 30).data}),
     }
+    if not small:
+        views = pg.simulate_factors(2000, (4000, 1000), shared=10, private=5, loading_sd=0.4).views
+        problems["gfa, 2000 x 5000"] = "gfa", views
+        problems["ggm, 30,000 x 30"] = "ggm", {"x": pg.simulate_mixture((10_000,) * 3, 30).data}
     times = pd.DataFrame({name: measure(*problem) for name, problem in problems.items()})
     print(times.to_string(float_format="{:.2f}".format))
 
 
 if __name__ == "__main__":
-    parser(__doc__).parse_args()
+    options = parser(__doc__)
+    options.add_argument("--small", action="store_true", help="only the small inputs")
+    small = options.parse_args().small
     with TemporaryDirectory() as folder, chdir(folder):
-        main()
+        main(small)

@@ -1,8 +1,10 @@
 """NIfTI runs as views of voxels, and values at those voxels as NIfTI maps."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -136,7 +138,8 @@ def read_images(paths: Any, atlas: Any = None, mask: Any = None, *, names: Any =
     Raises
     ------
     InputError
-        If the images' grids differ in shape or in place. Nothing is resampled.
+        If the images' grids differ in shape or in place. Nothing is resampled. Also if files that differ
+        only in their numbers are out of order, as `run10` before `run2`.
 
     Examples
     --------
@@ -153,6 +156,7 @@ def read_images(paths: Any, atlas: Any = None, mask: Any = None, *, names: Any =
     if not given:
         raise InputError("There are no runs to read.", "Check the folder and the pattern of their names.")
     runs = [_opened(run, f"run {number}") for number, run in enumerate(given, 1)]
+    _check_order([name for _, name in runs])
     reference = runs[0][0]
     for image, name in runs:
         _check_grid(image, name, *runs[0], f"{_RESAMPLE}.")
@@ -203,6 +207,19 @@ def _values(image: Any, name: str) -> np.ndarray:
     require_memory(8.0 * np.prod(image.shape, dtype=float), f"Reading {name}", "Crop it, or split the run.")
     with reading(Path(name), ValueError, *DAMAGED):
         return np.asanyarray(image.dataobj)
+
+
+def _check_order(names: list[str]) -> None:
+    """A pattern lists run10 before run2, or in no order, and labels would then go with the wrong images."""
+    if len({re.sub(r"\d+", "0", name) for name in names}) > 1:
+        return
+    for earlier, later in pairwise(names):
+        first, second = ([int(number) for number in re.findall(r"\d+", name)] for name in (earlier, later))
+        if first > second:
+            raise InputError(
+                f"{earlier} is given before {later}, and labels go with the images by position.",
+                "List the files in the order of their numbers, or rename them if this order is meant.",
+            )
 
 
 def _check_grid(image: Any, name: str, reference: Any, reference_name: str, remedy: str) -> None:

@@ -92,3 +92,13 @@ def test_a_file_that_was_cut_short_is_named(scan, tmp_path):
         path.write_bytes(path.read_bytes()[:-40])
         with pytest.raises(pg.InputError, match=f"Cannot read .*{path.name}"):
             pg.read_images(path, image(ATLAS))
+
+
+def test_runs_must_be_in_the_order_of_their_numbers(tmp_path):
+    paths = [tmp_path / f"run{number}.nii" for number in (1, 2, 10)]
+    for path in paths:
+        nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 1, 3)), np.eye(4)), path)
+    mask = nibabel.Nifti1Image(np.ones((2, 2, 1)), np.eye(4))
+    assert list(pg.read_images(paths, mask=mask).runs.unique()) == ["run1", "run2", "run10"]
+    with pytest.raises(pg.InputError, match=r"run10.nii is given before .*run2.nii"):
+        pg.read_images(sorted(paths), mask=mask)
