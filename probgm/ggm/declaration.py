@@ -17,6 +17,7 @@ from probgm.ggm.em.estep import Chunk, Parameters, chunks_of, posterior
 from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import LowRank, Mixture, pack
+from probgm.ggm.em.support import Support
 from probgm.ggm.posterior.conjugate import Conjugate
 
 
@@ -28,8 +29,9 @@ def declare(rows: Rows, k: int, objective: Objective, factors: Mixture | int = 0
     """
     sites = _mixture(rows, k, objective.prior, factors)
     values = jnp.asarray(pack(sites["means"], sites["precisions"]))
+    every = Support.of(np.ones(values.shape[2:] * 2, bool))
     with _in_jax(objective.penalty, "t"):
-        penalty = objective.total_penalty(values)
+        penalty = objective.on(every).penalty(values.reshape(k, -1))
     numpyro.factor("penalty", -len(rows) * penalty)
     return sites
 

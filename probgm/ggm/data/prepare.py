@@ -25,7 +25,7 @@ from probgm.ggm.data.scaling import Scaling
 from probgm.ggm.settings import Settings
 
 MIN_SAMPLES = 10
-MAX_VARIABLES = 2000
+MAX_VARIABLES = 2500
 PILOT_ROWS = 20_000  # of streamed data, kept in memory to make starts from; or 20 for each variable
 
 _PILOT_PER_LABEL = 20

@@ -43,16 +43,25 @@ class Parameters(NamedTuple):
     """A mixture as plain arrays, which can go to a device."""
 
     means: np.ndarray  # (K, p, 1)
-    precisions: np.ndarray
+    precisions: Any
     constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k / (2 pi)| / 2
     labelling: "Parameters | None" = None  # those that give the responsibilities in `sums`, if others do
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "Parameters":
+    def of(cls, mixture: Mixture, implicit: bool = False) -> "Parameters":
+        """If `implicit`, the precisions can only multiply, which is all that exact rows on the host need."""
         constants = np.log(mixture.weights) + 0.5 * (
             mixture.marginal_log_dets - mixture.means.shape[1] * LOG_2PI
         )
-        return cls(mixture.locations[:, :, None], mixture.marginal_precisions, constants[:, None])
+        precisions = _Implicit(mixture) if implicit else mixture.marginal_precisions
+        return cls(mixture.locations[:, :, None], precisions, constants[:, None])
+
+
+class _Implicit(NamedTuple):
+    mixture: Mixture
+
+    def __matmul__(self, vectors: np.ndarray) -> np.ndarray:
+        return self.mixture.pulled(vectors)
 
 
 class Posterior(NamedTuple):

@@ -12,6 +12,7 @@ from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
 
 _GAP = 0.01
 _AXIS_ROUNDS = 3
+_LANCZOS = 400  # variables, beyond which a few eigenvalues are found sooner by iteration
 _LEAST_UNIQUE = 0.02  # of a variable's variance, in a start
 
 
@@ -28,7 +29,7 @@ def improve_loadings(mixture: Mixture, moments: Moments) -> Mixture:
         mixture = mixture.with_loadings(
             mixture.loadings, fitted_shifts(mixture, moments.means - mixture.means)
         )
-    crosses, squares = mixture.factor_moments(moments.scatter(mixture.locations, floored=False))
+    crosses, squares = mixture.factor_moments(moments, mixture.locations)
     shares, shifts = moments.weights[:, None, None], mixture.shifts
     root = np.linalg.cholesky((shares * squares).sum(axis=0))
     if shifts is not None:
@@ -102,8 +103,12 @@ def spectrum(moments: Moments, count: int) -> np.ndarray:
 def leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The `count` largest eigenvalues of a symmetric matrix, in falling order, and their eigenvectors."""
     from scipy.linalg import eigh
+    from scipy.sparse.linalg import eigsh
 
-    sizes, axes = eigh(matrix, subset_by_index=(len(matrix) - count, len(matrix) - 1), check_finite=False)
+    if (p := len(matrix)) > _LANCZOS:
+        sizes, axes = eigsh(matrix, count, which="LA", v0=np.cos(np.arange(p)), tol=1e-4)
+    else:
+        sizes, axes = eigh(matrix, subset_by_index=(p - count, p - 1), check_finite=False)
     return sizes[::-1], axes[:, ::-1]
 
 

@@ -6,11 +6,11 @@ midpoint, which separates the components.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from probgm.ggm.em.objective import Objective
-from probgm.ggm.em.state import diagonal
+from probgm.ggm.em.objective import Cost
 
 _TINY = 1e-150
 
@@ -19,14 +19,14 @@ _TINY = 1e-150
 class Majorant:
     """sum slopes |x| + sum_ij group_slopes |units x|_2 + sum (ridge_gradient e + ridge e^2 / 2) + constant.
 
-    The parameters x are (K, p + 1, p), and e = x - origin.
+    The parameters x are (K, p + m), and e = x - origin.
     """
 
-    slopes: np.ndarray  # (K, p + 1, p)
-    group_slopes: np.ndarray | None  # (p + 1, p)
-    units: np.ndarray  # (K or 1, p + 1, p)
-    ridge: np.ndarray  # (K, p + 1, p)
-    ridge_gradient: np.ndarray  # (K, p + 1, p)
+    slopes: np.ndarray  # (K, p + m)
+    group_slopes: np.ndarray | None  # (p + m,)
+    units: np.ndarray  # (K or 1, p + m)
+    ridge: np.ndarray  # (K, p + m)
+    ridge_gradient: np.ndarray  # (K, p + m)
     origin: np.ndarray
 
     def __call__(self, values: np.ndarray) -> float:
@@ -38,11 +38,16 @@ class Majorant:
             total += np.vdot(self.group_slopes, group_norms(values * self.units))
         return float(total)
 
+    def take(self, kept: np.ndarray) -> "Majorant":
+        """Among some of the parameters."""
+        parts: list[Any] = [x if x is None else x.take(kept, axis=-1) for x in vars(self).values()]
+        return Majorant(*parts)
+
     def shrink(self, gradient: np.ndarray, curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The proximal gradient step from `origin`, which sets parameters and whole edges to exactly zero.
 
         x = soft(origin - gradient / curvature, slopes / curvature), and then each edge across the subgroups
-        is multiplied by max(1 - group_slope / (curvature |x|), 0). All are (K, p + 1, p).
+        is multiplied by max(1 - group_slope / (curvature |x|), 0). All are (K, p + m).
         """
         if self.group_slopes is None:
             return _soft_threshold(self.origin - gradient / curvature, slopes / curvature)
@@ -63,42 +68,38 @@ def _soft_threshold(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     return values - np.minimum(np.maximum(values, -thresholds), thresholds)
 
 
-def majorise(objective: Objective, values: np.ndarray, n: float) -> Majorant:
-    """The bound on P, and on the means' base prior over n, at (K, p + 1, p) `values`.
+def majorise(cost: Cost, values: np.ndarray, n: float) -> Majorant:
+    """The bound on P, and on the means' base prior over n, at (K, p + m) `values`.
 
     pen(t) <= pen(t0) + pen'(t0) (t - t0) for each size t, and d <= (d^2 + d0^2) / (2 d0) for each distance.
     """
-    slope, lambdas = objective.penalty.slope, objective.lambdas
-    k, _, p = values.shape
-    units = objective.units_for(values)
+    objective, support = cost.objective, cost.support
+    slope, lambdas, p = objective.penalty.slope, objective.lambdas, support.p
+    units = cost.units(values)
     sizes = np.abs(values) * units
 
     slopes = np.zeros_like(values)
     if lambdas.means:
-        slopes[:, 0] = slope(sizes[:, 0], lambdas.means)
+        slopes[:, :p] = slope(sizes[:, :p], lambdas.means)
     if lambdas.edges:
-        slopes[:, 1:] = slope(sizes[:, 1:], lambdas.edges)
+        slopes[:, p:] = slope(sizes[:, p:], lambdas.edges)
     slopes *= units
 
     group_slopes = None
     if lambdas.sharing:
         group_slopes = slope(group_norms(sizes), lambdas.sharing) * (units[0] > 0)
-        group_slopes[0] = 0
+        group_slopes[:p] = 0
 
     ridge, ridge_gradient = np.zeros_like(values), np.zeros_like(values)
     if objective.prior is not None:
-        ridge[:, 0] = 1 / (n * objective.prior.spread**2)
-        ridge_gradient[:, 0] = ridge[:, 0] * (values[:, 0] - objective.prior.centre)
-    if objective.anchors is not None:  # a larger diagonal makes every edge smaller: this is to first order
-        pull = slopes * np.abs(values)
-        if group_slopes is not None:
-            pull += group_slopes * sizes**2 / (group_norms(sizes) + _TINY)
-        pull = pull[:, 1:].sum(axis=(1, 2)) / p
-        ridge_gradient[:, np.arange(1, p + 1), np.arange(p)] -= pull[:, None] / diagonal(values[:, 1:])
-    if lambdas.fusion and k > 1:
-        rows, distances = objective.fused_rows, objective.distances(values)
+        ridge[:, :p] = 1 / (n * objective.prior.spread**2)
+        ridge_gradient[:, :p] = ridge[:, :p] * (values[:, :p] - objective.prior.centre)
+    if cost.anchors is not None:  # a larger scale makes every edge smaller: this is to first order
+        ridge_gradient[:, p:] -= cost.pull(values) * cost.anchors
+    if lambdas.fusion and len(values) > 1:
+        fused, distances = cost.fused, cost.distances(values)
         fusion_weights = slope(distances, lambdas.fusion) * (distances > 0) / (distances + _TINY)
         laplacian = np.diag(fusion_weights.sum(axis=1)) - fusion_weights
-        ridge[:, rows] += 2 * fusion_weights.sum(axis=1)[:, None, None]
-        ridge_gradient[:, rows] += np.tensordot(laplacian, values[:, rows], 1)
+        ridge[:, fused] += 2 * fusion_weights.sum(axis=1)[:, None]
+        ridge_gradient[:, fused] += laplacian @ values[:, fused]
     return Majorant(slopes, group_slopes, units, ridge, ridge_gradient, values)

@@ -9,9 +9,9 @@ import numpy as np
 from probgm.ggm.em.factors import improve_loadings
 from probgm.ggm.em.majorant import Majorant, group_norms, majorise
 from probgm.ggm.em.objective import Objective
-from probgm.ggm.em.quadratic import Operator, Quadratic, conjugate_gradients, gaussian_loss, if_definite
-from probgm.ggm.em.state import Mixture, Moments, pack
-from probgm.ggm.em.support import Support
+from probgm.ggm.em.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
+from probgm.ggm.em.state import Mixture, Moments
+from probgm.ggm.em.support import Operator, Support
 
 _NEWTON_GAP = 0.3  # the bound changes after every step, so solving it closely is wasted
 _NEWTON_HALVINGS = 8
@@ -28,18 +28,20 @@ def improve(
     pi_k = n_k / n. The (K, p + 1, p) means and precisions take one step that lowers `gaussian_loss` plus the
     majorant of P: x - H^-1 g on the non-zero parameters, for that sum's gradient g and expected Hessian H,
     shortened until it gains and is positive definite. `tie` averages over fused components, which then move
-    as one. Any loadings take their own step first.
+    as one. Any loadings take their own step first. The moments have the base prior's floor.
     """
-    moments, gained = objective.floored(moments), 0.0
+    loss, gained, n = gaussian_loss(mixture, moments), 0.0, moments.counts.sum()
     if mixture.loadings is not None:
-        gained = gaussian_loss(mixture, moments)
         mixture = improve_loadings(mixture, moments)
-        gained -= gaussian_loss(mixture, moments)
-    bound = majorise(objective, mixture.values, moments.counts.sum())
-    cost = bound if objective.anchors is None else partial(objective.cost, n=moments.counts.sum())
-    before = gaussian_loss(mixture, moments) + cost(mixture.values)
-    for values in _trials(Quadratic(mixture, moments), bound, tie):
-        trial = if_definite(mixture, moments.weights, values)
+        gained = loss - (loss := gaussian_loss(mixture, moments))
+    model = Quadratic(mixture, moments)
+    support = _in_play(model, objective)
+    start, exact = support.take(mixture.values), objective.on(support)
+    bound = majorise(exact, start, n)
+    cost = bound if objective.anchors is None else partial(exact, n=n)
+    before = loss + cost(start)
+    for values in _trials(model, support, bound, tie):
+        trial = if_definite(mixture, moments.weights, support.packed(values))
         if trial is not None:
             gain = before - gaussian_loss(trial, moments) - cost(values)
             if gain >= -_ROUNDING:
@@ -47,33 +49,68 @@ def improve(
     return replace(mixture, weights=moments.weights), gained
 
 
-def _trials(model: Quadratic, bound: Majorant, tie: Operator) -> Iterator[np.ndarray]:
+def _in_play(model: Quadratic, objective: Objective) -> Support:
+    """The parameters that are not zero, and all that could leave it.
+
+    An absent edge stays so unless the norm over subgroups of its gradient, in the penalty's units, passes the
+    sum of its two slopes at zero. So this is the step's only look at every pair.
+    """
+    lambdas, support, scales = objective.lambdas, model.mixture.support, model.weights[:, 0] / 2
+    slopes = (objective.penalty.slope(np.zeros(1), x)[0] for x in (lambdas.edges, lambdas.sharing) if x)
+    if objective.anchors is None:
+        squares = model.misfit**2
+    else:
+        cost, values = objective.on(support), support.take(model.mixture.values)
+        squares = (cost.pull(values)[:, 0] / scales)[:, None, None] * objective.anchors
+        squares -= model.misfit
+        squares *= squares
+        scales = scales * cost.growth(values)[:, 0]
+    squares *= objective.inverse_squares
+    norms = scales**2 @ squares.reshape(len(scales), -1)
+    return support.joined(norms.reshape(support.p, -1) >= sum(slopes) ** 2)
+
+
+def _trials(model: Quadratic, support: Support, bound: Majorant, tie: Operator) -> Iterator[np.ndarray]:
     """Points to try, the farthest first. The last are short proximal steps, which cannot fail to gain."""
-    start = bound.origin
-    gradient, slopes = tie(model.gradient + bound.ridge_gradient), tie(bound.slopes)
-    curvature = tie(model.curvature + bound.ridge)
+    gradient, slopes = tie(model.gradient(support) + bound.ridge_gradient), tie(bound.slopes)
+    own = model.curvature(support)
+    curvature = tie(own + bound.ridge)
     shrunk = bound.shrink(gradient, curvature, slopes)
-    admitted = _admitted(shrunk, start, curvature)
-    yield from _Orthant(model, bound, gradient, shrunk * admitted, tie).trials()
+    admitted = _admitted(support, shrunk, bound.origin, curvature)
+    entering = shrunk * admitted
+    moving = (entering != 0) | (bound.origin != 0)
+    narrow, kept = support.narrowed(moving)
+    orthant = _Orthant(
+        (model.information(narrow, moving), model.rough_inverse(narrow, moving)),
+        bound.take(kept),
+        gradient.take(kept, 1),
+        entering.take(kept, 1),
+        own.take(kept, 1),
+        tie,
+    )
+    for short in orthant.trials():
+        values = np.zeros_like(gradient)
+        values[:, kept] = short
+        yield values
     for halvings in range(_GRADIENT_HALVINGS):
         yield bound.shrink(gradient * admitted, curvature * 2.0**halvings, slopes)
 
 
-def _admitted(shrunk: np.ndarray, start: np.ndarray, curvature: np.ndarray) -> np.ndarray | bool:
+def _admitted(
+    support: Support, shrunk: np.ndarray, start: np.ndarray, curvature: np.ndarray
+) -> np.ndarray | bool:
     """Of the edges that would leave zero, only each variable's strongest few.
 
     Among correlated variables thousands seem needed until the first ones are in. Letting them all in
     ruins the Newton step, and a concave penalty would never remove those that grew large meanwhile.
     """
-    absent, p = start[:, 1:] == 0, start.shape[2]
-    entering = shrunk[:, 1:] * absent
-    if np.count_nonzero(entering) <= len(start) * p:
+    absent, k, p = (start == 0) & support.is_edge, len(start), support.p
+    if np.count_nonzero(shrunk * absent) <= k * p:
         return True
-    gains = entering**2 * curvature[:, 1:]
-    quota = min(1 + int(p * (1 - absent.mean())) // 4, p)
-    strongest = (gains >= np.partition(gains, -quota)[:, :, [-quota]]) & (gains > 0)
-    chosen = strongest.any(axis=0)
-    return pack(np.ones(start[:, 0].shape, bool), ~absent | chosen | chosen.T)
+    gains = support.packed(shrunk**2 * curvature * absent)
+    quota = min(1 + int(np.count_nonzero(start[:, p:])) // (4 * k * p), p)
+    chosen = np.logical_or.reduce((gains >= np.partition(gains, -quota)[:, :, [-quota]]) & (gains > 0))
+    return ~absent | support.take(chosen) | chosen[support.columns + 1, support.rows]
 
 
 class _Orthant:
@@ -83,19 +120,23 @@ class _Orthant:
     """
 
     def __init__(
-        self, model: Quadratic, bound: Majorant, gradient: np.ndarray, entering: np.ndarray, tie: Operator
+        self,
+        operators: tuple[Operator, Operator],
+        bound: Majorant,
+        gradient: np.ndarray,
+        entering: np.ndarray,
+        curvature: np.ndarray,
+        tie: Operator,
     ) -> None:
-        self.support = support = Support((entering != 0) | (bound.origin != 0))
-        self.information, self.inverse = model.on(support)
-        self.tie, self.origin = tie, support.take(bound.origin)
-        entering, slopes = support.take(entering), tie(support.take(bound.slopes))
+        self.information, self.inverse = operators
+        self.tie, self.origin, slopes = tie, bound.origin, tie(bound.slopes)
         heading = np.where(self.origin != 0, self.origin, entering)
         self.free, self.signs = heading != 0, np.sign(heading) * (slopes > 0)
-        self.gradient = support.take(gradient) + slopes * self.signs
-        self.ridge, self.radial = support.take(bound.ridge), np.zeros_like(heading)
+        self.gradient = gradient + slopes * self.signs
+        self.ridge, self.radial = bound.ridge.copy(), np.zeros_like(heading)
         if bound.group_slopes is not None:
             # s |u x| has gradient s u^2 x / |u x|, and is curved across the direction of x but not along it.
-            units, group_slopes = support.take(bound.units), support.take(bound.group_slopes)
+            units, group_slopes = bound.units, bound.group_slopes
             anchor = np.where(self.origin.any(axis=0), self.origin, entering)
             norms = group_norms(anchor * units)
             norms += norms == 0
@@ -103,7 +144,6 @@ class _Orthant:
             self.gradient += across * anchor
             self.ridge += across
             self.radial = np.sqrt(group_slopes / norms**3) * units**2 * anchor
-        curvature = support.take(model.curvature)
         self.damping = tie(np.sqrt(curvature / (curvature + np.maximum(self.ridge - self.radial**2, 0))))
 
     def trials(self) -> Iterator[np.ndarray]:
@@ -120,11 +160,11 @@ class _Orthant:
         for halvings in range(3):
             values = self.origin + step * 0.5**halvings
             dropped = ~free & self._crossed(self.origin + plain * 0.5**halvings)
-            yield self.support.packed(values * ~(self._crossed(values) | dropped))
+            yield values * ~(self._crossed(values) | dropped)
         for direction in (step, plain) if np.vdot(step, self.gradient) < 0 else (plain,):
             for halvings in range(1, _NEWTON_HALVINGS):
                 values = self.origin + direction * 0.5**halvings
-                yield self.support.packed(values * ~self._crossed(values))
+                yield values * ~self._crossed(values)
 
     def _crossed(self, values: np.ndarray) -> np.ndarray:
         return (values * self.signs < 0) | ((values * self.radial).sum(axis=0) < 0)

@@ -281,7 +281,7 @@ class Rows:
         return list(chunks_of(self.modelled, self.labels, self.complete))
 
     def _posteriors(self, mixture: Mixture) -> Iterator[Posterior]:
-        parameters = Parameters.of(mixture)
+        parameters = self._parameters(mixture)
         return (posterior(self.component, chunk, parameters) for chunk in self._chunks)
 
     def _total(
@@ -289,8 +289,12 @@ class Rows:
     ) -> tuple[Any, ...]:
         """One pass: the sum over all chunks of a kernel of `estep`."""
         return self._passes.total(
-            kernel, self.component, Parameters.of(mixture)._replace(labelling=labelling)
+            kernel, self.component, self._parameters(mixture)._replace(labelling=labelling)
         )
+
+    def _parameters(self, mixture: Mixture) -> Parameters:
+        exact = self.complete and not len(self.margins.levels.latent)
+        return Parameters.of(mixture, exact and not self.placement.devices)
 
     @cached_property
     def _passes(self) -> Passes:

@@ -20,6 +20,7 @@ from probgm.ggm.em.state import Mixture, outer, pack
 _DF_RANGE = (1.0, 200.0)
 _MOST_ROWS = 20_000
 _MOST_CELLS = 1_000_000
+_MARGIN = 2.0
 _WORTH = 2.0  # of deviance: a smaller gain changes nothing
 
 
@@ -153,9 +154,9 @@ def _least_df(n: int, p: int, mixture: Mixture) -> float:
     A subgroup's mean can sit on one of its samples, and each hidden factor can reach one more.
     """
     exact, common = len(mixture) + mixture.n_factors, (mixture.roots == mixture.roots[0]).all()
-    return max(
-        0 if common else 2 * p / max(n * mixture.weights.min() - 1, 1),
-        2 * p * exact / max(n - exact, 1) - mixture.n_factors,
+    return _MARGIN * max(
+        0 if common else p / max(n * mixture.weights.min() - 1, 1),
+        p * exact / max(n - exact, 1) - mixture.n_factors,
     )
 
 

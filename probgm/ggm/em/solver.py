@@ -8,9 +8,10 @@ from probgm.ggm.em import regressions
 from probgm.ggm.em.factors import principal_axes, with_shifts
 from probgm.ggm.em.mstep import improve
 from probgm.ggm.em.objective import Objective
-from probgm.ggm.em.quadratic import Operator, gaussian_loss, if_definite
+from probgm.ggm.em.quadratic import gaussian_loss, if_definite
 from probgm.ggm.em.rows import Rows
 from probgm.ggm.em.state import Mixture, Moments, diagonal, outer, pack
+from probgm.ggm.em.support import Operator
 from probgm.inference.ascent import Ascent, ascend
 
 _CLOSE = 0.1  # of l3: components this near are tried as one
@@ -97,6 +98,7 @@ def settle(
 ) -> Mixture:
     """The M-step alone, until a step gains less than `tolerance`."""
     tie = _averaging(np.arange(len(mixture)), objective, mixture.means.shape[1])
+    moments = objective.floored(moments)
     for _ in range(max_steps):
         mixture, gain = improve(mixture, moments, objective, tie)
         if gain < tolerance:
@@ -108,7 +110,7 @@ def value(state: State, objective: Objective) -> float:
     """(log likelihood + log base prior) / n - P, without the base priors' constant."""
     prior = 0.0 if objective.prior is None else objective.prior.log_kernel(state.mixture)
     n = state.moments.counts.sum()
-    return float((state.log_likelihood + prior) / n - objective.total_penalty(state.mixture.values))
+    return float((state.log_likelihood + prior) / n - objective.penalty_at(state.mixture))
 
 
 def sweep(state: State, rows: Rows, objective: Objective) -> State:
@@ -117,9 +119,10 @@ def sweep(state: State, rows: Rows, objective: Objective) -> State:
     It is generalised EM: the new (K, p + 1, p) parameters only lower `gaussian_loss` + P at the old moments.
     """
     groups, p = state.groups, state.mixture.means.shape[1]
-    mixture, _ = improve(state.mixture, state.moments, objective, _averaging(groups, objective, p))
+    moments = objective.floored(state.moments)
+    mixture, _ = improve(state.mixture, moments, objective, _averaging(groups, objective, p))
     if objective.lambdas.fusion:
-        mixture, groups = _fuse(mixture, groups, state.moments, objective)
+        mixture, groups = _fuse(mixture, groups, moments, objective)
     return State.at(mixture, rows, groups)
 
 
@@ -185,13 +188,15 @@ def _fuse(
     The likelihood depends only on the total weight of equal components. Sharing it equally gives them
     equal gradients, so nothing separates them again and the tie is stationary.
     """
-    distances = objective.distances(mixture.values)
+    distances = objective.distances(mixture)
     close = (distances < _CLOSE * objective.lambdas.fusion) & (groups[:, None] < groups)
     if close.any():
-        floored = objective.floored(moments)
+        cost = objective.on(support := mixture.support)
 
         def loss(candidate: Mixture) -> float:
-            return gaussian_loss(candidate, floored) + objective.cost(candidate.values, moments.counts.sum())
+            return gaussian_loss(candidate, moments) + cost(
+                support.take(candidate.values), moments.counts.sum()
+            )
 
         for first, second in np.argwhere(close)[np.argsort(distances[close])]:
             if groups[first] != groups[second]:

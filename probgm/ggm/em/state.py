@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from probgm.ggm.em.support import Support
+
 _MANY_VARIABLES = 100
 
 
@@ -32,34 +34,41 @@ def symmetric(matrices: np.ndarray) -> np.ndarray:
     return 0.5 * (matrices + matrices.mT)
 
 
-def _as_diagonal(vectors: np.ndarray) -> np.ndarray:
-    k, p = vectors.shape
-    matrices = np.zeros((k, p * p))
-    matrices[:, :: p + 1] = vectors
-    return matrices.reshape(k, p, p)
+def _plus_diagonal(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """In place, for (K, p, p) matrices and (K, p) vectors."""
+    np.einsum("kii->ki", matrices)[...] += vectors
+    return matrices
 
 
 def _from_roots(roots: np.ndarray) -> np.ndarray:
     """The inverse of R R', for each lower triangular R."""
-    return np.array([inverse @ inverse.T for inverse in (lapack.dtrtri(root.T)[0] for root in roots)])
+    result = np.empty(roots.shape)
+    for root, out in zip(roots, result, strict=True):
+        inverse = lapack.dtrtri(root.T)[0]
+        np.matmul(inverse, inverse.T, out=out)
+    return result
 
 
 def _by_blocks(
-    of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], matrices: np.ndarray
+    of_matrices: Callable[..., Any], of_numbers: Callable[..., Any], matrices: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """A matrix function of (K, p, p) matrices, which skips repeated ones and variables without an edge."""
+    """A function of (K, p, p) matrices, which skips repeated ones and what `values` gives no edge."""
     k, p, _ = matrices.shape
-    if p < _MANY_VARIABLES:
+    diagonals = diagonal(matrices)
+    if p < _MANY_VARIABLES or not (diagonals > 0).all():
         return of_matrices(matrices)
-    if k > 1 and all(np.array_equal(each, matrices[0]) for each in matrices[1:]):
-        return _by_blocks(of_matrices, of_numbers, matrices[:1]).repeat(k, axis=0)
-    present = matrices.any(axis=0)
-    joined = np.flatnonzero((present | present.T).sum(axis=0) > 1)
-    if len(joined) > 0.8 * p or not (diagonal(matrices) > 0).all():
-        return of_matrices(matrices)
-    result, block = _as_diagonal(of_numbers(diagonal(matrices))), np.s_[:, joined[:, None], joined]
-    if len(joined):
-        result[block] = of_matrices(matrices[block])
+    result = _plus_diagonal(np.zeros((k, p, p)), of_numbers(diagonals))
+    for each, out in enumerate(result):
+        if each and (diagonals[each] == diagonals[0]).all() and np.array_equal(matrices[each], matrices[0]):
+            out[...] = result[0]
+            continue
+        joined = np.flatnonzero((values[each, 1:] != 0).sum(axis=1, dtype=np.uint16) > 1)
+        if len(joined) > 0.9 * p:
+            out[...] = of_matrices(matrices[each][None])[0]
+        elif len(joined):
+            cells = (p * joined[:, None] + joined).ravel()
+            block = matrices[each].take(cells).reshape(1, len(joined), -1)
+            out.reshape(-1)[cells] = of_matrices(block).ravel()
     return result
 
 
@@ -100,7 +109,8 @@ class Mixture:
         shifts: np.ndarray | None = None,
     ) -> "Mixture":
         """Raises `LinAlgError` unless every precision matrix is positive definite."""
-        return cls(weights, values, _by_blocks(np.linalg.cholesky, np.sqrt, values[:, 1:]), loadings, shifts)
+        roots = _by_blocks(np.linalg.cholesky, np.sqrt, values[:, 1:], values)
+        return cls(weights, values, roots, loadings, shifts)
 
     @classmethod
     def from_sites(cls, sites: Mapping[str, np.ndarray], loadings: np.ndarray | None = None) -> "Mixture":
@@ -128,7 +138,12 @@ class Mixture:
 
     @cached_property
     def covariances(self) -> np.ndarray:
-        return _by_blocks(_from_roots, lambda roots: roots**-2, self.roots)
+        return _by_blocks(_from_roots, lambda roots: roots**-2, self.roots, self.values)
+
+    @cached_property
+    def support(self) -> Support:
+        """With the edges that any component has."""
+        return Support.of((self.precisions != 0).any(axis=0))
 
     @property
     def n_factors(self) -> int:
@@ -163,6 +178,18 @@ class Mixture:
             return self.precisions
         return self.precisions - self.low_rank.roots @ self.low_rank.roots.mT
 
+    def pulled(self, vectors: np.ndarray) -> np.ndarray:
+        """`marginal_precisions` times (K, p, n) vectors, without forming them."""
+        k, p, n = vectors.shape
+        if n > 1 and self.support.is_sparse:
+            sparse = self.support.matrix(self.support.take(self.values)[:, p:])
+            result = (sparse @ vectors.reshape(k * p, n)).reshape(k, p, n)
+        else:
+            result = self.precisions @ vectors
+        if self.loadings is not None:
+            result -= self.low_rank.roots @ (self.low_rank.roots.mT @ vectors)
+        return result
+
     @property
     def marginal_log_dets(self) -> np.ndarray:
         return self.log_dets if self.loadings is None else self.log_dets - self.low_rank.log_dets
@@ -173,28 +200,37 @@ class Mixture:
             self.covariances if self.loadings is None else self.covariances + self.loadings @ self.loadings.T
         )
 
-    def factor_moments(self, scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """E[e f'] (K, p, r) and E[f f'] (K, r, r), for residuals e with this (K, p, p) scatter."""
+    def factor_moments(self, moments: "Moments", about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """E[e f'] (K, p, r) and E[f f'] (K, r, r), for the residuals e about (K, p) centres."""
         roots, whitening, _ = self.low_rank
-        gains = roots @ whitening
-        crosses = scatter @ gains
+        gains, gaps = roots @ whitening, moments.gaps(about)
+        crosses = moments.times(gains) + gaps @ (gaps.mT @ gains)
         return crosses, gains.mT @ crosses + whitening.mT @ whitening
 
     def network_scatter(self, moments: "Moments", means: np.ndarray | None = None) -> np.ndarray:
         """(K, p, p): the expected scatter about `means`, by default the locations, without hidden factors."""
-        scatter = moments.scatter(self.locations if means is None else means)
+        left, right = self._scatter_terms(moments, self.locations if means is None else means)
+        scatter = left * right.mT if self.loadings is None else left @ right.mT
+        scatter += moments.covariances
+        return scatter
+
+    def network_variances(self, moments: "Moments") -> np.ndarray:
+        """(K, p): the diagonal of that about the moments' own means."""
+        return diagonal(moments.covariances) + np.vecdot(*self._scatter_terms(moments, moments.means))
+
+    def _scatter_terms(self, moments: "Moments", about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """U and V such that it is S + U V'."""
+        gaps = moments.gaps(about)
         if self.loadings is None:
-            return scatter
-        crosses, squares = self.factor_moments(
-            scatter if moments.floor is None else scatter - _as_diagonal(moments.floor)
-        )
-        half = (crosses - self.loadings @ squares / 2) @ self.loadings.T
-        return scatter - half - half.mT
+            return gaps, gaps
+        crosses, squares = self.factor_moments(moments, about)
+        half, loadings = self.loadings @ squares / 2 - crosses, np.broadcast_to(self.loadings, crosses.shape)
+        return np.concatenate([gaps, half, loadings], 2), np.concatenate([gaps, loadings, half], 2)
 
     def with_loadings(self, loadings: np.ndarray | None, shifts: np.ndarray | None = None) -> "Mixture":
         moved = Mixture(self.weights, self.values, self.roots, loadings, shifts)
-        if "covariances" in vars(self):
-            vars(moved)["covariances"] = self.covariances
+        known = ["covariances", "support", "log_dets"] + ["low_rank"] * (loadings is self.loadings)
+        vars(moved).update({name: value for name, value in vars(self).items() if name in known})
         return moved
 
     @property
@@ -250,13 +286,18 @@ class Moments:
         scales = (self.scales * np.ones(len(self)))[components]
         return Moments(self.counts[components], self.means[components], self.covariances[components], scales)
 
-    def scatter(self, about: np.ndarray, floored: bool = True) -> np.ndarray:
-        """(K, p, p): S + u d d', for the gaps d between the means and `about`."""
-        scatter = self.covariances + outer((about - self.means) * np.sqrt(self.scales)[..., None])
-        return scatter if floored or self.floor is None else scatter - _as_diagonal(self.floor)
+    def gaps(self, about: np.ndarray) -> np.ndarray:
+        """(K, p, 1): d such that S + d d' is the scatter about (K, p) centres."""
+        return ((about - self.means) * np.sqrt(self.scales)[..., None])[:, :, None]
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """S, without the base prior's part, times (K, p, r) vectors."""
+        product = self.covariances @ vectors
+        return product if self.floor is None else product - self.floor[:, :, None] * vectors
 
     def with_floor(self, floor: np.ndarray) -> "Moments":
-        return Moments(self.counts, self.means, self.covariances + _as_diagonal(floor), self.scales, floor)
+        covariances = _plus_diagonal(self.covariances.copy(), floor)
+        return Moments(self.counts, self.means, covariances, self.scales, floor)
 
     def with_total(self, n: float) -> "Moments":
         """As if from n samples."""

@@ -176,7 +176,7 @@ def _search_record(solution: Solution) -> Record:
         "final_lambdas": fields_of(objective.lambdas, *_LAMBDAS),
         "penalty_units": Variable(objective.units, ("component", "mean_or_row", "column")),
         "common_network": objective.common_network,
-        "penalty_anchors": Variable(objective.anchors, ("component", "variable")),
+        "penalty_anchors": Variable(objective.anchors, ("component", "row", "column")),
         "base_prior": objective.prior
         and fields_of(objective.prior, centre=_VECTOR, spread=_VECTOR, rate=_VECTOR),
         "path": {key: Variable(np.array([row[key] for row in path]), ("candidate",)) for key in path[0]},

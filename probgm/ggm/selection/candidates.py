@@ -100,7 +100,7 @@ class CandidateScorer:
     def tolerance(self) -> float:
         """A gain too small to change a comparison: a fifth of a nat, more for large data."""
         n, p = self.rows.shape
-        return max(0.2, p / (10 if self.is_vast else 100), n / 1e5) / n
+        return max(0.2, p / (10 if self.is_vast else 40), n / 1e5) / n
 
     @property
     def is_vast(self) -> bool:
@@ -139,14 +139,14 @@ class CandidateScorer:
     def begin(self, start: Start, lambdas: Lambdas) -> State:
         """The first M-step, without fusion, and the E-step after it."""
         moments = start.moments.with_total(len(self.rows))
-        count = self._factors(start)
+        count = self.n_factors(start)
         mixture = initial(moments, self.objective, start.like, count, lambdas.adaptive)
         if start.common:
             mixture = with_common_network(mixture)
         objective = self.objective_at(lambdas, mixture, moments, start.common)
         return State.at(settle(mixture, moments, objective, 50 * self.tolerance), self.under(start.shape))
 
-    def _factors(self, start: Start) -> int:
+    def n_factors(self, start: Start) -> int:
         if start.like is not None:
             return start.like.n_factors
         if start.factors is not None:
@@ -182,7 +182,7 @@ class CandidateScorer:
     ) -> Candidate:
         """Ascend from a start, unfused. Unless `patient`, stop once it cannot beat the best, or `rival`."""
         if start.common is None:
-            count = self._factors(start)
+            count = self.n_factors(start)
             start = start._replace(
                 factors=count, common=count > 0 and lambdas.adaptive and not self.rows.all_known
             )
@@ -194,6 +194,7 @@ class CandidateScorer:
             objective = self.objective_at(lambdas, state.mixture, state.moments, start.common)
             ascent, _ = solve(state, rows, objective, self.tolerance, _FIRST_ROUND * 2**turn, self.smallest)
             state, rows, gain = self.reshape(ascent.state, rows, reshapes > 0, bool(start.common))
+            gain *= gain > 4 * len(rows) * self.tolerance
             reshapes -= 1 if gain else reshapes * ascent.converged
             score = self._score(state.mixture, state.moments, rows, self.revise)
             if ascent.converged and not gain:
@@ -241,7 +242,7 @@ class CandidateScorer:
             values[:, 0] = moments.means - (mixture.locations - mixture.means)
             mixture = replace(mixture, values=values)
         objective = self.objective_at(lambdas, mixture, moments, candidate.common)
-        return settle(mixture, moments, objective, 2 * self.tolerance, _RETUNE_STEPS)
+        return settle(mixture, moments, objective, self.tolerance * (2 + mixture.n_factors), _RETUNE_STEPS)
 
     def retune(self, candidate: Candidate, lambdas: Lambdas, origin: str) -> Candidate:
         """Record `settled` as a candidate."""
@@ -338,7 +339,7 @@ class CandidateScorer:
             value = -2 * self.held_out.under(shape).log_likelihood(mixture)
             return Score(value, value)
         if self.criterion == "mdl":
-            score = description_length(mixture, moments, rows, self.objective, revise)
+            score = description_length(mixture, moments, rows, self.objective, revise, self.tolerance)
         else:
             value = bic(mixture, self.objective.floored(moments), rows, GAMMA * (self.criterion == "ebic"))
             score = Score(value, value)

@@ -7,16 +7,21 @@ import numpy as np
 from probgm.ggm.em.objective import Objective
 from probgm.ggm.em.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.state import Mixture, Moments, diagonal
-from probgm.ggm.em.support import Support
+from probgm.ggm.em.state import Mixture, Moments
+from probgm.ggm.em.support import Operator
 from probgm.ggm.selection.structure import Complexity, Structure, as_fitted, revised, with_ties
 
 GAMMA = 0.5  # the usual share of the penalty for the pattern of edges, in the extended BIC and in MDL
 _CORRELATED = 1.5  # the mean variance inflation
-_NEAR = 0.1  # after a step that changes the diagonal this little, the next one gains next to nothing
+_NEAR = 0.1  # after a step this long for each variable, by the information's diagonal, the next gains little
+_FEW_VALUES = 700
 _REFIT_STEPS = 10
-_REFIT_HALVINGS = 5
+_REFIT_SHARES = (1, 0.6, 0.3, 0.12, 0.05)  # of a step
+_CLEARANCE = 1.3  # a step must stay positive definite at this length: Newton is slow to leave the boundary
 _REFIT_GAP = 0.05
+_STALLED = 0.12  # a step cut to this share is not worth solving closely
+_STALLED_GAP = 0.3
+_MOST_STALLS = 2
 _REFIT_NATS = 0.05
 
 
@@ -43,7 +48,7 @@ class _Option(NamedTuple):
     bound: float  # the criterion with the responsibilities held, up to a constant
     complexity: Complexity
     fit: Mixture
-    common: np.ndarray
+    structure: Structure
 
 
 def bic(mixture: Mixture, moments: Moments, rows: Rows, gamma: float = 0.0) -> float:
@@ -63,7 +68,7 @@ def bic(mixture: Mixture, moments: Moments, rows: Rows, gamma: float = 0.0) -> f
 
 
 def description_length(
-    mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool
+    mixture: Mixture, moments: Moments, rows: Rows, objective: Objective, revise: bool, tolerance: float
 ) -> Score:
     """The BIC of a fit's structure, plus twice the nats needed to say what that structure is.
 
@@ -77,13 +82,11 @@ def description_length(
     n, counts, floored = len(rows), moments.counts, objective.floored(moments)
 
     def option(model: Quadratic, structure: Structure) -> _Option:
-        fit = _refit(model, floored, structure, _REFIT_NATS / n, _NEAR)
+        fit = _refit(model, floored, structure, tolerance / 10, _NEAR)
         complexity = structure.complexity(counts)
         if fit is None:
-            return _Option(np.inf, complexity, mixture, structure.common)
-        return _Option(
-            2 * n * gaussian_loss(fit, floored) + complexity.total, complexity, fit, structure.common
-        )
+            return _Option(np.inf, complexity, mixture, structure)
+        return _Option(2 * n * gaussian_loss(fit, floored) + complexity.total, complexity, fit, structure)
 
     def exact(chosen: _Option) -> float:
         prior = 0.0 if objective.prior is None else objective.prior.log_kernel(chosen.fit)
@@ -97,7 +100,7 @@ def description_length(
     partition = fitted = exact(best)
     if revise:
         model = Quadratic(best.fit, floored)
-        other = option(model, revised(Structure(best.fit.values, best.common), model, counts))
+        other = option(model, revised(best.structure, model, counts))
         if other.bound < best.bound:
             partition = min(exact(other), partition)
     return Score(fitted, partition, *best.complexity)
@@ -112,45 +115,50 @@ def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:
 def _refit(
     model: Quadratic, moments: Moments, structure: Structure, enough: float, near: float
 ) -> Mixture | None:
-    """Damped Newton steps to the unpenalised fit with a structure, until one moves the diagonal by `near`.
+    """Damped Newton steps to the unpenalised fit with a structure, until one is shorter than `near`.
 
     The model's mixture need not have the structure. It has once a full step is taken, and if no full step
     is positive definite there is no answer.
     """
-    reached = np.array_equal(structure.values, model.mixture.values)
+    support = structure.support
+    reached = np.array_equal(structure.values, support.take(model.mixture.values))
+    exact, share, stalled = None, 1.0, 0
+    if model.mixture.inflation.mean() > _CORRELATED and (unknowns := structure.unknowns).max() <= _FEW_VALUES:
+        exact = model.exact_inverse(support, unknowns)  # or conjugate gradients would need many steps
     for _ in range(_REFIT_STEPS):
-        mixture, step = model.mixture, _refit_step(model, structure, enough)
+        mixture, inverse = model.mixture, exact or _projected_inverse(model, structure)
+        now = support.take(mixture.values)
+        information, gradient = model.information(support, now != 0), model.gradient(support)
+        gap = _REFIT_GAP if share > _STALLED else _STALLED_GAP
+        step = conjugate_gradients(information, inverse, gradient, structure.values - now, gap, enough)
         bar = gaussian_loss(mixture, moments) if reached else np.inf
-        for halvings in range(_REFIT_HALVINGS):
-            trial = if_definite(mixture, mixture.weights, mixture.values + step * 0.5**halvings)
-            if trial is not None and gaussian_loss(trial, moments) <= bar:
-                break
+        for share in _REFIT_SHARES:
+            values, beyond = (now + step * x for x in (share, share * _CLEARANCE))
+            if if_definite(mixture, mixture.weights, support.packed(beyond)) is not None:
+                trial = mixture.moved(mixture.weights, support.packed(values))
+                if (gain := bar - gaussian_loss(trial, moments)) >= 0:
+                    break
         else:
             break
-        reached = reached or halvings == 0
-        moved = np.log(diagonal(trial.precisions) / diagonal(mixture.precisions))
-        if halvings == 0 and np.sqrt((moved**2).mean()) < near:
+        reached, stalled = reached or share == 1, stalled + (share <= _STALLED)
+        if not reached and stalled > _MOST_STALLS:
+            break
+        short = np.vdot(step * model.curvature(support), step) < support.p * near**2
+        if share == 1 and (short or gain < 10 * enough):
             return trial
         model = Quadratic(trial, moments)
         if reached:
-            structure = structure._replace(values=trial.values)
+            structure = structure._replace(values=values)
     return model.mixture if reached else None
 
 
-def _refit_step(model: Quadratic, structure: Structure, enough: float) -> np.ndarray:
-    """One Newton step from the model's mixture to the unpenalised fit with a structure."""
-    mixture = model.mixture
-    support = Support((mixture.values != 0) | (structure.values != 0))
-    information, inverse = model.on(support)
-    start, common = support.take(structure.values), support.take(structure.common)
-    present = start != 0
+def _projected_inverse(model: Quadratic, structure: Structure) -> Operator:
+    """Roughly the inverse of the information among a structure's free values."""
+    support, present, common = structure.support, structure.values != 0, structure.common
     own, shared = present & ~common, (present & common) / np.sqrt(np.maximum(present.sum(axis=0), 1))
+    inverse = model.rough_inverse(support, present)
 
     def project(values: np.ndarray) -> np.ndarray:
         return own * values + shared * (shared * values).sum(axis=0)
 
-    def precondition(residual: np.ndarray) -> np.ndarray:
-        return project(inverse(project(residual)))
-
-    gradient, step = support.take(model.gradient), start - support.take(mixture.values)
-    return support.packed(conjugate_gradients(information, precondition, gradient, step, _REFIT_GAP, enough))
+    return lambda residual: project(inverse(project(residual)))

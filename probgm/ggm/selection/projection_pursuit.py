@@ -17,6 +17,7 @@ from probgm.ggm.em.factors import leading
 _WIDTH = 10  # variables in a neighbourhood
 _WIDEST = 30  # variables in any dense mixture
 _TRIES = 24
+_AMPLE_SAMPLES = 600
 _RIDGE = 1e-3
 _LOG_TINY = -30.0
 
@@ -36,9 +37,13 @@ class Clustering(NamedTuple):
 
 
 class ProjectionPursuit:
-    """Searches for clusters in low-dimensional projections of complete rows."""
+    """Searches for clusters in low-dimensional projections of complete rows.
 
-    def __init__(self, values: np.ndarray, rng: np.random.Generator) -> None:
+    `n_samples` are those of the whole data. The fewer they are, the more local optima, and the more tries.
+    """
+
+    def __init__(self, values: np.ndarray, rng: np.random.Generator, n_samples: int) -> None:
+        self._effort = float(np.clip(_AMPLE_SAMPLES / n_samples, 1, 8))
         self._centred = centred = values.T - values.mean(axis=0)[:, None]
         spread = centred.std(axis=1, keepdims=True)
         self.columns = np.ascontiguousarray(centred / np.where(spread > 0, spread, 1))
@@ -94,20 +99,26 @@ class ProjectionPursuit:
                 break
         return previous[spread.argmin()]
 
-    def by_means(self, k: int) -> Clustering:
-        """The best mixture found of k components with one covariance matrix and sparse means."""
-        tries = -(-16 // len(self._projections))
-        projections, white = (
-            np.tile(each, (tries, 1, 1)) for each in (self._projections, self._white_projections)
+    def by_means(self, k: int, least: float = 0.0) -> Clustering:
+        """The best mixture found of k components with one covariance matrix and sparse means.
+
+        Those with a weight under `least` come last.
+        """
+        tries = int(np.ceil(16 * self._effort / len(self._projections)))
+        seeded = np.concatenate(
+            [(self._projections, self._white_projections)[i % 3 == 2] for i in range(tries)]
         )
-        shares, _ = _best_of_batch(_common_covariance_sweep, white, self._seed(projections, k), (8, 16))
+        white = np.tile(self._white_projections, (tries, 1, 1))
+        seeds = self._seed(seeded, k)
+        shares, _ = _best_of_batch(_common_covariance_sweep, white, seeds, (8, 16), least)
         return self.sharpen(shares)
 
     def by_components(self, k: int, count: int) -> Clustering:
         """The best mixture found with one covariance matrix, in the first `count` principal components."""
         scores = self._components[: max(min(count, self.n // 8), 1)]
-        white = np.tile(_whiten(scores[None]), (_TRIES, 1, 1))
-        seeds = self._seed(np.concatenate([white[::2], np.tile(scores, (_TRIES // 2, 1, 1))]), k)
+        half = int(_TRIES * self._effort / 2)
+        white = np.tile(_whiten(scores[None]), (2 * half, 1, 1))
+        seeds = self._seed(np.concatenate([white[:half], np.tile(scores, (half, 1, 1))]), k)
         shares, gain = _best_of_batch(_common_covariance_sweep, white, seeds, (10, 20))
         return Clustering(shares, gain, (k - 1) * (len(scores) + 1), chance=1.0)
 
@@ -124,7 +135,7 @@ class ProjectionPursuit:
         """The best mixture found of two components with their own covariances, from random starts."""
         whole = self.p <= min(_WIDEST, self.n // 20)
         white = _whiten(self.columns[None]) if whole else self._white_projections
-        white = np.tile(white, (-(-6 // len(white)), 1, 1))
+        white = np.tile(white, (int(np.ceil(6 * self._effort / len(white))), 1, 1))
         _, shares = normalise(self.rng.standard_normal((len(white), 2, self.n)))
         shares, gain = _best_of_batch(_own_covariance_sweep, white, shares, (10, 15))
         m = white.shape[1]
@@ -177,14 +188,14 @@ def _whiten(projections: np.ndarray) -> np.ndarray:
 
 
 def _best_of_batch(
-    sweep: Sweep, projections: np.ndarray, shares: np.ndarray, rounds: tuple[int, ...]
+    sweep: Sweep, projections: np.ndarray, shares: np.ndarray, rounds: tuple[int, ...], least: float = 0.0
 ) -> tuple[np.ndarray, float]:
     """Run EM on a batch, keeping the best few after each round. Returns the winner and its gain."""
     shares = shares.astype(np.float32)
     for sweeps in rounds:
         for _ in range(sweeps):
             gains, shares = sweep(projections, shares)
-        best = np.argsort(-gains)[: max(len(gains) // 6, 3)]
+        best = np.lexsort((-gains, shares.mean(axis=2).min(axis=1) < least))[: max(len(gains) // 6, 3)]
         projections, shares, gains = projections[best], shares[best], gains[best]
     return shares[0].astype(float), float(gains[0])
 

@@ -4,23 +4,23 @@ The penalised objective cannot compare partitions, since its global maximum is o
 ascent here is local, and the criterion decides between their ends.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from probgm.ggm.em.solver import State
 from probgm.ggm.em.state import diagonal
 from probgm.ggm.lambdas import Thresholds
 from probgm.ggm.selection.candidates import Candidate, CandidateScorer, Start
 from probgm.ggm.selection.factors import strongest
-from probgm.ggm.selection.separation import adjusted_rand
-from probgm.ggm.selection.starts import Starts, joined, merges, some_rows, splits
+from probgm.ggm.selection.separation import adjusted_rand, nested_share
+from probgm.ggm.selection.starts import PROMISING, Starts, joined, merges, some_rows, splits
 from probgm.ggm.selection.tuning import tune
 
 _SEARCH_ROWS = 5000  # subgroups are first looked for in this many rows, or in 20 per variable
 _GAIN = 2.0  # a move must lower the criterion by this much for the climb to go on
-_PROMISING = 2.0  # a split is tried if it stands this far above chance, or is among the best few
 _ALWAYS_TRIED = 3
 _MOST_SPLITS = 6
 _HOPELESS = 4.0  # per sample: components this far behind are not worth fusing
@@ -28,7 +28,11 @@ _OVERLAPPING = 0.02  # the expected share of samples in the wrong subgroup
 _REACH = 2.0  # per variable: what lambdas of its own can gain for a candidate
 _CORRELATED = 3.0  # the mean variance inflation
 _SAME = 0.95  # an adjusted Rand index
+_SAME_START = 0.05  # squared standard errors between two starts' means, for each variable
+_NESTED = 0.95
+_NO_EDGES = 1e3  # a threshold that no z-score reaches
 _WIDE = 150  # variables
+_MOST_OF_THE_GAIN = 0.8
 _ROUNDS = 3
 _FEW_CELLS = 15_000
 _FUSION_SWEEPS = 4
@@ -44,6 +48,8 @@ class Search:
     sharing: bool
     rng: np.random.Generator
     thresholds: Thresholds
+    _tried: dict[Hashable, list[np.ndarray]] = field(default_factory=dict, init=False)
+    _edgeless: bool = field(default=False, init=False)  # whether partitions are compared without edges
 
     def run(self, restarts: int, init: Start | None) -> Candidate:
         scorer = self.scorer
@@ -69,15 +75,16 @@ class Search:
             scorer.objective = objective
 
     def _tune(self, candidate: Candidate) -> Candidate:
-        penalty = self.scorer.objective.penalty
-        if penalty.for_search() is not penalty or candidate.common:
-            if candidate.common:
-                thresholds = self.thresholds._replace(share=0.0)
-                candidate = replace(
-                    candidate, lambdas=thresholds.lambdas(len(self.scorer.rows), len(candidate))
-                )
-            candidate = self.scorer.retune(candidate, candidate.lambdas, "tune edges")
-        return tune(self.scorer, candidate, self.sharing and not candidate.common)
+        scorer, thresholds = self.scorer, self.thresholds._replace(share=0.0)
+        (n, p), k, penalty = scorer.rows.shape, len(candidate), scorer.objective.penalty
+        if self._edgeless:  # one threshold, which chance passes about once
+            thresholds = thresholds._replace(edges=-ndtri(1 / p**2))
+            return scorer.retune(candidate, thresholds.lambdas(n, k), "tune edges")
+        if candidate.common:
+            candidate = scorer.retune(candidate, thresholds.lambdas(n, k), "tune edges")
+        elif penalty.for_search() is not penalty:
+            candidate = scorer.retune(candidate, candidate.lambdas, "tune edges")
+        return tune(scorer, candidate, self.sharing and not candidate.common)
 
     def _within_reach(self, candidate: Candidate) -> bool:
         p = self.scorer.rows.shape[1]
@@ -96,7 +103,10 @@ class Search:
             return self._climb(None)
 
         starts = Starts(in_memory, scorer.rows.independent(), self.rng)
-        simplest = self._rewired(self._fit(scorer.shaped(starts.known()), patient=True))
+        first = scorer.shaped(starts.known())
+        if scorer.is_vast and not scorer.rows.all_known and scorer.n_factors(first):
+            return self._by_factors(first, init)
+        simplest = self._rewired(self._fit(first, patient=True))
         if scorer.rows.all_known or self.max_groups == len(simplest):
             return self._refactor(simplest)
         warp = simplest.shape.margins.warp
@@ -107,8 +117,6 @@ class Search:
             self._fit(init)
         for _ in range(restarts):
             self._fresh_starts(starts, simplest)
-        if scorer.is_vast and scorer.best.mixture.n_factors:
-            return scorer.best
         self._climb(starts)
         # Parts that are learned bring local optima of their own. Starts are drawn again on the winner's
         # scale, until a round ends where the last one did.
@@ -129,6 +137,19 @@ class Search:
                 self._climb(starts)
         return scorer.best
 
+    def _by_factors(self, first: Start, init: Start | None) -> Candidate:
+        """Among thousands of correlated variables, the best of a few mixtures of factor analysers.
+
+        A network takes so long to settle there that only the winner gets one.
+        """
+        self._edgeless, self.thresholds = True, self.thresholds._replace(edges=_NO_EDGES)
+        simplest = self._fit(first, patient=True)
+        if init is not None:
+            self._fit(init._replace(common=True))
+        if self.max_groups > len(simplest):
+            self._fresh_starts(self._starts(simplest), simplest)
+        return self.scorer.best
+
     @property
     def _is_wide(self) -> bool:
         """Whether a fit costs so much that only promising starts are tried."""
@@ -141,7 +162,7 @@ class Search:
         """Among strongly correlated variables, networks found afresh for a partition can be much better."""
         mixture = candidate.mixture
         if (
-            not self.scorer.is_vast
+            not self._is_wide
             and (diagonal(mixture.marginal_precisions) * diagonal(mixture.marginal_covariances)).mean()
             > _CORRELATED
         ):
@@ -202,9 +223,11 @@ class Search:
         found: list[tuple[Start, float]] = []
         for k in sizes:
             found.append(starts.common_network(k))
-            if len(found) > 1 and found[-1][1] > found[-2][1]:
+            if len(found) > 2 and found[-3][1] < min(found[-2][1], found[-1][1]):
                 break
         start, score = min(found, key=lambda pair: pair[1])
+        if simplest and score < 0:  # the last few only patch unequal networks, and each costs a merge
+            start = next(each for each, own in found if own < _MOST_OF_THE_GAIN * score)
         if score < 0 or scorer.required or not self._is_wide:
             self._fit(start)
         if simplest is None and scorer.best.mixture.n_factors:
@@ -235,11 +258,13 @@ class Search:
         unfused = self._fit(start)
         if unfused.score.partition > scorer.best.score.partition + _HOPELESS * len(scorer.rows):
             return
+        if 1 < len(scorer.best) < len(unfused) and nested_share(unfused.labels, scorer.best.labels) > _NESTED:
+            return  # fusion would only put the best fit's subgroups together again
         state = State.at(unfused.mixture, scorer.under(unfused.shape))
         lambdas = self.thresholds.lambdas(len(scorer.rows), len(state.mixture))
         strength = 0.0
         while state.n_groups > max(len(scorer.best), 2):  # merges reach fewer
-            distances = scorer.objective.distances(state.mixture.values)
+            distances = scorer.objective.distances(state.mixture)
             nearest = distances[state.groups[:, None] != state.groups].min()
             strength = max(strength * _FUSION_RATIO, _least_fusing(scorer, nearest))
             before = state.n_groups
@@ -255,9 +280,10 @@ class Search:
         while True:
             parent = scorer.best
             for start in self._moves(parent, starts):
-                self._fit(start)
-                if self._has_moved(parent):
-                    break
+                if self._is_new(start):
+                    self._fit(start)
+                    if self._has_moved(parent):
+                        break
             else:
                 if starts is None:
                     return scorer.best
@@ -265,21 +291,36 @@ class Search:
                 if not self._has_moved(parent):
                     return scorer.best
 
+    def _is_new(self, start: Start) -> bool:
+        """Whether no move so far began with about these subgroups in the same model. It is then noted."""
+        moments = start.moments.take(np.argsort(start.moments.counts))
+        sums = moments.means * np.sqrt(moments.counts)[:, None]
+        variance, factors = (
+            moments.weights @ diagonal(moments.covariances),
+            start.like and start.like.n_factors,
+        )
+        tried = self._tried.setdefault((start.origin, len(moments), start.common, factors), [])
+        if any(((sums - other) ** 2 / variance).sum(axis=0).mean() < _SAME_START for other in tried):
+            return False
+        tried.append(sums)
+        return True
+
     def _has_moved(self, parent: Candidate) -> bool:
         """Whether the best fit is another partition, or so much better that its moves may end otherwise."""
         best = self.scorer.best
         gain = parent.score.partition - best.score.partition
         if len(best) != len(parent) or gain > _REACH * self.scorer.rows.shape[1] + _GAIN:
             return True
+        refactored = best.mixture.n_factors != parent.mixture.n_factors and not self._is_wide
         return gain > _GAIN and (
-            best.common != parent.common or adjusted_rand(best.labels, parent.labels) < _SAME
+            refactored or best.common != parent.common or adjusted_rand(best.labels, parent.labels) < _SAME
         )
 
     def _moves(self, parent: Candidate, starts: Starts | None) -> Iterator[Start]:
         """Without `starts` a sample has been searched already, and only clear splits are worth a pass."""
         scorer = self.scorer
         if starts is None:
-            yield from (start for z_score, start in self._splits(parent) if z_score > 2 * _PROMISING)
+            yield from (start for z_score, start in self._splits(parent) if z_score > 2 * PROMISING)
             return
         if scorer.required is None and len(parent) > (2 if parent.shape.is_plain else 1):
             yield from merges(parent, scorer.rows.n_classes)
@@ -290,7 +331,7 @@ class Search:
                 yield parent.start("own networks")._replace(common=False)
             yield starts.regroup(parent.mixture)._replace(common=parent.common)
         for rank, (z_score, start) in enumerate(self._splits(parent)):
-            if z_score > 2 * _PROMISING if self._is_wide else z_score > _PROMISING or rank < _ALWAYS_TRIED:
+            if z_score > 2 * PROMISING if self._is_wide else z_score > PROMISING or rank < _ALWAYS_TRIED:
                 yield start
         # Subgroups that overlap have many local optima. Cutting the best coarser fit afresh reaches others.
         coarser = scorer.best_by_size.get(len(parent) - 1)

@@ -67,3 +67,8 @@ def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
     both, one, other = (float(n @ (n - 1)) for n in tallies)
     chance = one * other / (len(first) * (len(first) - 1))
     return 1.0 if both == one == other else (both - chance) / ((one + other) / 2 - chance)
+
+
+def nested_share(fine: np.ndarray, coarse: np.ndarray) -> float:
+    """The share of rows that have the commonest coarse label of their fine one."""
+    return sum(np.bincount(coarse[fine == label]).max() for label in np.unique(fine)) / len(fine)

@@ -30,7 +30,7 @@ from probgm.inference.passes import Placement
 
 _MEAN_SPREAD = 10.0  # of the base prior, in standard deviations of the column
 _LEAST_RATE = 1e-6  # in variances of the column
-_LATENT_NATS = 0.01  # a sweep: latent variables leave ridges, along which EM would creep
+_ON_RIDGES = 0.04  # of the search's tolerance: latent variables leave ridges, along which EM would creep
 _FIRST_DF = 4.0  # where some rows are remote, which would swamp a Gaussian start
 _TRAINING_SHARE = 0.75
 _SINGLE_ROUNDING = 2e-7  # nats a cell: what single precision cannot resolve in the objective
@@ -146,7 +146,7 @@ def find_solution(
             thresholds = Thresholds.of(best.lambdas, len(scorer.rows), len(best))
             best = replace(best, lambdas=thresholds.lambdas(len(rows), len(best)))
         if len(rows.margins.levels.latent) or best.mixture.n_factors:
-            tolerance = max(tolerance, scorer.tolerance if scorer.is_vast else _LATENT_NATS / len(rows))
+            tolerance = max(tolerance, scorer.tolerance * (1 if scorer.is_vast else _ON_RIDGES))
         return _converge(best, scorer, rows.under(best.shape), tolerance, model.max_sweeps)
     except KeyboardInterrupt:
         best = best or scorer.so_far()

@@ -12,6 +12,9 @@ from probgm.ggm.em.state import Mixture, Moments
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, Start
 from probgm.ggm.selection.projection_pursuit import Clustering, ProjectionPursuit
 
+PROMISING = 2.0  # a split is tried if it stands this far above chance, or is among the best few
+
+_LOPSIDED = 0.25
 _MOST_ROWS = 2000  # that a start is made from
 _MERGES = 2
 _TAIL = 0.02  # the share of a column beyond each end of its usual range
@@ -50,7 +53,7 @@ class Starts:
         most = len(rows) if rows.all_known else _MOST_ROWS
         self._sample = rows.take(some_rows(np.arange(len(rows)), rows, most, rng))
         self._filled = Filled.of(self._sample, filler)
-        self._pursuit = ProjectionPursuit(self._filled.tamed, rng)
+        self._pursuit = ProjectionPursuit(self._filled.tamed, rng, len(rows))
 
     def known(self) -> Start:
         """One component, or one for each known label with the other rows at the nearest centre."""
@@ -72,7 +75,8 @@ class Starts:
 
     def along_factors(self, parent: Candidate, sizes: range) -> list[Start]:
         """Mixtures with one covariance matrix among one group's factor scores, the best by BIC first."""
-        pursuit = ProjectionPursuit(self._filled.tamed @ parent.mixture.low_rank.roots[0], self._pursuit.rng)
+        scores = self._filled.tamed @ parent.mixture.low_rank.roots[0]
+        pursuit = ProjectionPursuit(scores, self._pursuit.rng, len(self._rows))
         found = sorted((pursuit.by_components(k, pursuit.p) for k in sizes), key=self._bic)
         starts = [self._start("hidden factors", each.responsibilities) for each in found]
         return [
@@ -145,8 +149,11 @@ def splits(
         members = some_rows(np.flatnonzero(assigned == group), rows, _MOST_ROWS, rng)
         if len(members) < 2 * SMALLEST_SUBGROUP:
             continue
-        pursuit = ProjectionPursuit(filled.tamed[members], rng)
-        cuts = {"split by means": pursuit.by_means(2)}
+        pursuit = ProjectionPursuit(filled.tamed[members], rng, len(rows))
+        cuts = {"split by means": (first := pursuit.by_means(2))}
+        if first.z_score > PROMISING and first.responsibilities.mean(axis=1).min() < _LOPSIDED:
+            # A few unusual samples stand out most in any small set of variables, and hide a broad division.
+            cuts["split evenly"] = pursuit.by_means(2, _LOPSIDED)
         if by_networks:
             cuts["split by networks"] = pursuit.by_networks()
         if parent.mixture.n_factors:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from probgm.ggm.em.quadratic import Quadratic
-from probgm.ggm.em.state import Mixture, diagonal, outer, pack
+from probgm.ggm.em.state import Mixture, diagonal
+from probgm.ggm.em.support import Support
 
 _EDGE_VARIANCE = 0.1  # of a partial correlation that is not zero, a priori
 _PRIOR_ODDS = 2 * np.log(20)  # against each further subgroup, which with common values can cost very little
@@ -27,15 +28,24 @@ class Complexity(NamedTuple):
 class Structure(NamedTuple):
     """A pattern of zeros and of values that subgroups have in common."""
 
-    values: np.ndarray  # (K, p + 1, p): any with the structure's zeros and equalities
-    common: np.ndarray  # (p + 1, p): where the subgroups that have the parameter have one value
+    support: Support
+    values: np.ndarray  # (K, p + m): any with the structure's zeros and equalities
+    common: np.ndarray  # (p + m,): where the subgroups that have the parameter have one value
+
+    @property
+    def unknowns(self) -> np.ndarray:
+        """(K, p + m): each parameter's free value, numbered from 1, or 0 where it is zero."""
+        mirror, present = self.support.mirror, self.values != 0
+        first = present & (mirror == np.arange(len(mirror))) & (~self.common | (present.cumsum(axis=0) == 1))
+        numbers = first * first.cumsum().reshape(first.shape)
+        return np.where(self.common & present, numbers.max(axis=0), numbers)[:, mirror]
 
     def complexity(self, counts: np.ndarray) -> Complexity:
         """About log n for each free value, plus twice the log of the number of patterns like this one."""
-        k, _, p = self.values.shape
-        row, column = np.nonzero(self.values.any(axis=0) & _once(p))
-        present, common = self.values[:, row, column] != 0, self.common[row, column]
-        is_mean, is_edge = row == 0, (row > 0) & (row - 1 != column)
+        support, k, p = self.support, len(self.values), self.support.p
+        once = np.flatnonzero(self.values.any(axis=0) & (support.rows <= support.columns))
+        present, common = self.values[:, once] != 0, self.common[once]
+        is_mean, is_edge = support.is_mean[once], support.is_edge[once]
         own, pooled = _value_costs(present, counts, is_edge)
         holders = present.sum(axis=0)
         kinds = 2 * holders + common
@@ -55,7 +65,8 @@ class Structure(NamedTuple):
             + diagonals
             + edges
         )
-        total += _crowding(present[:, is_edge], common[is_edge], row[is_edge] - 1, column[is_edge], counts)
+        source, target = support.rows[once[is_edge]], support.columns[once[is_edge]]
+        total += _crowding(present[:, is_edge], common[is_edge], source, target, counts)
         return Complexity(float(total), float(edges), float(values[is_edge].sum()))
 
 
@@ -69,26 +80,27 @@ def _crowding(
     """
     if not len(source):
         return 0.0
-    ends, shares = np.r_[source, target], present * np.where(common, counts[:, None] / (counts @ present), 1)
-    degrees = np.array([np.bincount(ends, np.r_[own, own]) for own in shares])
+    ends, shares = (
+        np.concatenate([source, target]),
+        present * np.where(common, counts[:, None] / (counts @ present), 1),
+    )
+    degrees = np.array([np.bincount(ends, np.concatenate([own, own])) for own in shares])
     return float((degrees * (degrees + 1) / np.maximum(counts[:, None] - degrees - 2, 0.5)).sum())
 
 
 def as_fitted(mixture: Mixture) -> Structure:
-    return Structure(mixture.values, np.zeros(mixture.values.shape[1:], bool))
+    values = mixture.support.take(mixture.values)
+    return Structure(mixture.support, values, np.zeros(values.shape[1], bool))
 
 
 def with_ties(mixture: Mixture, counts: np.ndarray) -> Structure:
     """The fit's zeros, and one value for a parameter wherever a Wald test finds its differences too small."""
-    several = np.count_nonzero(mixture.values, axis=0) > 1
-    values, common = mixture.values.copy(), np.zeros_like(several)
-    own = values[:, several]
-    precision = counts[:, None] * (own != 0) / _variances(mixture)[several]
-    pooled, wald = _pool(own, precision)
-    apart, together = _value_costs(own != 0, counts, _edges(values.shape[2])[several])
-    common[several] = tied = wald < apart - together + _TIE_MARGIN
-    values[:, several] = np.where(tied & (own != 0), pooled, own)
-    return Structure(values, common)
+    support, values, _ = as_fitted(mixture)
+    present = values != 0
+    pooled, wald = _pool(values, counts[:, None] * present / _variances(mixture, values))
+    apart, together = _value_costs(present, counts, support.is_edge)
+    common = (wald < apart - together + _TIE_MARGIN) & (present.sum(axis=0) > 1)
+    return Structure(support, np.where(common & present, pooled, values), common)
 
 
 def revised(tied: Structure, model: Quadratic, counts: np.ndarray) -> Structure:
@@ -98,44 +110,44 @@ def revised(tied: Structure, model: Quadratic, counts: np.ndarray) -> Structure:
     the evidence for each of its edges, so the fit loses true ones and gains false ones. With many
     variables that costs more than a real difference gains, unless the evidence is pooled again here.
     """
-    (k, _, p), n = tied.values.shape, counts.sum()
-    edges, present = _edges(p), tied.values.any(axis=0)
-    odds = 2 * np.log(edges.sum() / (1 + (edges & present).sum()))
-    strong = 2 * n * model.gradient.sum(axis=0) ** 2 > odds * model.curvature.sum(axis=0)
-    doubtful = edges & (present | strong)
+    mixture, k, p, n = model.mixture, len(counts), tied.support.p, counts.sum()
+    pairs, variances = p * (p - 1), diagonal(mixture.covariances)
+    odds = 2 * np.log(pairs / (1 + mixture.support.is_edge.sum()))
+    pooled_misfit = np.tensordot(model.weights[:, 0], model.misfit, 1)
+    support = tied.support.joined(n * pooled_misfit**2 > odds * (model.weights * variances).T @ variances)
+    values, is_common = (
+        support.take(mixture.values),
+        np.isin(support.positions, tied.support.positions[tied.common]),
+    )
+    doubtful = support.is_edge
 
-    fitted, common, curvature = tied.values[:, doubtful], tied.common[doubtful], model.curvature[:, doubtful]
-    estimates, held = fitted - model.gradient[:, doubtful] / curvature, fitted != 0
+    fitted, common, curvature = (
+        values[:, doubtful],
+        is_common[doubtful],
+        model.curvature(support)[:, doubtful],
+    )
+    estimates, held = fitted - model.gradient(support)[:, doubtful] / curvature, fitted != 0
     precision = 2 * n * curvature  # an edge is two cells
     squares = precision * estimates**2
     pooled, wald = _pool(estimates, precision)
     apart, together = _value_costs(held, counts, True)
     kinds = 2 * held.sum(axis=0) + common
-    rarity = 2 * np.log(edges.sum() / (2 + np.bincount(kinds, minlength=2 * k + 2)))
+    rarity = 2 * np.log(pairs / (2 + np.bincount(kinds, minlength=2 * k + 2)))
     kept = (squares * ~held).sum(axis=0) + rarity[kinds] + 2 * _log_choices(k)[kinds // 2]
     kept += np.where(common, together + _pool(estimates, precision * held)[1], apart)
     everywhere = wald + _value_costs(np.ones_like(held), counts, True)[1] + rarity[2 * k + (k > 1)]
     choice = np.argmin([squares.sum(axis=0), everywhere, np.where(kinds > 0, kept, np.inf)], axis=0)
 
-    result = Structure(tied.values.copy(), tied.common.copy())
-    result.values[:, doubtful] = np.select([choice == 1, choice == 2], [pooled, fitted])
-    result.common[doubtful] = np.where(choice == 1, k > 1, common & (choice == 2))
-    return result
+    values[:, doubtful] = np.where(choice == 1, pooled, fitted * (choice == 2))
+    is_common[doubtful] = np.where(choice == 1, k > 1, common & (choice == 2))
+    return Structure(support, values, is_common)
 
 
-def _edges(p: int) -> np.ndarray:
-    return np.vstack([np.zeros(p, bool), ~np.eye(p, dtype=bool)])
-
-
-def _once(p: int) -> np.ndarray:
-    """The means, the diagonal, and one cell of each edge."""
-    return np.arange(-1, p)[:, None] <= np.arange(p)
-
-
-def _variances(mixture: Mixture) -> np.ndarray:
-    """(p + 1, p): of each parameter's estimate from one sample, in an average subgroup."""
-    theta = np.tensordot(mixture.weights, mixture.precisions, 1)[None]
-    return pack((mixture.weights @ diagonal(mixture.covariances))[None], outer(diagonal(theta)) + theta**2)[0]
+def _variances(mixture: Mixture, values: np.ndarray) -> np.ndarray:
+    """(p + m,): of each parameter's estimate from one sample, in an average subgroup."""
+    support, average = mixture.support, mixture.weights @ values
+    of_means = mixture.weights @ diagonal(mixture.covariances)
+    return support.products(of_means, average[support.diagonal]) + ~support.is_mean * average**2
 
 
 def _pool(estimates: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

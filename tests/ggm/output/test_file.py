@@ -66,7 +66,7 @@ def test_what_needs_the_data_says_so_and_works_with_them(tmp_path):
     assert not hasattr(bare.to_arviz(5), "log_likelihood")
     whole = reloaded(fit, tmp_path, include_data=True)
     pd.testing.assert_frame_equal(whole.stability(3).edges, fit.stability(3).edges)
-    np.testing.assert_array_equal(whole.to_arviz(5).log_likelihood["y"], fit.to_arviz(5).log_likelihood["x"])
+    np.testing.assert_array_equal(whole.to_arviz(5).log_likelihood["y"], fit.to_arviz(5).log_likelihood["y"])
 
 
 def test_a_loaded_fit_writes_its_report(tmp_path):

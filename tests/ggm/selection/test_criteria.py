@@ -6,8 +6,10 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import probgm as pg
+from probgm.ggm.em.quadratic import Quadratic
 from probgm.ggm.posterior.checks import rivals
 from probgm.ggm.selection.separation import adjusted_rand
+from probgm.ggm.selection.structure import with_ties
 
 
 @pytest.mark.parametrize("shape", [(50, 200), (100, 200), (30, 30), (2000, 10)])
@@ -50,7 +52,21 @@ def test_the_adjusted_rand_index_is_scikit_learns():
 def test_another_partition_of_the_same_size_is_a_rival(agreement, score, status):
     rows = [(2, 1.0, 100, True), (2, agreement, score, False), (1, 0.0, 200, False)]
     path = pd.DataFrame(rows, columns=["groups", "agreement", "partition_criterion", "selected"])
-    assert rivals(path.assign(samples=100), 10)[0].status == status
+    assert rivals(path.assign(samples=100, origin="merge"), 10)[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("origin", "scores", "status"),
+    [
+        ("regroup", (100, 101, 102), "ok"),
+        ("regroup", (100, 140, 170), "caution"),
+        ("tune edges", (100, 100, 128), "caution"),
+    ],
+)
+def test_a_margin_counts_only_beyond_the_scatter_of_the_winners_own_untuned_fits(origin, scores, status):
+    path = pd.DataFrame({"partition_criterion": [*scores, 130], "origin": [origin, origin, "merge", "merge"]})
+    path = path.assign(groups=[2, 2, 2, 1], samples=100, selected=path.index == 0)
+    assert rivals(path, 10)[0].status == status
 
 
 @pytest.mark.filterwarnings("ignore::probgm.FitWarning")
@@ -59,3 +75,14 @@ def test_a_fit_says_when_partitions_are_nearly_equal():
     square = np.vstack([corner, corner[:, ::-1] * [-1, 1], -corner, corner[:, ::-1] * [1, -1]])
     fit = pg.MixtureGGM(2, fusion=False).fit(square, restarts=4)
     assert any("hardly decide between partitions" in note for note in fit.notes)
+
+
+def test_the_exact_inverse_undoes_the_information_under_zeros_and_ties():
+    truth = pg.simulate_mixture((150, 100), 20, seed=1)
+    state = pg.MixtureGGM(hidden_factors=1).fit(truth.data, labels=truth.labels).solution.state
+    structure, model = with_ties(state.mixture, state.moments.counts), Quadratic(state.mixture, state.moments)
+    support, unknowns = structure.support, structure.unknowns
+    assert 0 < structure.common.sum() < len(structure.common)
+    step = np.append(0, np.random.default_rng(0).normal(size=unknowns.max()))[unknowns]
+    pulled = model.information(support, unknowns > 0)(step)
+    np.testing.assert_allclose(model.exact_inverse(support, unknowns)(pulled), step, atol=1e-6)

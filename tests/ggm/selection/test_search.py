@@ -25,7 +25,6 @@ def test_the_path_says_where_each_candidate_came_from(clear_fit):
     path = clear_fit.path
     assert {"one group", "common network", "k-means", "merge", "tune edges"} < set(path["origin"])
     assert path["origin"].str.startswith("split").any()
-    assert (path.loc[path["origin"] == "fusion path", "lambda_fusion"] > 0).any()
     best = path.loc[path["partition_criterion"].idxmin(), "groups"]
     assert path.loc[path["selected"], "groups"].tolist() == [best]
 
@@ -40,6 +39,11 @@ def test_subgroups_that_differ_only_in_their_networks_are_found():
     fit = pg.MixtureGGM().fit(simulated.data)
     assert fit.n_groups == 2
     assert adjusted_rand_score(simulated.labels, fit.labels) > 0.4
+
+
+def test_overlapping_subgroups_are_also_sought_along_the_fusion_path():
+    path = pg.MixtureGGM().fit(pg.simulate_mixture((150, 150), 10, shift=0.6, seed=0).data).path
+    assert (path.loc[path["origin"] == "fusion path", "lambda_fusion"] > 0).any()
 
 
 def test_more_variables_than_samples_in_a_subgroup():
@@ -145,14 +149,14 @@ def test_a_subgroup_without_any_label_is_still_found(clear):
 
 def test_missing_values_are_integrated_out(clear):
     simulated, x = clear
-    fit = pg.MixtureGGM().fit(x.mask(np.random.default_rng(0).random(x.shape) < 0.2))
+    fit = pg.MixtureGGM(components="gaussian").fit(x.mask(np.random.default_rng(0).random(x.shape) < 0.2))
     assert adjusted_rand_score(simulated.labels, fit.labels) > 0.95
     # Filling the missing values with any one value would shrink or inflate the variances.
     variances = np.linalg.inv(fit.precisions.to_numpy()).diagonal(axis1=1, axis2=2)
     assert (variances / x.groupby(simulated.labels).var()).mean(axis=None) == pytest.approx(1, abs=0.05)
 
 
-def test_ranks_undo_any_monotone_distortion(clear):
+def test_ranks_undo_a_monotone_distortion_up_to_the_steps_between_knots(clear):
     model, values = pg.MixtureGGM(3, fusion=False, transform="rank"), clear[0].data
     plain, skewed = model.fit(values), model.fit(np.exp(values))
     assert np.abs(skewed.partial_correlations - plain.partial_correlations).mean() < 0.02
@@ -176,3 +180,16 @@ def test_a_fit_says_when_its_grid_is_too_strong_for_the_edges(clear, edges, said
     model = pg.MixtureGGM(3, lambdas=pg.Grid([0.01], edges, extend=False), share_edges=False, scale=False)
     fit = model.fit(clear[0].data, labels=clear[0].labels)
     assert any("smallest of its grid" in note for note in fit.notes) == said
+
+
+@pytest.mark.parametrize("shift", [0, 8])
+def test_among_very_many_correlated_variables_only_the_winner_gets_edges(monkeypatch, shift):
+    monkeypatch.setattr("probgm.ggm.selection.candidates._VAST", 0)
+    r, labels = np.random.default_rng(0), np.arange(40) % 2
+    x = (r.normal(size=(40, 2)) + np.outer(labels, [shift, 0])) @ r.normal(size=(2, 170))
+    noise = r.normal(size=x.shape)
+    noise[:, 1] = noise[:, 0] + 0.2 * noise[:, 1]
+    fit = pg.MixtureGGM(3).fit(x + noise)
+    assert adjusted_rand_score(labels * shift, fit.labels) == 1
+    assert (fit.path["edges"] > 0).tolist() == fit.path["selected"].tolist()
+    assert (np.triu(fit.precisions[0], 1) != 0).sum() == (fit.precisions[0, 0, 1] != 0) == 1
