@@ -1,6 +1,7 @@
 """How often 90% intervals hold the truth, for each method, over simulated data sets.
 
-Each has 150 samples, views of 20 and 15 features, two shared factors and one private to each view.
+Each has 150 samples, views of 20 and 15 features, two shared factors and one private to each view. With
+`--wide` it has 60 samples and views of 340 and 260.
 """
 
 import numpy as np
@@ -21,9 +22,9 @@ METHODS = {
 }
 
 
-def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
-    model = pg.GFA()
-    truth = model.simulate(n + 50, shared=2, private=1, waves=0, noise_variance=1.0, seed=seed)
+def coverage(method: str, seed: int, wide: bool = False) -> dict[str, float]:
+    model, (n, widths) = pg.GFA(), (60, (340, 260)) if wide else (150, (20, 15))
+    truth = model.simulate(n + 50, widths, shared=2, private=1, waves=0, noise_variance=1.0, seed=seed)
     fit = model.fit(
         {name: view[:n] for name, view in truth.views.items()},
         method=METHODS[method],
@@ -31,7 +32,7 @@ def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
         progress=False,
     )
     loadings, factors = pd.concat(truth.loadings).to_numpy(), truth.factors.to_numpy()[:n]
-    signal = factors @ loadings[:20].T
+    signal = factors @ loadings[: widths[0]].T
     noise = fit.intervals("noise")
     result = {
         "prediction": covered(
@@ -47,7 +48,7 @@ def coverage(method: str, seed: int, n: int = 150) -> dict[str, float]:
         for columns in ([0, 1], [2], [3]):
             own = np.flatnonzero((truth.active.iloc[:, columns[0]].to_numpy() == views.T).all(axis=1))
             turn[np.ix_(columns, own)] = orthogonal_procrustes(loadings[:, columns], found[:, own])[0]
-        active = views.repeat([20, 15], axis=0).ravel()
+        active = views.repeat(widths, axis=0).ravel()
         result["active_loadings"] = covered(
             fit.intervals("loadings")[active], (loadings @ turn).ravel()[active]
         )
@@ -60,9 +61,10 @@ if __name__ == "__main__":
     arguments.add_argument("--sets", type=int, default=200)
     arguments.add_argument("--first-seed", type=int, default=1000)
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
+    arguments.add_argument("--wide", action="store_true")
     given = arguments.parse_args()
     for name in given.methods:
         seeds = range(given.first_seed, given.first_seed + given.sets)
-        runs = 100 * pd.DataFrame([coverage(name, seed) for seed in seeds])
+        runs = 100 * pd.DataFrame([coverage(name, seed, given.wide) for seed in seeds])
         cells = [f"{what} {runs[what].mean():.1f} ± {runs[what].sem():.1f}" for what in runs]
         print(f"{name}, {given.sets} sets: {', '.join(cells)}", flush=True)

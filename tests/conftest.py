@@ -3,14 +3,23 @@ import pickle
 import socket
 import subprocess
 import sys
-from importlib.metadata import version
 
 import pytest
 
 # The tests' programs run briefly, so optimising their machine code costs more than it saves.
-# JAX 0.10 also has an older code generator, which compiles several times faster.
-_OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER)
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE "
+    "--xla_llvm_disable_expensive_passes=true",
+)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: compiles for long, and a quicker test runs the same part")
+    # Compiling is most of the suite's time, so workers and later runs share its results. One may find
+    # another's entry half written, and then compiles for itself.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "jax"))
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
 
 
 @pytest.fixture(scope="session")

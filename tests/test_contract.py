@@ -69,6 +69,18 @@ FACTOR_ROWS = {
 PENALTIES = [pg.MCP(), pg.SCAD(), pg.Lasso(), Logarithmic()]
 
 
+# For a quick run, one gradient method for each part.
+QUICK = {
+    "svi": ("ARD", "prior", "tails"),
+    "map": ("ARD", "LowRankARD", "SpikeAndSlab", "likelihood", "factors"),
+    "nuts": ("ARD", "Horseshoe", "counts"),
+}
+
+
+def is_slow(name, method):
+    return any(name in row for row in FACTOR_ROWS.values()) and name not in QUICK.get(method, [name])
+
+
 def combinations(claimed):
     """GFA's are read from the manual's table."""
     table = re.search(r"\| Prior or data .*?\n\n", (ROOT / "docs/methods.md").read_text("utf-8"), re.DOTALL)
@@ -83,7 +95,7 @@ def combinations(claimed):
     ]
     cells += [(type(p).__name__, pg.MixtureGGM(3, p), m, m != "gibbs") for p in PENALTIES for m in BRIEF]
     return [
-        pytest.param(model, method, id=f"{name}-{method}")
+        pytest.param(model, method, id=f"{name}-{method}", marks=[pytest.mark.slow] * is_slow(name, method))
         for name, model, method, yes in cells
         if yes == claimed
     ]

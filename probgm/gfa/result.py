@@ -171,9 +171,9 @@ class FactorFit(Naming, Fit[Settings]):
     @property
     def active(self) -> pd.DataFrame:
         """DataFrame of bool, views by factors: whether the loadings stand clear of their uncertainty."""
-        if self.draws is None or not self.draws.stats:
-            return self._by_view(self.estimate.active)
-        return self.active_probability > 0.5
+        return (
+            self.active_probability > 0.5 if self._samples_activity else self._by_view(self.estimate.active)
+        )
 
     @property
     def active_probability(self) -> pd.DataFrame:
@@ -182,11 +182,12 @@ class FactorFit(Naming, Fit[Settings]):
         After a sampler it is the share of its draws, and for the closed form under ARD an approximation
         that is too sure where samples are few.
         """
-        if self.draws is not None and self.draws.stats:
+        if self.draws is not None and self._samples_activity:
             return self._by_view(share_active(self.draws, self.estimate, self.study.n_samples))
         if self._switching is None:
             problem = (
-                "Only the closed form under ARD and the samplers say how sure it is that a factor is active."
+                "How sure it is that a factor is active needs the closed form under ARD, or a sampler under "
+                "a prior that can switch factors off."
             )
             raise InputError(problem, Remedy("Fit with {method}.", method="nuts"))
         return self._by_view(self._switching.probability)
@@ -604,6 +605,12 @@ class FactorFit(Naming, Fit[Settings]):
         if self.draws is None:
             return uncertainty.loading_variances(self.estimate, self.study.n_samples, self._added_variances)
         return {view: self.estimate.loading_variances(view) for view in self.view_names}
+
+    @property
+    def _samples_activity(self) -> bool:
+        """Under a prior that cannot shrink a column, its draws outgrow noise even with no signal."""
+        prior = self.model.prior
+        return bool(self.draws and self.draws.stats) and (prior.scale_mixture or prior.spike_and_slab)
 
     @cached_property
     def _switching(self) -> Switching | None:

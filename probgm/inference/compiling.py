@@ -13,6 +13,11 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun, primitives
 
 _KEPT_PROGRAMS = 16
+_QUICKLY = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_llvm_disable_expensive_passes": True,
+}
 # Derivatives are taken during tracing, so the rules that these still carry are never used.
 _CUSTOM_DERIVATIVES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
 
@@ -42,7 +47,7 @@ def _prepare(function: Callable[..., Any], example: tuple[Any, ...], optimise: b
 
     builds = shared_build(_operations(jaxpr), *(x.sharding for x in (jax.device_put(0), *data)))
     if optimise not in builds:
-        options: dict[str, Any] = {} if optimise else {"xla_backend_optimization_level": 0}
+        options: dict[str, Any] = {} if optimise else _QUICKLY
         builds[optimise] = jax.jit(on_any_data).lower(data, jax.tree.leaves(example)).compile(options)
     run = builds[optimise]
     return lambda *arguments: jax.tree.unflatten(structure, run(data, jax.tree.leaves(arguments)))

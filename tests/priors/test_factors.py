@@ -37,7 +37,7 @@ def error(fit):
     return ((fit.signal().mean["view1"] - SIGNAL) ** 2).mean(axis=None)
 
 
-@pytest.mark.parametrize("method", ["svi", "map"])
+@pytest.mark.parametrize("method", [pytest.param("svi", marks=pytest.mark.slow), "map"])
 def test_a_smooth_prior_recovers_a_wave_better(method, tmp_path):
     fit = pg.GFA(factor_prior=Autoregressive()).fit(TRUTH.views, method=method, progress=False)
     plain = pg.GFA().fit(TRUTH.views)

@@ -5,15 +5,17 @@ shared among the features, pairs or factors that a check looks at.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import combinations_with_replacement
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betainc, fdtrc, ndtri
 
-from probgm.errors import Message, Remedy, listed
+from probgm.errors import Message, Remedy, counted, listed
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.posterior.alignment import varimax
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.gfa.posterior.uncertainty import leverages
 from probgm.inference.diagnostics import Finding
@@ -21,7 +23,7 @@ from probgm.inference.diagnostics import Finding
 _LEVEL = 1e-3
 _MOST_ROWS, _MOST_FEATURES = 2000, 500  # of a view, evenly spaced
 _MOST_PAIRED = 1000  # the first so many of those rows
-_LEAST_ROWS = 20
+_LEAST = 20  # or features
 _KURTOSIS = 1.3  # in excess, at which a 90% interval for a variance covers 80%
 _SKEWNESS = 0.5
 _MANY = 0.1  # of the features or samples
@@ -29,6 +31,8 @@ _CORRELATION = 0.3
 _FEW_ROWS = 3
 _HALF = 0.5  # of a factor's variance
 _MOST_BASES = 6  # the strongest factors, of which others may be functions
+_PAIRED = 2 / 3  # of a factor's squared loadings
+_VARIMAX_STEPS = 30
 _TIGHT = 0.8  # of a factor's variance, between clusters
 _SHIFT = 0.3  # standard deviations of the signal, between cells that are missing and the rest
 
@@ -46,11 +50,13 @@ class Residuals(NamedTuple):
 
 def adequacy(study: Study, estimate: Estimate, factors: pd.DataFrame) -> Iterator[Finding]:
     """A fit that does not hold its data has only its factors checked."""
-    if len(factors) < _LEAST_ROWS:
+    if len(factors) < _LEAST:
         return
-    used = factors.loc[:, estimate.active.any(axis=0)]
-    if used.shape[1]:
+    active = estimate.active.any(axis=0)
+    if (used := factors.loc[:, active]).shape[1]:
         yield few_rows(used)
+        names = [f"{d} of {name}" for name, c in study.codings.items() for d in c.columns[c.fitted]]
+        yield from few_features(estimate.standardised()[:, active], names)
     if used.shape[1] > 1:
         yield curvature(used.iloc[_some(len(used), _MOST_ROWS)])
     if estimate.tails is None and (views := _residuals(study, estimate)):
@@ -100,43 +106,80 @@ def few_rows(factors: pd.DataFrame) -> Finding:
     return Finding("few_rows", "problem", message, float(shares.max()))
 
 
+def few_features(loadings: np.ndarray, names: list[str]) -> Iterator[Finding]:
+    """Whether a factor stands for one correlation, which cannot fix its two loadings.
+
+    Such factors mix with each other, so varimax first parts them.
+    """
+    kept = np.argsort(-np.vecdot(loadings, loadings))[:_MOST_ROWS]
+    squares = (loadings @ varimax(loadings[kept], [np.arange(loadings.shape[1])], _VARIMAX_STEPS)) ** 2
+    top = np.argsort(-squares, axis=0)[:2]
+    paired = np.take_along_axis(squares, top, 0).sum(axis=0) > _PAIRED * squares.sum(axis=0)
+    if len(squares) >= _LEAST and paired.any():
+        example = " and ".join(names[d] for d in top[:, paired.argmax()])
+        message = Message(
+            f"Pairs of features, such as {example}, take {counted(int(paired.sum()), 'factor')} for "
+            "themselves. Each stands for one correlation, so its scores and intervals mean little.",
+            "Average such pairs, or see them in the fit's rotate() and leave them out with select().",
+        )
+        yield Finding("few_features", _status(paired.mean() >= _HALF), message, int(paired.sum()))
+
+
+def _status(serious: Any) -> Literal["caution", "problem"]:
+    return "problem" if serious else "caution"
+
+
 def curvature(factors: pd.DataFrame) -> Finding:
     """Whether a factor is mostly a polynomial in others, as where the data lie on a curve.
 
-    As do K + 1 tight clusters, whose K factors are real. So the polynomial must do better than they do.
+    It is sought among the factors, and along the axes of the strongest that their products explain best.
+    K + 1 tight clusters pass for a curve too, though their K factors are real, so the polynomial must do
+    better than they do.
     """
     from scipy.cluster.hierarchy import fcluster, ward
 
     z = ((factors - factors.mean()) / factors.std()).to_numpy()
-    (count, size), shares, chances = z.shape, [], []
-    for k, factor in enumerate(z.T):
-        bases = np.delete(z, k, axis=1)[:, : min(_MOST_BASES, int(np.sqrt(count / 4)))]
-        first, second = np.triu_indices(bases.shape[1])
-        linear = np.column_stack([np.ones(count), bases])
-        curved = np.hstack([linear, bases[:, first] * bases[:, second], bases**3])
-        before, after = (np.sum((factor - x @ np.linalg.lstsq(x, factor)[0]) ** 2) for x in (linear, curved))
-        terms, free = curved.shape[1] - linear.shape[1], count - curved.shape[1]
-        shares.append((before - after * (free + terms) / free) / count)  # as an adjusted R^2 is
-        chances.append(fdtrc(terms, free, (before - after) / terms / max(after / free, 1e-300)))
-    failed = np.greater(shares, _HALF) & np.less(chances, _LEVEL / size)
+    most = min(_MOST_BASES, int(np.sqrt(len(z) / 4)))
+    white = np.linalg.qr(z[:, : most + 1])[0] * np.sqrt(len(z) - 1)
+    explained = np.linalg.qr(_powers(white, 2) - _powers(white, 2).mean(axis=0))[0].T @ white
+    axes = white @ np.linalg.eigh(explained.T @ explained)[1]
+    each = [(x[:, k], np.delete(x, k, axis=1)[:, :most]) for x in (z, axes) for k in range(x.shape[1])]
+    shares, chances = np.transpose([_beyond_linear(*pair) for pair in each])
+    tried, failed = np.hstack([z, axes]), (shares > _HALF) & (chances * len(each) < _LEVEL)
     if failed.any():
-        clusters = pd.DataFrame(z).groupby(fcluster(ward(z), size + 1, "maxclust"))
+        clusters = pd.DataFrame(tried).groupby(fcluster(ward(z), z.shape[1] + 1, "maxclust"))
         failed &= clusters.transform("mean").var().to_numpy() < np.maximum(shares, _TIGHT)
     if not failed.any():
-        return Finding("curvature", "ok", "No factor is a smooth function of others.", float(max(shares)))
+        return Finding("curvature", "ok", "No factor is a smooth function of others.", float(shares.max()))
+    nearest = factors.columns[np.unique(np.abs(z.T @ tried[:, failed]).argmax(axis=0))]
     message = Message(
-        f"Powers and products of other factors explain over half of {listed(factors.columns[failed])}. The "
-        "data are curved, so there are fewer causes than factors.",
+        f"Powers and products of other factors explain much of {listed(nearest)}. The data are curved, so "
+        "there are fewer causes than factors.",
         Remedy("Take logarithms of skewed values, or name the views' {likelihoods}.", likelihoods=...),
     )
-    return Finding("curvature", "problem", message, float(max(shares)))
+    return Finding("curvature", "problem", message, float(shares.max()))
+
+
+def _powers(bases: np.ndarray, degree: int) -> np.ndarray:
+    """Every product of so many columns."""
+    return bases[:, list(combinations_with_replacement(range(bases.shape[1]), degree))].prod(axis=2)
+
+
+def _beyond_linear(values: np.ndarray, bases: np.ndarray) -> tuple[float, float]:
+    """The adjusted R^2 that squares and cubes of `bases` add, and its p value."""
+    count, linear = len(values), np.column_stack([np.ones(len(values)), bases])
+    curved = np.hstack([linear, _powers(bases, 2), _powers(bases[:, : min(3, count // 20)], 3)])
+    before, after = (np.sum((values - x @ np.linalg.lstsq(x, values)[0]) ** 2) for x in (linear, curved))
+    terms, free = curved.shape[1] - linear.shape[1], count - curved.shape[1]
+    chance = fdtrc(terms, free, (before - after) / terms / max(after / free, 1e-300))
+    return (before - after * (free + terms) / free) / count, chance
 
 
 def shape(views: list[Residuals]) -> Finding:
     """Whether many of a view's features have skewed or heavy-tailed residuals, or its rows unequal noise."""
     worst = 0.0
     for view in views:
-        values = view.values[:, (~np.isnan(view.values)).sum(axis=0) >= _LEAST_ROWS]
+        values = view.values[:, (~np.isnan(view.values)).sum(axis=0) >= _LEAST]
         if not values.size:
             continue
         counts, centred = (~np.isnan(values)).sum(axis=0), values - np.nanmean(values, axis=0)
@@ -180,7 +223,7 @@ def dependence(views: list[Residuals], covariance: np.ndarray) -> Finding:
         np.outer(kept, kept)
     )
     # A feature that fixes a factor by itself has hardly any residual, and rounds off the rest.
-    usable = (counts >= _LEAST_ROWS + len(covariance)) & np.outer(kept > _HALF, kept > _HALF)
+    usable = (counts >= _LEAST + len(covariance)) & np.outer(kept > _HALF, kept > _HALF)
     gaps = np.abs(gaps) * usable * ~np.eye(len(columns), dtype=bool)
     far = -ndtri(_LEVEL / max(usable.sum(), 2))
     limits = np.tanh(far / np.sqrt(np.maximum(counts - len(covariance) - 3, 1)))
@@ -195,20 +238,19 @@ def dependence(views: list[Residuals], covariance: np.ndarray) -> Finding:
         "weak factors may stand for such groups.",
         "Average or thin out such features, and see which factors the fit's stability() finds again.",
     )
-    status = "problem" if linked.mean() > _MANY else "caution"
-    return Finding("dependence", status, message, float(gaps.max()))  # type: ignore[arg-type]
+    return Finding("dependence", _status(linked.mean() > _MANY), message, float(gaps.max()))
 
 
 def related_rows(views: list[Residuals], samples: pd.Index) -> Iterator[Finding]:
     """Whether pairs of samples share their noise, by correlations far outside those of the other pairs."""
     values = np.nan_to_num(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
-    if values.shape[1] < _LEAST_ROWS + views[0].loadings.shape[1]:
+    if values.shape[1] < _LEAST + views[0].loadings.shape[1]:
         return
     values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
     values /= np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)
     seen = 1.0 * ~np.isnan(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
     cosines, counts = values @ values.T, seen @ seen.T
-    pairs = np.triu(counts >= _LEAST_ROWS, 1)
+    pairs = np.triu(counts >= _LEAST, 1)
     if not pairs.any():
         return
     scores = np.arctanh(cosines.clip(-0.999, 0.999)) * np.sqrt(counts)
@@ -237,7 +279,7 @@ def missingness(views: list[Residuals]) -> Iterator[Finding]:
             message = Message(
                 f"The values that view {view.view!r} lacks would have been {'high' if shift > 0 else 'low'}, "
                 "as at a limit of detection. Its means, loadings and imputed values are biased.",
-                Remedy("Give it a censored likelihood in {likelihoods}.", likelihoods=...),
+                Remedy("Give it a censored pg.Likelihood of your own in {likelihoods}.", likelihoods=...),
                 "Or keep the features that are seldom missing.",
             )
             yield Finding("missingness", "problem", message, float(shift))

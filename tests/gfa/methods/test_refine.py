@@ -88,10 +88,16 @@ def test_gibbs_and_nuts_agree_on_what_is_identified(truth):
     assert all(fit.diagnose().table().loc["r_hat", "value"] < 1.05 for fit in (gibbs, nuts))
 
 
-@pytest.mark.parametrize("method", ["closed_form", "svi"])
-def test_mean_field_intervals_are_as_wide_as_the_samplers(method):
+@pytest.fixture(scope="module")
+def sampled():
     views = pg.simulate_factors(noise_variance=1.0, waves=0).views
-    fit, gibbs = (pg.GFA().fit(views, method=each, progress=False) for each in (method, "gibbs"))
+    return views, pg.GFA().fit(views, method="gibbs", progress=False)
+
+
+@pytest.mark.parametrize("method", ["closed_form", pytest.param("svi", marks=pytest.mark.slow)])
+def test_mean_field_intervals_are_as_wide_as_the_samplers(sampled, method):
+    views, gibbs = sampled
+    fit = pg.GFA().fit(views, method=method, progress=False)
     for what in ("factors", "noise", "signal"):
         ratios = fit.intervals(what)["sd"] / gibbs.intervals(what)["sd"]
         assert ratios.median() == pytest.approx(1, abs=0.1)

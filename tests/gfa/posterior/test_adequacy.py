@@ -27,6 +27,11 @@ def paired(signal, noise, rng):
         ("residual_shape", "caution", lambda s, e, rng: s + rng.laplace(size=s.shape)),
         ("residual_shape", "caution", lambda s, e, rng: s + rng.beta(1, 4, s.shape) * 6),
         ("dependence", "problem", paired),
+        (
+            "few_features",
+            "problem",
+            lambda s, e, rng: s + e + 4 * np.pad(rng.normal(size=(200, 3)).repeat(2, 1), [(0, 0), (0, 54)]),
+        ),
         ("related_rows", "problem", lambda s, e, rng: (s + e)[np.arange(len(s)) // 2] + 0.3 * e),
         ("few_rows", "problem", lambda s, e, rng: s + e + np.outer(np.arange(len(s)) == 7, 6 * e[0])),
         ("curvature", "problem", lambda s, e, rng: np.tanh(s) + 0.1 * e),
@@ -51,3 +56,12 @@ def test_repeats_pass_once_their_subjects_are_given_as_advised():
     subjects = np.arange(200) // 2
     found = flags(lambda s, e, rng: s + 2 * rng.normal(size=s.shape)[subjects] + e, groups=subjects)
     assert "problem" not in found.values()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_independent_factors_need_not_be_normal(seed):
+    def observe(signal, noise, rng):
+        factors = np.column_stack([rng.exponential(size=(200, 2)), 2 * (rng.random(200) < 0.3)])
+        return factors @ rng.normal(size=(3, 60)) + noise
+
+    assert not flags(observe, seed=seed)
