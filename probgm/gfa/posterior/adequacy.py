@@ -30,10 +30,10 @@ _MANY = 0.1  # of the features or samples
 _CORRELATION = 0.3
 _FEW_ROWS = 3
 _HALF = 0.5  # of a factor's variance
+_MOST = 0.8  # of it; mixed factors that are skewed or binary seldom explain so much of each other
 _MOST_BASES = 6  # the strongest factors, of which others may be functions
 _PAIRED = 2 / 3  # of a factor's squared loadings
 _VARIMAX_STEPS = 30
-_TIGHT = 0.8  # of a factor's variance, between clusters
 _SHIFT = 0.3  # standard deviations of the signal, between cells that are missing and the rest
 
 
@@ -148,16 +148,17 @@ def curvature(factors: pd.DataFrame) -> Finding:
     tried, failed = np.hstack([z, axes]), (shares > _HALF) & (chances * len(each) < _LEVEL)
     if failed.any():
         clusters = pd.DataFrame(tried).groupby(fcluster(ward(z), z.shape[1] + 1, "maxclust"))
-        failed &= clusters.transform("mean").var().to_numpy() < np.maximum(shares, _TIGHT)
+        failed &= clusters.transform("mean").var().to_numpy() < np.maximum(shares, _MOST)
     if not failed.any():
         return Finding("curvature", "ok", "No factor is a smooth function of others.", float(shares.max()))
     nearest = factors.columns[np.unique(np.abs(z.T @ tried[:, failed]).argmax(axis=0))]
+    serious = shares[failed].max() > _MOST
     message = Message(
-        f"Powers and products of other factors explain much of {listed(nearest)}. The data are curved, so "
-        "there are fewer causes than factors.",
+        f"Powers and products of other factors explain much of {listed(nearest)}. The data are curved, with "
+        f"fewer causes than factors{'' if serious else ', or else the factors are far from normal'}.",
         Remedy("Take logarithms of skewed values, or name the views' {likelihoods}.", likelihoods=...),
     )
-    return Finding("curvature", "problem", message, float(shares.max()))
+    return Finding("curvature", _status(serious), message, float(shares.max()))
 
 
 def _powers(bases: np.ndarray, degree: int) -> np.ndarray:

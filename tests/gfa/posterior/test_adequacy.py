@@ -64,4 +64,4 @@ def test_independent_factors_need_not_be_normal(seed):
         factors = np.column_stack([rng.exponential(size=(200, 2)), 2 * (rng.random(200) < 0.3)])
         return factors @ rng.normal(size=(3, 60)) + noise
 
-    assert not flags(observe, seed=seed)
+    assert "problem" not in flags(observe, seed=seed).values()
