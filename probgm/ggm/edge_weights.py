@@ -30,6 +30,9 @@ def as_triples(weights: Any) -> Triples | None:
         raise InputError("edge_weights is not a table of numbers.", _FORMS) from None
     if wrong := [f"{source} with {target}" for source, target, weight in triples if not weight >= 0]:
         raise InputError(f"These edge weights are negative or missing: {listed(wrong)}.", "Use 1 if unsure.")
+    last = {frozenset(ends): weight for *ends, weight in triples}
+    if twice := [f"{a} with {b}" for a, b, weight in triples if last[frozenset((a, b))] != weight]:
+        raise InputError(f"These edges have two different weights: {listed(twice)}.", "Give each one.")
     return triples
 
 
@@ -40,7 +43,12 @@ def _from_matrix(frame: pd.DataFrame) -> Triples:
     values = frame.loc[names].to_numpy(float)
     if not np.allclose(values, values.T, equal_nan=True):
         raise InputError("edge_weights is not symmetric.", _FORMS)
-    source, target = np.nonzero(np.triu(values != 1, 1))
+    kept = np.triu(values != 1, 1)
+    if isinstance(
+        names, pd.RangeIndex
+    ):  # without names, the diagonal keeps the size for `as_matrix` to check
+        values, kept = np.where(np.eye(len(names)), 1, values), kept | np.eye(len(names), dtype=bool)
+    source, target = np.nonzero(kept)
     return tuple(zip(names[source].tolist(), names[target].tolist(), values[source, target], strict=True))
 
 
@@ -48,6 +56,10 @@ def as_matrix(triples: Triples | None, columns: pd.Index, kept: np.ndarray) -> n
     """(p, p) among the `kept` columns. A whole number that names no column is a position."""
     if not triples:
         return None
+    size = sum(isinstance(a, int) and a == b and weight == 1 for a, b, weight in triples)
+    if size not in (0, len(columns)):
+        problem = f"edge_weights has {size} unnamed rows, and the data {len(columns)} columns."
+        raise InputError(problem, _FORMS)
     places: dict[Any, int] = {place: place for place in range(len(columns))}
     places |= {name: place for place, name in enumerate(columns)}
     if unknown := dict.fromkeys(name for *ends, _ in triples for name in ends if name not in places):

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import probgm as pg
 from probgm.data import sources
+from probgm.ggm.em.latent import definite
 
 pytestmark = pytest.mark.filterwarnings("ignore::probgm.FitWarning")
 
@@ -205,6 +206,29 @@ def test_covariates_are_fitted_with_the_subgroups_that_they_go_with(batches):
     )
 
 
+def test_many_covariates_invent_no_subgroups():
+    truth = pg.simulate_mixture((90, 70), 8, shift=2.5, seed=1)
+    fit = pg.MixtureGGM(4).fit(truth.data, covariates=random().normal(size=(160, 40)))
+    assert adjusted_rand_score(truth.labels, fit.labels) == 1
+
+
+def test_a_code_for_missing_values_is_named():
+    x = X.copy()
+    x.iloc[[3, 40, 41], 1] = x.iloc[[7, 90], 4] = -999
+    notes = [pg.MixtureGGM().prepare(each).warnings for each in (x, X.round().clip(-3, 3), 1 * (X > 0))]
+    assert [sum("-999 lies far from all others in 'x2'" in note for note in each) for each in notes] == [
+        1,
+        0,
+        0,
+    ]
+    assert not any("lies far" in note for note in (*notes[1], *notes[2]))
+
+
+def test_a_variance_that_rounding_took_below_zero_is_mended():
+    mended = definite(np.array([np.diag([1.0, 2.0]), np.diag([1.0, -1e-41])]))
+    np.testing.assert_allclose(mended, [np.diag([1.0, 2.0]), np.diag([1.0, 0.0])], atol=1e-12)
+
+
 def test_edge_weights_keep_an_edge_in_or_out():
     x = pd.DataFrame(chain(random(), 300, 4), columns=list("abcd"))
     listed = pd.DataFrame({"source": ["a", "d"], "target": ["b", "a"], "weight": [np.inf, 0]})
@@ -228,6 +252,9 @@ def test_edge_weights_keep_an_edge_in_or_out():
         ({"edge_weights": [[1, -1], [-1, 1]]}, {}, "negative or missing"),
         ({"edge_weights": (("x1", "y", 2),)}, {}, "names 'y'"),
         ({"edge_weights": "file"}, {}, "not a table of numbers"),
+        ({"edge_weights": np.zeros((3, 3))}, {}, "3 unnamed rows, and the data 10 columns"),
+        ({"edge_weights": (("x1", "x2", 0), ("x2", "x1", 2))}, {}, "two different weights"),
+        ({}, {"covariates": 2 * X["x2"] + 1}, "determine these columns exactly: 'x2'"),
         ({"hidden_factors": 5}, {}, "at most 4 hidden factors"),
         ({"transform": "log"}, {}, "transform must be one of"),
         ({}, {"covariates": np.ones(360)}, "the same for every sample"),

@@ -68,6 +68,7 @@ def prepare(data: Any, labels: Any, covariates: Any, model: Settings, shards: Sh
     _check_usable(n_fitted, len(kept))
 
     values, centre, spread, levels = select_columns(pilot, kept), centre[kept], spread[kept], Levels()
+    screening.missing_codes(values, table.features[kept], notes)
     if model.models_levels:
         levels = Levels.find(values, select_columns(distinct, kept))
     if thinned := [mass.column for mass in levels.dropouts]:
@@ -86,10 +87,11 @@ def prepare(data: Any, labels: Any, covariates: Any, model: Settings, shards: Sh
         whole = bool(complete[kept].all())
         pieces = Pieces(replace(rows, columns=kept), n, n_fitted, whole, all_known, sample, pilot_labels)
     terms = None if design is None else design.matrix(table.samples, None, covariates)[:, 1:]
-    if terms is not None and not terms.shape[1]:
-        raise InputError(
-            "The covariates are the same for every sample.", Remedy("Leave {covariates} out.", covariates=...)
-        )
+    if terms is not None:
+        if not terms.shape[1]:
+            remedy = Remedy("Leave {covariates} out.", covariates=...)
+            raise InputError("The covariates are the same for every sample.", remedy)
+        screening.check_unexplained(select_columns(table.values, kept), terms, table.features[kept])
     return MixtureData(
         scaling.apply(select_columns(table.values, kept)) if held else np.empty((0, len(kept))),
         table.samples,

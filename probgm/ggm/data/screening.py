@@ -5,7 +5,7 @@ import pandas as pd
 
 from probgm.data.shards import Shards
 from probgm.data.table import Table
-from probgm.errors import Message, listed
+from probgm.errors import InputError, Message, listed
 from probgm.ggm.components import GAUSSIAN, Component, tail_distance
 from probgm.ggm.data.dataset import Selection
 
@@ -13,6 +13,7 @@ OUTLIER_CHANCE = 1e-3  # that data from the model has a sample so far out
 
 _MOST_OUTLIERS = 10
 _REMOTE = 2.5  # an outlier's distance, over the greatest that more than a few rows reach
+_CODE_GAP = 3.0  # between a code for missing values and the others, over their range
 _COLLINEAR = 1e-5  # a column's residual standard deviation given earlier columns, over its own
 _ROUNDED = 0.1  # the spread of a total, over what it would be for independent columns
 
@@ -133,6 +134,31 @@ def _remoteness(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[
         offsets /= np.where(high > low, high - low, np.inf)
         offsets[np.isnan(offsets)] = 0
         return np.abs(offsets).max(axis=1), np.sqrt(np.einsum("np,np->n", offsets, offsets))
+
+
+def missing_codes(values: np.ndarray, names: pd.Index, notes: list[str]) -> None:
+    """Name a value such as -999: the extreme of several columns, and far beyond all their other values."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    for ends in (low, high):
+        for code in np.unique(ends[pd.Index(ends).duplicated() & (ends != 0)]):
+            others = np.where(values[:, ends == code] == code, np.nan, values[:, ends == code])
+            near, far = np.sort(np.abs([np.fmin.reduce(others), np.fmax.reduce(others)] - code), axis=0)
+            if (remote := (near > _CODE_GAP * (far - near)) & (far > near)).sum() > 1:
+                problem = (
+                    f"The value {code:g} lies far from all others in {listed(names[ends == code][remote])}."
+                )
+                notes.append(Message(problem, "If it marks missing values, replace it with NaN."))
+
+
+def check_unexplained(values: np.ndarray, terms: np.ndarray, names: pd.Index) -> None:
+    """Covariates, whose (n, terms) matrix is centred, must leave every column some variance."""
+    standard = centred(values)[0]
+    residuals = standard - terms @ np.linalg.lstsq(terms, standard)[0]
+    if (exact := residuals.std(axis=0) < _COLLINEAR * standard.std(axis=0)).any():
+        raise InputError(
+            f"The covariates determine these columns exactly: {listed(names[exact])}.",
+            "Leave them out of the data, or of the covariates.",
+        )
 
 
 def independent_columns(

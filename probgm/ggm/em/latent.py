@@ -64,7 +64,8 @@ def between(precisions: Any, cells: Cells) -> Any:
 
 def definite(covariances: np.ndarray) -> np.ndarray:
     """(K, p, p) moments without the negative variances that the expansion can give."""
-    spreads = outer(np.sqrt(diagonal(covariances))) + 1e-300
+    variances = diagonal(covariances)  # rounding can take a constant column's below zero
+    spreads = outer(np.sqrt(np.maximum(variances, 1e-12 * np.abs(variances).max(axis=0)))) + 1e-300
     sizes, axes = np.linalg.eigh(covariances / spreads)
     if sizes.min() > -1e-8:
         return covariances

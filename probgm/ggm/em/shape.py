@@ -61,9 +61,7 @@ class ShapeLearner:
             nearest = np.take_along_axis(distances, shares.argmax(axis=0)[None], axis=0)[0]
             component, scale, gain = _tails(component, nearest, sample.n_observed, self.optional_tails, least)
             if scale != 1:
-                mixture, distances = rescaled(mixture, np.full(p, scale**-0.5)), scale * distances
-                if mixture.shifts is not None:
-                    mixture = replace(mixture, shifts=mixture.shifts * scale**0.5)
+                mixture, distances = mixture.sharpened(scale), scale * distances
                 sample = sample.under(Shape(component, margins))
         if self.quantiles is not None or rows.design is not None:
             weights = shares * component.scale_weights(distances, np.maximum(sample.n_observed, 1))
@@ -113,15 +111,14 @@ class ShapeLearner:
                 gain += more
         if gain:
             new_centres, new_spreads = _weighted_moments(modelled, weights, counts, floors)
-            mixture = rescaled(mixture, new_spreads / spreads)
+            mixture = _rescaled(mixture, new_spreads / spreads)
             shifted = mixture.locations - mixture.means
             mixture.means[...] = np.where(mixture.means != 0, new_centres - shifted, 0)
         return margins, mixture, gain
 
 
-def rescaled(mixture: Mixture, factors: np.ndarray) -> Mixture:
-    """The mixture with its spreads multiplied by (K, p) or (p,) factors."""
-    factors = np.broadcast_to(factors, mixture.means.shape)
+def _rescaled(mixture: Mixture, factors: np.ndarray) -> Mixture:
+    """The mixture with its spreads multiplied by (K, p) factors."""
     loadings = mixture.loadings
     loadings = None if loadings is None else loadings * (mixture.weights @ factors)[:, None]
     values = pack(mixture.means, mixture.precisions / outer(factors))

@@ -167,6 +167,13 @@ class Mixture:
         """Other parameters beside the same hidden factors. It raises as `of` does."""
         return Mixture.of(weights, values, self.loadings, self.shifts)
 
+    def sharpened(self, factor: float) -> "Mixture":
+        """The same locations, with every marginal precision matrix multiplied by `factor`."""
+        root, values = np.sqrt(factor), pack(self.means, factor * self.precisions)
+        loadings = None if self.loadings is None else self.loadings / root
+        shifts = None if self.shifts is None else self.shifts * root
+        return Mixture(self.weights, values, self.roots * root, loadings, shifts)
+
     @cached_property
     def low_rank(self) -> LowRank:
         return LowRank.of(self.precisions, self.loadings)

@@ -59,8 +59,8 @@ def shared_parts(fit: MixtureFit) -> list[str]:
         found.append("The subgroups were given one network, as their own ones did not pay for themselves.")
     if design is not None:
         found.append(f"Means and networks are adjusted for {listed(design.covariates)}.")
-    if fit.model.edge_weights:
-        found.append(f"Prior weights were given for {counted(len(fit.model.edge_weights), 'edge')}.")
+    if weighted := sum(source != target for source, target, _ in fit.model.edge_weights or ()):
+        found.append(f"Prior weights were given for {counted(weighted, 'edge')}.")
     return found
 
 

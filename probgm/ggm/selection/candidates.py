@@ -275,17 +275,15 @@ class CandidateScorer:
         """Score a new partition, and `keep` it."""
         rows, overlap = self.under(shape), 0.0
         score = score or self._score(mixture, moments, rows, self.revise)
-        labels = np.zeros(len(rows.values), np.int8)
+        shares = np.ones((1, len(rows.values)))
         if len(mixture) > 1 and not rows.all_known:
             shares = rows.in_memory.responsibilities(mixture)
-            labels = shares.argmax(axis=0).astype(np.int8)
             if self.criterion == "mdl" and self.required is None:
-                shared = score.edge_pattern + score.edge_values + rows.shape[1] * np.log(len(rows))
-                own = (score.complexity - common * shared) / len(mixture) + mixture.n_factors * np.log(
-                    len(rows)
-                )
+                log_n = np.log(len(rows))
+                shared = score.edge_pattern + score.edge_values + rows.shape[1] * log_n
+                own = (score.complexity - common * shared) / len(mixture) + mixture.n_factors * log_n
                 overlap = patch_penalty(mixture, shares, rows, own)
-        labels = labels[:: len(labels) // _LABELS_KEPT + 1].copy()
+        labels = shares[:, :: shares.shape[1] // _LABELS_KEPT + 1].argmax(axis=0).astype(np.int8)
         return self.keep(
             Candidate(
                 origin,

@@ -7,7 +7,7 @@ import numpy as np
 from probgm.ggm.em.objective import Objective
 from probgm.ggm.em.quadratic import Quadratic, conjugate_gradients, gaussian_loss, if_definite
 from probgm.ggm.em.rows import Rows
-from probgm.ggm.em.state import Mixture, Moments
+from probgm.ggm.em.state import Mixture, Moments, diagonal
 from probgm.ggm.em.support import Operator
 from probgm.ggm.selection.structure import Complexity, Structure, as_fitted, revised, with_ties
 
@@ -103,7 +103,24 @@ def description_length(
         other = option(model, revised(best.structure, model, counts))
         if other.bound < best.bound:
             partition = min(exact(other), partition)
-    return Score(fitted, partition, *best.complexity)
+    score = Score(fitted, partition, *best.complexity)
+    if rows.design is None:
+        return score
+    return score.plus(_effects_volume(best.fit, rows.in_memory.responsibilities(best.fit), rows))
+
+
+def _effects_volume(mixture: Mixture, shares: np.ndarray, rows: Rows) -> float:
+    """The log determinant of the information about the covariates' effects, less its log n for each.
+
+    This is the term of restricted maximum likelihood. Without it, many covariates would fit a few samples
+    closely, and those would pass for a subgroup of small variance. Subgroups are pooled variable by
+    variable, along the Cholesky factor.
+    """
+    assert rows.design is not None
+    grams = (rows.design.T * shares[:, None]) @ rows.design / shares.shape[1]
+    precisions = diagonal(np.linalg.cholesky(mixture.marginal_precisions)) ** 2 * rows.usual[1]
+    ridge = 1e-9 * np.eye(grams.shape[1])  # a sample of the rows can lack a category
+    return sum(np.linalg.slogdet(np.tensordot(own, grams, 1) + ridge)[1] for own in precisions.T)
 
 
 def refit_on_support(mixture: Mixture, moments: Moments) -> Mixture:

@@ -16,7 +16,7 @@ from probgm.ggm.em.objective import BasePrior, Objective
 from probgm.ggm.em.rows import Rows, Shape
 from probgm.ggm.em.shape import ShapeLearner
 from probgm.ggm.em.solver import State, solve, value
-from probgm.ggm.em.state import Mixture, pack
+from probgm.ggm.em.state import Mixture
 from probgm.ggm.lambdas import Lambdas, Thresholds
 from probgm.ggm.selection.candidates import SMALLEST_SUBGROUP, Candidate, CandidateScorer, Start
 from probgm.ggm.selection.factors import FactorRange
@@ -169,12 +169,7 @@ def rescaled(solution: Solution, rows: Rows) -> Solution:
     state = solution.state
 
     def scaled(log_factor: float) -> Mixture:
-        start = state.mixture
-        loadings = None if start.loadings is None else start.loadings * np.exp(-log_factor / 2)
-        shifts = None if start.shifts is None else start.shifts * np.exp(log_factor / 2)
-        return Mixture.of(
-            start.weights, pack(start.means, np.exp(log_factor) * start.precisions), loadings, shifts
-        )
+        return state.mixture.sharpened(np.exp(log_factor))
 
     best = minimize_scalar(lambda x: min(-rows.log_likelihood(scaled(x)), 1e100), bounds=(-20, 20))
     moments = replace(state.moments, covariances=state.moments.covariances / np.exp(best.x))
