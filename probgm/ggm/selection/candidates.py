@@ -100,7 +100,7 @@ class CandidateScorer:
     def tolerance(self) -> float:
         """A gain too small to change a comparison: a fifth of a nat, more for large data."""
         n, p = self.rows.shape
-        return max(0.2, p / (10 if self.is_vast else 40), n / 1e5) / n
+        return max(0.2, p / 10 if self.is_vast else (p - 20) / 40, n / 1e5) / n
 
     @property
     def is_vast(self) -> bool:

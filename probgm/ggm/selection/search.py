@@ -32,6 +32,7 @@ _SAME_START = 0.05  # squared standard errors between two starts' means, for eac
 _NESTED = 0.95
 _NO_EDGES = 1e3  # a threshold that no z-score reaches
 _WIDE = 150  # variables
+_CLEAR = 0.5  # per sample: a start that gains this much has subgroups that hardly overlap
 _MOST_OF_THE_GAIN = 0.8
 _ROUNDS = 3
 _FEW_CELLS = 15_000
@@ -226,7 +227,9 @@ class Search:
             if len(found) > 2 and found[-3][1] < min(found[-2][1], found[-1][1]):
                 break
         start, score = min(found, key=lambda pair: pair[1])
-        if simplest and score < 0:  # the last few only patch unequal networks, and each costs a merge
+        if simplest and score < -_CLEAR * len(
+            scorer.rows
+        ):  # the last few only patch unequal networks, and each costs a merge
             start = next(each for each, own in found if own < _MOST_OF_THE_GAIN * score)
         if score < 0 or scorer.required or not self._is_wide:
             self._fit(start)

@@ -83,7 +83,7 @@ def _pruning(scorer: CandidateScorer, best: Candidate) -> list[Candidate]:
         best = replace(best, lambdas=lambdas, mixture=scorer.settled(best, lambdas))
     first = now._replace(edges=max(now.edges / _RATIO**1.5, min(lowest * _RATIO, now.edges)))
     return _walk(
-        scorer, scorer.retune(best, first.lambdas(n, k), "tune edges"), "edges", _FINE_RATIO, least=3
+        scorer, scorer.retune(best, first.lambdas(n, k), "tune edges"), "edges", _FINE_RATIO, least=5
     )
 
 
