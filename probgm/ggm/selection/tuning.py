@@ -13,6 +13,7 @@ _SHARE_STEP = 0.25
 _RATIO = 1.12
 _FINE_RATIO = 1.07
 _CHANCE_DEGREE = 3.0  # the edges that noise would give each variable, in the densest fit
+_TIE = 0.05  # of the criterion's noise: a smaller difference is none, and the more pooled fit is taken
 _MOST_STEPS = 8
 _CHANCE = 0.01  # that unrelated networks are taken for related ones
 _UNRELATED_GAMMA = 0.25  # naming each edge's subgroup is then much of the penalty, and says nothing of it
@@ -39,7 +40,9 @@ def tune(scorer: CandidateScorer, candidate: Candidate, sharing: bool) -> Candid
         other = _best([*others, *_other_shares(scorer, denser, best)])
         best = _best(leads := [best, other])
         leads = [each for each in leads if each.criterion < best.criterion + _criterion_noise(scorer) / 2]
-    best = _best([best, *(pruned for each in leads for pruned in _pruning(scorer, each))])
+    leads = [_best([each, *_pruning(scorer, each)]) for each in leads]
+    level = _best(leads).criterion + _TIE * _criterion_noise(scorer)
+    best = max((each for each in leads if each.criterion < level), key=lambda each: each.lambdas.sharing)
     if best.criterion > best.score.partition:  # other edges do better even at their whole penalty
         best = _best(_walk(scorer, best, "edges", _RATIO**2))
     if k == 1 and not best.mixture.means.any():
@@ -98,7 +101,7 @@ def _walk(
         moved = now._replace(**{term: getattr(now, term) * factor ** (1 + len(walked) // 5)})
         walked.append(scorer.retune(walked[-1], moved.lambdas(n, k), f"tune {term}"))
         excess = walked[-1].criterion - best
-        misses = 0 if excess < -noise / 20 else misses + 1 + patience * (excess > noise)
+        misses = 0 if excess < -_TIE * noise else misses + 1 + patience * (excess > noise)
         best += min(excess, 0)
     return walked
 
