@@ -53,6 +53,7 @@ from .priors.penalties import MCP as MCP
 from .priors.penalties import SCAD as SCAD
 from .priors.penalties import Lasso as Lasso
 from .priors.penalties import Penalty as Penalty
+from .priors.smooth import SmoothFactors as SmoothFactors
 from .priors.sparse import FeatureSets as FeatureSets
 from .priors.sparse import Horseshoe as Horseshoe
 from .priors.sparse import SpikeAndSlab as SpikeAndSlab

@@ -9,6 +9,7 @@ import pandas as pd
 
 from probgm.data.annotated import from_obs, obs_of
 from probgm.data.side import lined_up, per_sample
+from probgm.data.timeline import Timeline
 from probgm.data.views import is_several, received
 from probgm.errors import InputError, Message, Remedy, check_count
 from probgm.inference.progress import progress_bar
@@ -44,7 +45,8 @@ def cross_validate(
     folds : int, default 5
         How many there are; at most one for each block.
     blocks : Series or array of shape (samples,), optional
-        A label for each sample, such as its fMRI run. A block is never split between folds.
+        A label for each sample, such as its fMRI run. A block is never split between folds. By default they
+        are the `series` or, of one series in time, its stretches.
     seed : int, default 0
         Deals the samples or blocks into folds, and seeds each fit.
     progress : bool, default True

@@ -18,8 +18,9 @@ import numpyro.distributions as dist
 from probgm.errors import InputError, Remedy, counted
 from probgm.gfa.data.reweigh import contamination
 from probgm.gfa.data.study import Study
-from probgm.gfa.data.view_info import view_infos
+from probgm.gfa.data.view_info import sample_info, view_infos
 from probgm.gfa.distributions import ByFactor, FactorNormal
+from probgm.gfa.serial import serial_noise
 from probgm.gfa.settings import INTERCEPT_SD, Settings
 from probgm.inference.compiling import compiled
 from probgm.inference.scope import numpyro_scope
@@ -37,9 +38,17 @@ class Parameters(NamedTuple):
 
 
 def declare(
-    model: Settings, study: Study, n_factors: int, summed_out: bool = False, batch_size: int | None = None
+    model: Settings,
+    study: Study,
+    n_factors: int,
+    summed_out: bool = False,
+    batch_size: int | None = None,
+    orders: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """The priors, then one of two likelihood blocks. It returns the latent variables."""
+    """The priors, then one of two likelihood blocks. It returns the latent variables.
+
+    `orders` are those of each view's serial noise, if they have been chosen.
+    """
     design = study.samples.design if model.intercept else study.samples.design[:, :0]
     shared, views = model.prior.shared(n_factors), {}
     for info in view_infos(study, n_factors):
@@ -63,7 +72,7 @@ def declare(
         for part, field in zip(("loadings", "effects", "noise_precision"), Parameters._fields, strict=True)
     }
     plate = numpyro.plate("sample", len(design), subsample_size=batch_size)
-    prior = factor_prior(model.factor_prior, SampleInfo(len(design), n_factors, study.samples.names))
+    prior = factor_prior(model.factor_prior, sample_info(study, n_factors))
     with plate as batch:
         rows = slice(None) if batch_size is None else batch
         if summed_out:
@@ -71,9 +80,14 @@ def declare(
             return latents
     with plate if model.factor_prior.is_normal else nullcontext():
         factors = numpyro.sample("z", prior)
+    serial = serial_noise(study, orders) if model.factor_prior.gaussian_process else {}
     for name, view in views.items():
         signal = factors @ view.loadings.T + _rows(design, rows) @ view.effects.T
-        _observe(model, study, name, signal, view.precision, plate, rows)
+        if name in serial:
+            with scope(name):
+                serial[name](signal, view.precision, _scale(study, name))
+        else:
+            _observe(model, study, name, signal, view.precision, plate, rows)
     return {"factors": factors, **latents}
 
 

@@ -28,8 +28,9 @@ from probgm.gfa.simulate import SimulatedFactors, simulate_factors
 from probgm.inference.methods import SVI, ClosedForm, Method
 from probgm.inference.progress import progress_bar
 from probgm.priors.ard import ARD
-from probgm.priors.factors import IndependentFactors
+from probgm.priors.factors import CorrelatedFactors, IndependentFactors
 from probgm.priors.noise import GammaNoise
+from probgm.priors.smooth import WHEN, SmoothFactors
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class GFA(Settings):
         groups: Any = None,
         covariates: Any = None,
         offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
         layer: Layer = None,
         highly_variable: bool | None = None,
         method: str | Method | None = None,
@@ -123,6 +126,11 @@ class GFA(Settings):
             Known variables, whose effects the factors should not absorb.
         offsets : Series, array of shape (samples,) or dict of them by view, optional
             Each sample's depth or size factor in the count views; not its logarithm.
+        times : Series, DataFrame or array, optional
+            When each sample was taken, as numbers or dates; or where, as a column for each coordinate.
+            Factors are then `SmoothFactors`, and at equal steps the noise may be autocorrelated.
+        series : Series or array of shape (samples,), optional
+            Each sample's subject, run or trial. Without `times`, its rows are in order at equal steps.
         layer : str or dict of str, optional
             Of an AnnData, the layer to fit in place of X, or "raw"; by view, if they differ. New samples are
             read from it too.
@@ -154,9 +162,16 @@ class GFA(Settings):
         FactorFit
             The factors, by falling variance explained, with their loadings in the data's units.
         """
-        side = {"groups": groups, "covariates": covariates, "offsets": offsets}
+        side = {
+            "groups": groups,
+            "covariates": covariates,
+            "offsets": offsets,
+            "times": times,
+            "series": series,
+        }
         reading = {"layer": layer, "highly_variable": highly_variable}
-        return self._drive(
+        timed = self.factor_prior.is_normal and (times is not None or series is not None)
+        return (replace(self, factor_prior=SmoothFactors()) if timed else self)._drive(
             views, side, method, seed, init, progress, restarts, stream, device, precision, sharded, reading
         )
 
@@ -167,13 +182,15 @@ class GFA(Settings):
         groups: Any = None,
         covariates: Any = None,
         offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
         shards: Shards | None = None,
     ) -> Study:
         """Align, check and scale the views.
 
         Parameters
         ----------
-        views, groups, covariates, offsets
+        views, groups, covariates, offsets, times, series
             As for `fit`.
         shards : Shards, optional
             Stream the data if this is given.
@@ -187,7 +204,7 @@ class GFA(Settings):
             return views
         # Only a feature's own precision can grow without bound to explain its duplicate.
         given = views, self._families, groups, covariates, offsets, self.scale, self.noise.per == "feature"
-        return prepare(*given, shards, {} if self.noise.contaminated else None)
+        return prepare(*given, shards, {} if self.noise.contaminated else None, times=times, series=series)
 
     def declare(
         self,
@@ -196,13 +213,15 @@ class GFA(Settings):
         groups: Any = None,
         covariates: Any = None,
         offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
         summed_out: bool = False,
     ) -> dict[str, Any]:
         """Run the NumPyro program with `max_factors` factors, or 10. Call it inside your own.
 
         Parameters
         ----------
-        views, groups, covariates, offsets
+        views, groups, covariates, offsets, times, series
             As for `fit`. `views` may also be what `prepare` returned.
         summed_out : bool, default False
             Sum the factors out of the likelihood, which every view must then have Gaussian.
@@ -216,7 +235,9 @@ class GFA(Settings):
         """
         from probgm.gfa.declaration import declare
 
-        study = self.prepare(views, groups=groups, covariates=covariates, offsets=offsets)
+        study = self.prepare(
+            views, groups=groups, covariates=covariates, offsets=offsets, times=times, series=series
+        )
         return declare(self, study, self.max_factors or FIRST_BOUND, summed_out)
 
     def simulate(
@@ -268,6 +289,8 @@ class GFA(Settings):
             raise InputError(
                 "Minibatches need independent factors.", Remedy("Leave {batch_size} out.", batch_size=...)
             )
+        if self.factor_prior.gaussian_process:
+            self._check_series(job)
         if job.stream and self._refines(job):
             raise InputError(
                 "Only the closed-form fit under a conjugate prior, such as ARD, can read rows in pieces.",
@@ -278,6 +301,8 @@ class GFA(Settings):
     def solve(self, data: Study, job: Job, /) -> FactorFit:
         self.prior.check(view_infos(data, 0))
         fit = self._closed_form(data, job)
+        if (dynamics := fit.estimate.dynamics) is not None and dynamics.is_void and not fit.interrupted:
+            return replace(self, factor_prior=CorrelatedFactors()).solve(data, job)
         pairs = [] if fit.interrupted else near_duplicates(self, fit.study, fit.estimate)
         if (completed := with_duplicates_completed(fit.study, pairs)) is not None:
             fit = self._closed_form(self.prepare(completed, **job.side), job)
@@ -303,6 +328,16 @@ class GFA(Settings):
             run=Run(job.method, found.trace, found.converged),
             draws=found.draws,
         )
+
+    def _check_series(self, job: Job) -> None:
+        if job.side.get("times") is None and job.side.get("series") is None:
+            raise InputError("SmoothFactors needs to know when each sample was taken.", WHEN)
+        without = Remedy("Or leave {times} and {series} out.", times=..., series=...)
+        if not (self.prior.conjugate and self.noise.conjugate and self.noise.is_gaussian):
+            raise InputError("Samples in series need the prior ARD and normal noise.", "Use those.", without)
+        if job.stream or job.placement.devices:
+            remedy = Remedy("Load them with {stream}, and leave {device} out.", stream=False, device=...)
+            raise InputError("Samples in series are fitted in memory, in NumPy.", remedy, without)
 
     def _for_folds(self, data: Any) -> tuple["GFA", Aligned]:
         aligned, families = align(as_numbers(data, self._families, {})), self._families

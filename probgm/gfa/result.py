@@ -17,10 +17,12 @@ from probgm.core.prediction import Prediction
 from probgm.data.annotated import from_obs
 from probgm.data.design import ANY_GROUP
 from probgm.errors import InputError, Remedy, check_choice, counted
+from probgm.gfa.cavi.dynamics import Dynamics
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.reweigh import as_given
 from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.in_time import Interpolation, InTime
 from probgm.gfa.naming import Naming
 from probgm.gfa.posterior import basis, checks, labelled, refits, uncertainty, wild_names
 from probgm.gfa.posterior.activity import Switching, share_active, switching
@@ -29,6 +31,7 @@ from probgm.gfa.posterior.canonical import Canonical
 from probgm.gfa.posterior.density import log_density
 from probgm.gfa.posterior.draws import Variable, as_estimate, as_sites, identified
 from probgm.gfa.posterior.export import export, replicate
+from probgm.gfa.posterior.in_series import is_timed, joined
 from probgm.gfa.posterior.intervals import loading_intervals, noise_intervals
 from probgm.gfa.posterior.labelled import training_samples
 from probgm.gfa.posterior.outliers import screened
@@ -59,7 +62,7 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FactorFit(Naming, Fit[Settings]):
+class FactorFit(Naming, InTime, Fit[Settings]):
     """Factors by falling variance explained, and what they do in each view.
 
     Factors have unit variance. Loadings are in their feature's units or, under a likelihood that is not
@@ -236,6 +239,8 @@ class FactorFit(Naming, Fit[Settings]):
         """dict of ndarray: the posterior means on the modelled scale, for the sites of `numpyro_model()`."""
         values = as_sites(self.estimate, self.model, self.study.codings) | {"z": self._scores[0]}
         values |= {name: variable.median for name, variable in self.variables.items()}
+        if (dynamics := self.estimate.dynamics) is not None:
+            values |= dynamics.sites(list(self.estimate.views), values)
         return {name: np.array(x) for name, x in values.items()}
 
     def stability(
@@ -311,7 +316,14 @@ class FactorFit(Naming, Fit[Settings]):
         return Canonical._of(self.study, self.estimate, first, second)
 
     def transform(
-        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
     ) -> pd.DataFrame:
         """The factors of new samples.
 
@@ -321,23 +333,35 @@ class FactorFit(Naming, Fit[Settings]):
             Any of the fit's views. Columns are matched by name, and NaN is a missing value.
         groups, covariates, offsets : optional
             The new samples' own, if the fit used them.
+        times, series : optional
+            Likewise. A series that the fit knows goes on from its training samples. Without either, each
+            sample is taken alone.
 
         Returns
         -------
         DataFrame
             Samples by factors: the posterior means.
         """
-        samples = self._screened(self.study.new_samples(*self._new(views, groups, covariates, offsets)))
+        samples = self._screened(
+            self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+        )
         return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
-        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
     ) -> Prediction:
         """The views that new samples lack. Given every view, each is predicted from the others.
 
         Parameters
         ----------
-        views, groups, covariates, offsets
+        views, groups, covariates, offsets, times, series
             As for `transform`.
 
         Returns
@@ -351,8 +375,10 @@ class FactorFit(Naming, Fit[Settings]):
         >>> pg.GFA().fit(views).predict({"mrna": views["mrna"][:5]})
         Prediction with .mean and .sd for protein (5 x 20)
         """
-        samples = self._screened(self.study.new_samples(*self._new(views, groups, covariates, offsets)))
-        run = partial(predict_views, self._predictors(new=True), self.study.codings, samples)
+        samples = self._screened(
+            self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+        )
+        run = partial(predict_views, self._predictors(True, samples), self.study.codings, samples)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
             return run(given, absent)
@@ -365,7 +391,14 @@ class FactorFit(Naming, Fit[Settings]):
         )
 
     def impute(
-        self, views: Any = None, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+        self,
+        views: Any = None,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
     ) -> Prediction:
         """Every view, with its missing values filled in.
 
@@ -373,7 +406,7 @@ class FactorFit(Naming, Fit[Settings]):
         ----------
         views : dict of tables, optional
             New samples, as for `transform`. By default, the training samples.
-        groups, covariates, offsets : optional
+        groups, covariates, offsets, times, series : optional
             As for `transform`.
 
         Returns
@@ -387,10 +420,12 @@ class FactorFit(Naming, Fit[Settings]):
             kept = as_given(self.study)
         else:
             samples = self._screened(
-                kept := self.study.new_samples(*self._new(views, groups, covariates, offsets))
+                kept := self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
             )
         codings, new = self.study.codings, views is not None
-        return predict_views(self._predictors(new), codings, samples, samples.views, codings, "imputed", kept)
+        return predict_views(
+            self._predictors(new, samples), codings, samples, samples.views, codings, "imputed", kept
+        )
 
     def signal(self) -> Prediction:
         """The training views without their noise: the baseline plus W z.
@@ -424,12 +459,23 @@ class FactorFit(Naming, Fit[Settings]):
         samples = self.study.new_samples(*self._new(views, groups, covariates, offsets))
         return pd.Series(self._log_density(samples), samples.names, name="log_density")
 
-    def score(self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None) -> float:
+    def score(
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
+    ) -> float:
         """The mean of `score_samples`, over the new samples that have any data.
+
+        With `times` or `series`, it is their joint log density over their number.
 
         Parameters
         ----------
-        views, groups, covariates, offsets
+        views, groups, covariates, offsets, times, series
             As for `transform`.
 
         Returns
@@ -437,8 +483,8 @@ class FactorFit(Naming, Fit[Settings]):
         float
             In nats a sample. Higher is better.
         """
-        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets))
-        return float(self._log_density(samples).sum() / max(samples.present.sum(), 1))
+        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+        return float(self._total_density(samples) / max(samples.present.sum(), 1))
 
     def training_views(self) -> dict[str, pd.DataFrame]:
         """The data that were fitted.
@@ -466,7 +512,8 @@ class FactorFit(Naming, Fit[Settings]):
         from probgm.gfa.declaration import declare
 
         training_samples(self.study, "the NumPyro model")
-        return partial(declare, self.model, self.study, self.n_factors, summed_out)
+        orders = self.estimate.dynamics and [*map(len, self.estimate.dynamics.partials)]
+        return partial(declare, self.model, self.study, self.n_factors, summed_out, orders=orders)
 
     def numpyro_guide(self) -> Callable[[], None]:
         """The closed-form posterior as a guide for `numpyro_model()`.
@@ -478,6 +525,10 @@ class FactorFit(Naming, Fit[Settings]):
         """
         from probgm.gfa.methods.guide import Guide
 
+        if self.estimate.dynamics is not None:
+            raise InputError(
+                "There is no guide for samples in series.", "Start an autoguide at `parameters`."
+            )
         if self.mean_field is None:
             raise InputError(
                 "A saved or selected fit has no covariances to build a guide from.",
@@ -549,7 +600,7 @@ class FactorFit(Naming, Fit[Settings]):
         if self.draws is None or self.draws.corrected:
             yield checks.first_order(self.model, self.estimate, self.study.n_samples)
         yield from adequacy(self.study, self.estimate, self.factors)
-        yield checks.independent_rows(self.study, self._scores[0])
+        yield checks.independent_rows(self.study, self.notes)
 
     def _review(self) -> tuple[list[str], list[str]]:
         room = checks.factor_limit(self.model, self.estimate, self.max_factors)
@@ -649,7 +700,29 @@ class FactorFit(Naming, Fit[Settings]):
         each = [log_density(member, self.study.codings, samples) for member in self._members]
         return np.logaddexp.reduce(each) - np.log(len(each)) + wild
 
-    def _predictors(self, new: bool) -> list[Predictor]:
+    def _total_density(self, samples: Samples) -> float:
+        if not is_timed(self.estimate, samples):
+            return float(self._log_density(samples).sum())
+        samples, wild = self._screen(samples)
+        codings = self.study.codings
+        units = sum(
+            v.counts() @ np.log(codings[name].scale[codings[name].fitted])
+            for name, v in samples.views.items()
+        )
+        return joined(self.estimate, samples, samples.views, new=True).log_density + np.sum(wild) - units
+
+    def _interpolated(self, samples: Samples) -> Interpolation:
+        estimate, shape = self.estimate, (len(samples.names), self.n_factors)
+        if is_timed(estimate, samples):
+            factors = joined(estimate, samples, ())[:2]
+        else:  # no factor depends on time, so the mean and variance of any sample's stand
+            estimate, factors = estimate.for_new_samples, (np.zeros(shape), np.ones(shape))
+        estimate, codings = replace(estimate, factors=factors, dynamics=None), self.study.codings
+        views = predict_views([Predictor(estimate, estimate)], codings, samples, (), codings)
+        return Interpolation(*(pd.DataFrame(x, samples.names, self.factor_names) for x in factors), views)
+
+    def _predictors(self, new: bool, samples: Samples | None = None) -> list[Predictor]:
+        new = new and not (samples and is_timed(self.estimate, samples))
         members = (member.with_normal_factors if new else member for member in self._members)
         n_samples = self.study.n_samples if new and self.draws is None else math.inf
         return [Predictor(member, member, n_samples) for member in members]
@@ -761,6 +834,21 @@ class RotatedFit(FactorFit):
 
     def _log_density(self, samples: Samples) -> np.ndarray:
         return self.source._log_density(samples)
+
+    def _total_density(self, samples: Samples) -> float:
+        return self.source._total_density(samples)
+
+    def _interpolated(self, samples: Samples) -> Interpolation:
+        found = self.source._interpolated(samples)
+        moved = basis.moved(
+            (found.factors.to_numpy(), found.factor_sd.to_numpy()), np.linalg.inv(self.rotation).T
+        )
+        return Interpolation(*(pd.DataFrame(x, samples.names, self.factor_names) for x in moved), found.views)
+
+    def _dynamics(self, factors: bool = True) -> Dynamics | None:
+        if factors and self.source.estimate.dynamics is not None:
+            raise InputError("Rotated factors mix timescales.", "Ask the fit before `rotate`.")
+        return self.source.estimate.dynamics
 
     def _rotated(self) -> "RotatedFit":
         return self

@@ -30,7 +30,7 @@ class Settings(Model):
     tolerance: float = 1e-6
     max_sweeps: int = 2000
     factor_prior: FactorPrior = CorrelatedFactors()  # noqa: RUF009
-    side_information = ("groups", "covariates", "offsets")
+    side_information = ("groups", "covariates", "offsets", "times", "series")
 
     def __post_init__(self) -> None:
         if self.max_factors is not None:
@@ -60,6 +60,8 @@ class Settings(Model):
     @property
     def methods(self) -> tuple[str, ...]:
         """tuple of str: the methods that this model's parts allow. The first is the default."""
+        if self.factor_prior.gaussian_process:
+            return ("closed_form",)
         if not self.noise.conjugate:
             return ("nuts",)  # the updates and the guides assume the Gamma
         closed_form = (

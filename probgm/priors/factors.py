@@ -19,11 +19,17 @@ class SampleInfo(NamedTuple):
         The shape of the factors.
     names : Index
         The samples' names, in the order of the factors' rows.
+    times : ndarray of shape (samples, axes), or None
+        Their times or coordinates, if `fit` was given `times` or `series`. Dates are in days.
+    series : ndarray of int, or None
+        Likewise, each one's series, numbered from 0.
     """
 
     n_samples: int
     n_factors: int
     names: Any = None
+    times: Any = None
+    series: Any = None
 
 
 class FactorPrior(Part):
@@ -41,6 +47,8 @@ class FactorPrior(Part):
     correlated_normal : bool
         Whether the samples are independent N(0, C), with C the site `correlation`, an LKJ with the
         concentration that `lkj_concentration` gives. That adds the same.
+    gaussian_process : bool
+        Whether it is the process of `SmoothFactors`, which has a closed form of its own.
 
     Examples
     --------
@@ -55,6 +63,7 @@ class FactorPrior(Part):
     rests_on: ClassVar = {"standard_normal": ("factors",), "correlated_normal": ("factors",)}
     standard_normal: ClassVar[bool] = False
     correlated_normal: ClassVar[bool] = False
+    gaussian_process: ClassVar[bool] = False
 
     @property
     def is_normal(self) -> bool:

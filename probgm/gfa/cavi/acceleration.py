@@ -63,7 +63,7 @@ class AcceleratedSweep:
             self.run, after = 0, None
             after = sweep(problem, _keep(problem, state, _alive(problem, state)), effort)
             # Where even short Newton steps lead down, this is as high as they can go.
-            if problem.is_linked and after.n_factors == state.n_factors and not after.elbo >= state.elbo:
+            if problem.may_overshoot and after.n_factors == state.n_factors and not after.elbo >= state.elbo:
                 after = state
         self.gain = after.elbo - state.elbo
         return after
@@ -81,15 +81,13 @@ def _is_costly(problem: Problem, n_factors: int) -> bool:
 
 def _optimise_scales(problem: Problem, state: State, pruning: bool) -> State:
     """Maximise the ELBO jointly over alpha and q(w). `pruning` drops factors that do not pay."""
-    terms, statistics, n = problem.n_terms, state.statistics, problem.n_samples
+    terms = problem.n_terms
     loadings = (part for part, _ in update_all_loadings(problem, state))
     spreads = [part.spread(block, terms) for part, block in zip(loadings, problem.blocks, strict=True)]
     precisions, gains = problem.prior.joint_optimum(state.precisions, spreads)
     if not pruning:
         return _under(problem, state, precisions)
-    narrowing = n * np.linalg.inv(statistics.covariance).diagonal()
-    divergences = (statistics.second.diagonal()[terms:] - n + n * np.log(narrowing)) / 2
-    kept = gains.sum(axis=0) + credits(problem, state) > divergences
+    kept = gains.sum(axis=0) + credits(problem, state) > state.statistics.divergences(problem.n_samples)
     return _keep(problem, _under(problem, state, precisions), kept & _alive(problem, state))
 
 
@@ -114,6 +112,7 @@ def _keep(problem: Problem, state: State, kept: np.ndarray) -> State:
         state.statistics,
         views=[view.select(columns) for view in state.statistics.views],
         second=state.statistics.second[np.ix_(columns, columns)],
+        term=state.statistics.term and state.statistics.term.select(columns, kept),
     )
     return replace(state, precisions=state.precisions[:, kept], statistics=statistics, updated=None)
 

@@ -209,6 +209,12 @@ def _condensed_residual(
         weights.append(np.broadcast_to(scale if block.noise is not None else 1 / scale, block.size))
         units.append(1 / scale)
     weight = np.concatenate(weights)[:, None]
+    if found.rows is not None:
+        return (
+            np.multiply(found.rows, weight.T, out=found.rows, casting="same_kind"),
+            units,
+            found.row_squares,
+        )
     if basis is None:
         gram, squares = found.product.astype(np.float32), found.row_squares
         del found

@@ -7,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from probgm.gfa.cavi.dynamics import Dynamics
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.sweep import State
 from probgm.gfa.data.coding import Coding
+from probgm.priors.autoregression import innovation_share
 from probgm.priors.noise import Tails
 
 _ACTIVE_NATS = 5.0  # noise alone passes the rule with a chance below exp(-5)
@@ -44,6 +46,7 @@ class Estimate:
     # The training samples' means and sds, each (samples, K), under a factor prior that is not normal.
     factors: tuple[np.ndarray, np.ndarray] | None = None
     correlation: np.ndarray | None = None  # (K, K) C of z ~ N(0, C); None for I
+    dynamics: Dynamics | None = None  # where the samples are in series
 
     @classmethod
     def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
@@ -69,7 +72,11 @@ class Estimate:
                 held,
                 not coding.family.has_noise,
             )
-        return cls(views, state.precisions**-0.5)
+        if state.statistics.series is None:
+            return cls(views, state.precisions**-0.5)
+        mean, sd, dynamics = state.statistics.series
+        views = {name: _marginal(views[name], x) for name, x in zip(views, dynamics.partials, strict=True)}
+        return cls(views, state.precisions**-0.5, factors=(mean, sd), dynamics=dynamics)
 
     @property
     def n_factors(self) -> int:
@@ -147,7 +154,14 @@ class Estimate:
         factors = self.factors and (self.factors[0] @ arrangement, self.factors[1] @ np.abs(arrangement))
         correlation = None if self.correlation is None else arrangement.T @ self.correlation @ arrangement
         activity = self.activity @ np.abs(arrangement)
-        return replace(self, views=views, activity=activity, factors=factors, correlation=correlation)
+        return replace(
+            self,
+            views=views,
+            activity=activity,
+            factors=factors,
+            correlation=correlation,
+            dynamics=self.dynamics and self.dynamics.arranged(arrangement),
+        )
 
     def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
         by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
@@ -156,7 +170,10 @@ class Estimate:
             moments = {"mean": view.mean * by_column, "variance": view.variance * by_column**2}
             views[name] = replace(view, **moments, noise=view.noise / wider, residual=view.residual * wider)
         factors = self.factors and (self.factors[0] / stretch, self.factors[1] / stretch)
-        return replace(self, views=views, activity=self.activity * stretch, factors=factors)
+        dynamics = self.dynamics and replace(self.dynamics, linear=self.dynamics.linear / stretch)
+        return replace(
+            self, views=views, activity=self.activity * stretch, factors=factors, dynamics=dynamics
+        )
 
     @cached_property
     def factor_covariance(self) -> np.ndarray:
@@ -184,7 +201,7 @@ class Estimate:
         correlation = self.correlation
         if correlation is not None:
             correlation = np.linalg.solve(root, np.linalg.solve(root, correlation).T)
-        return replace(self, views=views, factors=None, correlation=correlation)
+        return replace(self, views=views, factors=None, correlation=correlation, dynamics=None)
 
     @property
     def for_new_samples(self) -> "Estimate":
@@ -207,6 +224,13 @@ def active_threshold(n_features: int) -> float:
     """The loadings' mean square, in squared standard errors, above which a column is active."""
     nats = _ACTIVE_NATS / n_features
     return max(2 * math.sqrt(nats) + 2 * nats, 1)
+
+
+def _marginal(view: ViewEstimate, partials: np.ndarray) -> ViewEstimate:
+    """From the precision of the noise's innovations to that of the noise, which is known less well."""
+    share = innovation_share(partials)
+    shape = view.noise_shape / (1 + 2 * (partials**2 / (1 - partials**2)).sum(axis=0))
+    return replace(view, noise=view.noise * share, noise_shape=shape, residual=view.residual / share)
 
 
 def as_correlation(covariance: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from probgm.gfa.cavi.problem import Problem
-from probgm.gfa.cavi.rotation import pair_curvatures
+from probgm.gfa.cavi.rotation import IndependentTerm, pair_curvatures
 from probgm.gfa.cavi.sweep import State
 
 
@@ -58,7 +58,8 @@ def rotation_volumes(problem: Problem, state: State) -> np.ndarray:
     """
     statistics, n_factors = state.statistics, state.n_factors
     strengths, squares = statistics.second.diagonal(), problem.prior.squares(state.precisions)
-    own, crossed = pair_curvatures(problem, strengths[problem.n_terms :], squares, state.precisions)
+    term = IndependentTerm(np.diag(strengths[problem.n_terms :]), problem.n_samples)
+    own, crossed = pair_curvatures(problem, term, squares, state.precisions)
     # The angle (A_jk - A_kj) / 2 is bounded: even in a uniform rotation, its variance is only 1 / K.
     own, crossed = own + n_factors / 4, crossed - n_factors / 4
     n, information = problem.n_samples, _information(problem, state)[:, None]

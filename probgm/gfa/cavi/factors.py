@@ -108,18 +108,25 @@ def responses(chunk: Chunk, pseudo: ChunkPseudo) -> list[np.ndarray | None]:
     ]
 
 
+def linear_terms(chunk: Chunk, moments: AllMoments, values: Sequence[np.ndarray | None]) -> np.ndarray:
+    """(rows, L): sum_d tau_d y_d E[w_d]."""
+    design = chunk.design[chunk.rows]
+    total = namespace(design).zeros((len(design), moments[0].weighted_mean.shape[1]))
+    for view, view_moments, response in zip(chunk.views, moments, values, strict=True):
+        if response is not None:
+            total += chunk.weigh(
+                view, response @ view_moments.weighted_mean.astype(response.dtype, copy=False)
+            )
+    return total
+
+
 def infer_factors(
     chunk: Chunk, moments: AllMoments, values: Sequence[np.ndarray | None], pseudo: ChunkPseudo
 ) -> Factors:
     """Cov(z)^-1 = I + sum_d tau_d E[w_d w_d'] and E[z] = Cov(z) sum_d tau_d y_d E[w_d], over its cells."""
     design = chunk.design[chunk.rows]
     xp, terms, size = namespace(design), design.shape[1], moments[0].weighted_mean.shape[1]
-    mean = xp.zeros((len(design), size))
-    for view, view_moments, response in zip(chunk.views, moments, values, strict=True):
-        if response is not None:
-            mean += chunk.weigh(
-                view, response @ view_moments.weighted_mean.astype(response.dtype, copy=False)
-            )
+    mean = linear_terms(chunk, moments, values)
     if chunk.uniform:
         precision = xp.eye(size)
         for view_moments, response in zip(moments, values, strict=True):
@@ -133,7 +140,7 @@ def infer_factors(
         if terms:
             mean += design @ (xp.eye(terms, size) - precision[:terms] @ solve)
         return Factors(mean, covariance, log_det)
-    packed, own_precisions = _row_precisions(chunk, moments, pseudo)
+    packed, own_precisions = row_precisions(chunk, moments, pseudo)
     precisions = stacks.unpack(packed)
     covariances, log_dets = stacks.invert(precisions[terms:, terms:])
     linear = mean.T[terms:] - xp.einsum("kcn,nc->kn", precisions[terms:, :terms], design)
@@ -141,7 +148,7 @@ def infer_factors(
     return Factors(xp.concatenate([design, factors.T], axis=1), covariances, log_dets, own_precisions)
 
 
-def _row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
+def row_precisions(chunk: Chunk, moments: AllMoments, pseudo: ChunkPseudo) -> tuple[np.ndarray, list[Any]]:
     xp, inside = namespace(chunk.design), [m for m, view in enumerate(chunk.views) if view is not None]
     shared = [xp.eye(len(moments[0].shared_precision)), *(moments[m].shared_precision for m in inside)]
     kind, kept = moments[0].own_second.dtype, [None] * len(moments)

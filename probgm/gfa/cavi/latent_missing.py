@@ -12,11 +12,10 @@ import numpy as np
 
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.problem import Block, Problem, split_rows
-from probgm.gfa.data.coding import View
+from probgm.gfa.data.coding import MOST_FILLED, View
 from probgm.gfa.data.study import Study
 from probgm.likelihoods.family import Family
 
-_MOST_MISSING = 0.3  # of a view's cells; beyond it, filled cells hold the fit back
 _LEAST_INCOMPLETE = 0.1  # of the rows; the others already share their covariances, and may be compressed
 _MANY_TERMS = 40
 _LEAST_CELLS = 5e4  # below it, the exact problem is about as quick
@@ -87,7 +86,7 @@ def with_missing_information(estimate: Estimate, problem: Problem, study: Study)
 
 def _can_fill(block: Block) -> bool:
     seen = block.counts.sum() / (block.n_present * block.size)
-    return block.family.conjugate and 1 - _MOST_MISSING <= seen < 1
+    return block.family.conjugate and 1 - MOST_FILLED <= seen < 1
 
 
 def _fill(view: View, block: Block) -> tuple[View, Block]:

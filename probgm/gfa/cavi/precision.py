@@ -23,7 +23,9 @@ def single_will_do(
     A feature's misfit is a difference of terms as large as its signal's sum of squares, in units of the
     noise. Their errors are independent between features, or else between rows.
     """
-    rows = sum(len(chunk.design[chunk.rows]) for chunk in problem.chunks)
+    rows = (
+        sum(len(chunk.design[chunk.rows]) for chunk in problem.chunks) + problem.in_series * problem.n_samples
+    )
     if not _CELLS[0] <= rows * sum(problem.widths) <= _CELLS[1] or any(problem.deferring):
         return False
     sizes = np.concatenate(

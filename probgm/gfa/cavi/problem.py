@@ -102,7 +102,7 @@ class Block:
 
 
 class Stream(Protocol):
-    """Rows that are on disk, on a device or in other processes, as the sums that the solver needs of them."""
+    """Rows that are on disk, on a device, in other processes or in series, as the solver's sums."""
 
     @property
     def plain(self) -> bool: ...
@@ -113,7 +113,7 @@ class Stream(Protocol):
 
     def unexplained(self, moments: Any, last: Any, basis: np.ndarray | None) -> Any: ...
 
-    def sample(self, count: int) -> tuple[list[View], np.ndarray]: ...
+    def sample(self, count: int) -> tuple[list[View], np.ndarray] | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +126,7 @@ class Problem:
     max_factors: int
     stream: Stream | None = None  # makes the passes, in place of the chunks
     relaxed: bool = False  # missing values are latent variables, under a looser bound
+    in_series: bool = False  # the rows depend on each other, and `stream` holds them
 
     @cached_property
     def single(self) -> "Problem":
@@ -160,6 +161,11 @@ class Problem:
     def is_linked(self) -> bool:
         """Whether some view has a link in place of noise, so that updates are Newton steps."""
         return not all(block.family.has_noise for block in self.blocks)
+
+    @property
+    def may_overshoot(self) -> bool:
+        """Whether some updates are steps on an approximation, and so can lower the ELBO."""
+        return self.is_linked or self.in_series
 
     @cached_property
     def n_cells(self) -> float:

@@ -152,7 +152,7 @@ def advance(chunk: Chunk, moments: AllMoments, last: Rows, basis: Basis) -> Fact
     del pseudo
     start = last.mean @ basis.transform
     step = factors.mean - start
-    return factors._replace(mean=start + basis.rate * _trusted(chunk, moments, step))
+    return factors._replace(mean=start + basis.rate * trusted(chunk, moments, step)[:, None] * step)
 
 
 def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> Factors:
@@ -171,7 +171,7 @@ def settle(chunk: Chunk, moments: AllMoments, tolerance: float) -> Factors:
         wanted = found.mean - last.at.mean
         turned = (wanted * last.wanted).sum(axis=1) < -0.3 * (last.wanted**2).sum(axis=1)
         rate = xp.where(turned, last.rate / 2, xp.minimum(1.2 * last.rate, 1))
-        mean = last.at.mean + rate[:, None] * _trusted(chunk, moments, wanted)
+        mean = last.at.mean + (rate * trusted(chunk, moments, wanted))[:, None] * wanted
         covariance = found.covariance
         if not chunk.uniform:
             covariance = last.at.covariance + rate.astype(covariance.dtype) * (
@@ -205,12 +205,12 @@ def inferred_at(chunk: Chunk, moments: AllMoments, factors: Factors) -> Inferred
     return Inferred(factors, pseudo_at(chunk, moments, rows, whole=True), rows)
 
 
-def _trusted(chunk: Chunk, moments: AllMoments, step: Any) -> Any:
-    """Each row's step, shortened by how far it would move any signal that has a link."""
+def trusted(chunk: Chunk, moments: AllMoments, step: Any) -> Any:
+    """The share of each row's step to take, by how far it would move any signal that has a link."""
     xp = namespace(step)
     reach = xp.zeros(len(step))
     for view, given in zip(chunk.views, moments, strict=True):
         if view is not None and not view.family.has_noise:
             moves = step.astype(view.values.dtype) @ given.mean.T.astype(view.values.dtype, copy=False)
             reach = xp.maximum(reach, xp.maximum(moves.max(axis=1), -moves.min(axis=1)))
-    return step * step_length(reach)[:, None]
+    return step_length(reach)

@@ -14,6 +14,7 @@ from probgm.gfa.cavi.evidence import log_evidence
 from probgm.gfa.cavi.latent_missing import affordable, with_missing_information
 from probgm.gfa.cavi.problem import Problem, block_of, pose, split_rows
 from probgm.gfa.cavi.search import Search, Solution
+from probgm.gfa.cavi.series import in_series
 from probgm.gfa.cavi.statistics import Carried
 from probgm.gfa.cavi.steps import VariableStep
 from probgm.gfa.cavi.stream import StreamedPasses
@@ -99,7 +100,9 @@ class Solver:
         prior = model.prior if model.prior.conjugate else ARD()
         first_bound = model.max_factors or min(FIRST_BOUND, limit)
         problem = pose(study, prior, model.noise, model.intercept, first_bound)
-        if placement.devices or not problem.chunks:
+        if model.factor_prior.gaussian_process:
+            small = problem = in_series(problem, study)
+        elif placement.devices or not problem.chunks:
             small = compress(replace(problem, chunks=[], stream=StreamedPasses(study, problem, placement)))
         else:
             problem = problem if exact else affordable(problem)
@@ -193,7 +196,9 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     count = max(_PILOT_CELLS // sum(problem.widths), _LEAST_PILOT_ROWS)
     if problem.stream is None or count > _PILOT_SHARE * problem.n_samples:
         return None
-    (views, design), blocks = problem.stream.sample(count), []
+    if (sample := problem.stream.sample(count)) is None:
+        return None
+    (views, design), blocks = sample, []
     for view in views:
         tally = view.tally()
         variances = np.einsum("nd,nd->d", view.weigh(view.values), view.values) / np.maximum(tally.counts, 1)

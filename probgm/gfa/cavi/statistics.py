@@ -11,6 +11,7 @@ import numpy as np
 
 from probgm.data.arrays import add_at, namespace
 from probgm.gfa.cavi import stacks
+from probgm.gfa.cavi.dynamics import Dynamics
 from probgm.gfa.cavi.factors import (
     AllMoments,
     Factors,
@@ -22,6 +23,7 @@ from probgm.gfa.cavi.factors import (
 from probgm.gfa.cavi.loadings import Anchor, DeferredSeconds, Loadings, ViewStatistics
 from probgm.gfa.cavi.problem import Chunk, Problem
 from probgm.gfa.cavi.pseudo import Basis, Inferred, Rows, advance, carry, inferred_at, settle
+from probgm.gfa.cavi.rotation import ProcessTerm
 from probgm.gfa.cavi.steps import VariableStep
 
 FIRST_TOLERANCE = 0.05  # in E[z], for rows that start from nothing and go on in later passes
@@ -59,15 +61,26 @@ class Statistics:
     carried: Carried
     misfits: Sequence[float]  # for each view, sum_d tau_d E[residual^2]
     bound: float  # -KL(q(Z) | p(Z)), and the terms of the views that are not Gaussian
+    term: ProcessTerm | None = None  # of factors that are not independent between rows
+    series: tuple[np.ndarray, np.ndarray, Dynamics] | None = None  # and their means, sds and processes
+
+    def divergences(self, n_samples: int) -> np.ndarray:
+        """(K,) about what each factor's KL(q(z) | p(z)) takes from the ELBO."""
+        if self.term is not None:
+            return self.term.divergences
+        narrowing = n_samples * np.linalg.inv(self.covariance).diagonal()
+        squares = self.second.diagonal()[len(self.second) - len(self.covariance) :]
+        return (squares - n_samples + n_samples * np.log(narrowing)) / 2
 
     def slowed(self, rate: float) -> "Statistics":
         """For a sweep whose Newton steps are this share of the whole."""
         views = [v._replace(anchor=v.anchor and v.anchor._replace(rate=rate)) for v in self.views]
-        return replace(self, views=views, carried=self.carried._replace(rate=rate))
+        term = self.term and self.term._replace(rate=rate)
+        return replace(self, views=views, carried=self.carried._replace(rate=rate), term=term)
 
     def lean(self) -> "Statistics":
         """Without what grows with the data."""
-        return replace(self, views=[], means=[], carried=Carried(self.carried.variables))
+        return replace(self, views=[], means=[], carried=Carried(self.carried.variables), series=None)
 
 
 class ViewSums(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from probgm.data import sources
 from probgm.data.arrays import namespace
 from probgm.gfa.cavi import stacks
-from probgm.gfa.cavi.factors import MomentArrays, ViewMoments, responses
+from probgm.gfa.cavi.factors import AllMoments, MomentArrays, ViewMoments, responses
 from probgm.gfa.cavi.problem import Chunk, Problem, split_rows
 from probgm.gfa.cavi.pseudo import Basis, Rows, pseudo_at, rows_of, scores, settle
 from probgm.gfa.cavi.statistics import (
@@ -54,6 +54,7 @@ class Unexplained(NamedTuple):
     product: np.ndarray  # R'R times a basis
     variances: np.ndarray  # (features,) of those scores, summed
     row_squares: np.ndarray  # (1 + views,) the squares of each row's count of cells: in all, then by view
+    rows: np.ndarray | None = None  # R itself, in place of the product, from a stream that holds its rows
 
 
 class StreamedPasses:
@@ -186,26 +187,33 @@ def _unexplained(
     kind = piece.design.dtype if all(family.conjugate for family in layout.families) else "float32"
     for chunk, rows in zip(chunks, last or [None] * len(chunks), strict=True):
         rows = _expanded(rows) or rows_of(chunk, settle(chunk, moments, _LINK_TOLERANCE))
-        pseudo = pseudo_at(chunk, moments, rows)
-        parts, masks = [], []
-        for m, (view, values) in enumerate(zip(chunk.views, responses(chunk, pseudo), strict=True)):
-            part = rows.mean.astype(kind) @ moments[m].mean.T.astype(kind)
-            masks.append(xp.zeros(part.shape, bool) if view is None else view.mask(chunk.rows))
-            if (cells := pseudo[m]) is not None:
-                part, variance = scores(cells, part)
-                variances[m] = variances[m] + variance
-            elif values is not None:
-                part = values - part
-            parts.append(
-                part.astype(kind) * (masks[m] * chunk.weigh(view, xp.ones((len(part), 1), kind)) ** 0.5)
-            )
+        parts, own = chunk_residual(chunk, moments, rows, kind)
+        variances = [total + more for total, more in zip(variances, own, strict=True)]
         residuals.append(xp.concatenate(parts, axis=1))
-        counts.append(xp.stack([mask.sum(axis=1) for mask in masks]))
+        none = xp.zeros(len(rows.mean), int)
+        counts.append(xp.stack([none if v is None else v.mask(chunk.rows).sum(axis=1) for v in chunk.views]))
     residual = xp.concatenate(residuals)
     product = residual.T @ (residual if basis is None else residual @ basis.astype(kind))
     return Unexplained(
         product, xp.concatenate(variances), row_squares(1.0 * xp.concatenate(counts, axis=1))
     ), None
+
+
+def chunk_residual(chunk: Chunk, moments: AllMoments, rows: Rows, kind: Any) -> tuple[list[Any], list[Any]]:
+    """Each view's residual, which is the score in one without noise; and those scores' variances."""
+    xp, pseudo, parts, variances = namespace(chunk.design), pseudo_at(chunk, moments, rows), [], []
+    for view, values, cells, given in zip(
+        chunk.views, responses(chunk, pseudo), pseudo, moments, strict=True
+    ):
+        part, variance = rows.mean.astype(kind) @ given.mean.T.astype(kind), 0.0
+        if cells is not None:
+            part, variance = scores(cells, part)
+        elif values is not None:
+            part = values - part
+        seen = False if view is None else view.mask(chunk.rows)
+        parts.append(part.astype(kind) * (seen * chunk.weigh(view, xp.ones((len(part), 1), kind)) ** 0.5))
+        variances.append(variance)
+    return parts, variances
 
 
 def row_squares(counts: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from probgm.gfa.cavi.loadings import Loadings, ViewStatistics, update_loadings
 from probgm.gfa.cavi.problem import Block, Problem
-from probgm.gfa.cavi.rotation import PriorTerm, best_transform
+from probgm.gfa.cavi.rotation import IndependentTerm, PriorTerm, best_transform
 from probgm.gfa.cavi.statistics import Statistics, statistics_of
 from probgm.gfa.cavi.steps import SLOWER
 
@@ -127,7 +127,7 @@ def sweep(
 ) -> State:
     """One round of updates. Where they are Newton steps, those are shortened until the ELBO does not fall."""
     after = _sweep(problem, state, effort, momentum, prior)
-    for rate in SLOWER if problem.is_linked and not momentum else ():
+    for rate in SLOWER if problem.may_overshoot and not momentum else ():
         if after.elbo >= state.elbo - effort.tolerance:
             break
         after = _sweep(problem, replace(state, statistics=state.statistics.slowed(rate)), effort, 0.0, prior)
@@ -151,7 +151,11 @@ def _sweep(
 
     seconds = np.array([part.second(block) for part, block in zip(loadings, blocks, strict=True)])
     transform = best_transform(
-        problem, statistics.second, seconds, prior.rotation_term(problem, state, loadings, seconds), *effort
+        problem,
+        statistics.term or IndependentTerm(statistics.second, problem.n_samples),
+        seconds,
+        prior.rotation_term(problem, state, loadings, seconds),
+        *effort,
     )
     log_det = np.linalg.slogdet(transform)[1]
     rotated = [

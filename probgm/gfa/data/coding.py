@@ -13,6 +13,7 @@ from probgm.errors import InputError, listed
 from probgm.likelihoods.family import Cells, Family
 
 TILE_CELLS = 1 << 21
+MOST_FILLED = 0.3  # of a view's cells; beyond it, missing values that are latent variables hold a fit back
 
 
 class Tally(NamedTuple):
@@ -70,6 +71,16 @@ class View:
             return self.observed[rows]
         mask = namespace(self.present).repeat(self.present[rows, None], self.values.shape[1], axis=1)
         return set_at(mask, np.s_[:, self.incomplete], self.observed[rows])
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """(samples, features) whether each cell is missing from a sample that has the view."""
+        return ~self.mask() & self.present[:, None]
+
+    @property
+    def can_be_serial(self) -> bool:
+        """Whether its noise may be an autoregression, for which its gaps are filled."""
+        return self.family.conjugate and self.counts().mean() >= (1 - MOST_FILLED) * self.present.sum()
 
     def cells(self, rows: slice | np.ndarray) -> Cells:
         if len(self.incomplete):

@@ -16,6 +16,7 @@ from probgm.data.design import Design
 from probgm.data.memory import require_memory
 from probgm.data.shards import Chunks, Shards
 from probgm.data.sources import RowSource, open_table
+from probgm.data.timeline import Timeline
 from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.data.coding import (
@@ -76,6 +77,8 @@ def prepare(
     merge_duplicates: bool,
     shards: Shards | None = None,
     wild: Mapping[str, Wild] | None = None,
+    times: Any = None,
+    series: Any = None,
 ) -> Study:
     """Align, check and code the training data. Stream them if `shards` is given, even of one process.
 
@@ -90,7 +93,8 @@ def prepare(
             f"There are {n_samples} samples; at least {MIN_SAMPLES} are needed.", "Put samples in rows."
         )
     check_known("likelihoods", families, aligned.tables)
-    aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
+    aligned.check_order(groups=groups, covariates=covariates, offsets=offsets, times=times, series=series)
+    timeline = Timeline.of(names, times, series)
     log_depths, typical = _log_depths(aligned, families, offsets, shards)
     design = Design.learn(names, groups, covariates, shards)
     matrix = design.matrix(names, groups, covariates)
@@ -115,7 +119,7 @@ def prepare(
         gross := find_gross(source, {name: learned[name].sds for name in compared}, streamed, shards)
     ):
         del learned, compared
-        return prepare(*arguments, gross)
+        return prepare(*arguments, gross, times, series)
     blocks = Blocks.of([learned[name].blocks for name in compared])
 
     notes = []
@@ -144,7 +148,7 @@ def prepare(
     study = Study(
         samples, design, codings, variances, typical, tuple(notes), streamed, None if hold else n_samples
     )
-    return replace(study, wild=wild or {}, blocks=blocks)
+    return replace(study, wild=wild or {}, blocks=blocks, timeline=timeline)
 
 
 def _align(data: Any, hold: bool, shards: Shards) -> Aligned:

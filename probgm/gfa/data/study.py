@@ -11,6 +11,7 @@ from probgm.data.design import Design
 from probgm.data.memory import require_memory
 from probgm.data.sources import RowSource, spans
 from probgm.data.table import match_columns
+from probgm.data.timeline import Timeline
 from probgm.data.views import Aligned, align, by_name, place_of
 from probgm.errors import InputError, Remedy, listed
 from probgm.gfa.data.coding import Coding, Tally, View, check_support
@@ -31,6 +32,7 @@ class Samples:
     design: np.ndarray  # (samples, terms)
     log_depths: dict[str, np.ndarray]  # for every view of the fit; zero where there are no offsets
     aside: dict[str, np.ndarray]  # as given, each view's columns that the model does not see
+    timeline: Timeline | None = None  # of new samples
 
     @property
     def present(self) -> np.ndarray:
@@ -67,6 +69,7 @@ class Study:
     wild: Mapping[str, Wild] = field(default_factory=dict)  # of every Gaussian view, or of none
     wild_density: float = 0.0  # what they add to the solver's bound: their prior, and log u / 2 a cell
     blocks: Blocks | None = None  # where to look first for wild rows
+    timeline: Timeline | None = None
 
     @property
     def n_samples(self) -> int:
@@ -102,7 +105,13 @@ class Study:
             yield span, views
 
     def new_samples(
-        self, data: Any, groups: Any = None, covariates: Any = None, offsets: Any = None
+        self,
+        data: Any,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
     ) -> Samples:
         """Other samples, with any subset of the views, coded as the training samples were."""
         if not isinstance(getattr(data, "mod", data), Mapping):
@@ -119,7 +128,12 @@ class Study:
         )
         check_known("new data", aligned.tables, self.codings)
         require_room(aligned, "Give fewer samples at a time.")
-        aligned.check_order(groups=groups, covariates=covariates, offsets=offsets)
+        aligned.check_order(groups=groups, covariates=covariates, offsets=offsets, times=times, series=series)
+        if (timeline := Timeline.of(aligned.samples, times, series)) is not None and self.timeline is None:
+            raise InputError(
+                "The fit had no times or series.",
+                Remedy("Leave {times} and {series} out.", times=..., series=...),
+            )
         design = self.design.matrix(aligned.samples, groups, covariates)
         depths = depths_by_view(offsets, list(self.typical_log_depths))
         check_known("offsets", depths, self.typical_log_depths)
@@ -144,7 +158,21 @@ class Study:
                 check_support(raw, coding.family, name, coding.columns)
                 views[name] = coding.encode(raw, design, log_depths[name])
                 aside[name] = np.delete(raw, coding.fitted, axis=1)
-        return Samples(aligned.samples, views, design, log_depths, aside)
+        return Samples(aligned.samples, views, design, log_depths, aside, timeline)
+
+    def unobserved(
+        self, names: pd.Index, groups: Any, covariates: Any, offsets: Any, times: Any, series: Any
+    ) -> Samples:
+        """Samples that have times and no values."""
+        depths = depths_by_view(offsets, list(self.typical_log_depths))
+        check_known("offsets", depths, self.typical_log_depths)
+        log_depths = {name: np.zeros(len(names)) for name in self.codings}
+        for name, own in depths.items():
+            log_depths[name] = np.nan_to_num(
+                log_depth_of(own, names, name, None) - self.typical_log_depths[name]
+            )
+        design = self.design.matrix(names, groups, covariates)
+        return Samples(names, {}, design, log_depths, {}, Timeline.of(names, times, series))
 
 
 def as_numbers(data: Any, families: Mapping[str, Family], known: Mapping[str, pd.Index]) -> Any:

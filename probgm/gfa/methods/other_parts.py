@@ -15,6 +15,7 @@ from probgm.errors import InputError
 from probgm.gfa.cavi.estimate import Estimate, with_terms
 from probgm.gfa.cavi.solve import MeanField
 from probgm.gfa.data.study import Study
+from probgm.gfa.data.view_info import sample_info
 from probgm.gfa.declaration import factor_prior
 from probgm.gfa.methods.symmetry import best_rotation
 from probgm.gfa.methods.variables import VariableUpdates
@@ -31,7 +32,7 @@ def under_factor_prior(prior: FactorPrior, study: Study, found: MeanField, seed:
     """The closed-form fit in the rotation that the prior prefers, with q of its variables there."""
     rng, n_factors = np.random.default_rng(seed), found.estimate.n_factors
     factors = rng.normal(*factor_moments([found.estimate], study.samples))
-    declaration = partial(_factors, prior, study.samples.names)
+    declaration = partial(_factors, prior, study)
     order, signs = np.roll(np.arange(n_factors), 1), np.where(np.arange(n_factors), 1, -1)
 
     @jax.jit  # a reordered Cholesky factor leaves its support, of which NumPyro warns unless it is traced
@@ -84,5 +85,5 @@ def _rotated(study: Study, found: MeanField, rotation: np.ndarray) -> MeanField:
     return replace(found, state=state, estimate=Estimate.of(study.codings, problem, state))
 
 
-def _factors(prior: FactorPrior, names: Any, factors: Any) -> None:
-    numpyro.sample("z", factor_prior(prior, SampleInfo(len(factors), factors.shape[1], names)), obs=factors)
+def _factors(prior: FactorPrior, study: Study, factors: Any) -> None:
+    numpyro.sample("z", factor_prior(prior, sample_info(study, factors.shape[1])), obs=factors)

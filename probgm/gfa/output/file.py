@@ -12,7 +12,9 @@ import numpy as np
 
 from probgm.core.fit import Run
 from probgm.data.design import Design
+from probgm.data.timeline import Timeline
 from probgm.errors import InputError, Remedy, listed
+from probgm.gfa.cavi.dynamics import Dynamics
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding, Duplicate, View
 from probgm.gfa.data.study import Samples, Study
@@ -106,6 +108,11 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         "selection": fields_of(
             fit.selection, "max_factors", "elbo", restart_elbos=("restart",), recurrence=("restart", "factor")
         ),
+        "timeline": study.timeline
+        and fields_of(
+            study.timeline, "labels", "axes", "dated", points=("sample", "axis"), series=("sample",)
+        ),
+        "dynamics": estimate.dynamics and _dynamics_record(estimate.dynamics, list(codings)),
         "wild": {name: _wild_record(wild, include_data) for name, wild in study.wild.items()},
         "draws": fit.draws and _draws_record(fit.draws, codings),
         "data": _data_record(training_samples(study, "include_data=True")) if include_data else None,
@@ -136,6 +143,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
         record["data_notes"],
         total_samples=record["total_samples"],
         wild={name: Wild(**fields) for name, fields in record.get("wild", {}).items()},
+        timeline=record.get("timeline") and Timeline(**record["timeline"]),
     )
     fit = FactorFit(
         model,
@@ -146,6 +154,7 @@ def from_record(record: Record, model: Any, run: Record) -> FactorFit:
             record["tails"] and Tails(**record["tails"]),
             record["estimate"]["factors"],
             record["estimate"].get("correlation"),
+            record.get("dynamics") and _dynamics(record["dynamics"], study),
         ),
         Selection(**record["selection"]),
         run=Run(**run),
@@ -184,6 +193,20 @@ def _wild_record(wild: Wild, include_data: bool) -> Record:
     weights = None if wild.weights is None else Variable(wild.weights, ("sample",))
     values = wild.values if include_data else np.full(len(wild.values), np.nan)
     return {**fields_of(wild, "rows", "columns", "exempt"), "values": values, "weights": weights}
+
+
+def _dynamics_record(dynamics: Dynamics, views: list[str]) -> Record:
+    by_sample = ("sample", "factor")
+    own = fields_of(dynamics, kernels=("factor", "kernel_variable"), precision=by_sample, linear=by_sample)
+    return own | {"partials": dict(zip(views, dynamics.partials, strict=True))}
+
+
+def _dynamics(record: Record, study: Study) -> Dynamics:
+    assert study.timeline is not None
+    partials = [
+        np.reshape(record["partials"][name], (-1, len(c.fitted))) for name, c in study.codings.items()
+    ]
+    return Dynamics(study.timeline, **{**record, "partials": partials})
 
 
 def _results(fit: FactorFit) -> Record:

@@ -12,9 +12,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
 from probgm.errors import InputError, check_count
-from probgm.gfa.output.data_plots import NO_FACTORS, DataPlots, map_axes, numbered
+from probgm.gfa.output.data_plots import NO_FACTORS, map_axes, numbered
 from probgm.gfa.output.plate import draw_plates
 from probgm.gfa.output.slices import draw_slices, voxel_values
+from probgm.gfa.output.time_plots import TimePlots
 from probgm.inference.methods import ClosedForm, Sampler
 from probgm.report import plotting as draw
 
@@ -24,7 +25,7 @@ _MOST_TRACE_POINTS = 2000  # more than a figure has pixels
 _TRACE_SPACING = 6.0  # factors have unit variance, so neighbouring traces seldom touch
 
 
-class Plots(DataPlots):
+class Plots(TimePlots):
     """The plots of a factor fit. Each draws on `ax` or a new figure, and returns the axes.
 
     A standardised loading is divided by its feature's modelled sd, so that it reads as a correlation.

@@ -236,8 +236,15 @@ def _samples(
         caption = f"The factor that follows {name} most closely."
         blocks.append(plot("violin", caption, factor, columns[name], suffix=name))
     known = [columns[name] for name in tests]  # the closest first
-    caption = "The largest factors, with the samples in the order given."
-    blocks.append(plot("traces", caption, largest[:_MOST_TRACES], known[0] if known else None))
+    traced = largest[:_MOST_TRACES], known[0] if known else None
+    if fit.study.timeline is None:
+        blocks.append(plot("traces", "The largest factors, with the samples in the order given.", *traced))
+    elif len(fit.study.timeline.axes) == 1:
+        blocks.append(plot("time_course", "The largest factors in time.", *traced))
+    else:
+        blocks += [
+            plot("space", f"Where {name} is high.", name, suffix=name) for name in largest[:_MOST_PLOTTED]
+        ]
     if fit.study.samples.views and (percent_observed(fit) < 100).any(axis=None):
         blocks.append(plot("missing", "Which samples have which views."))
     if fit.study.samples.views and (pair := most_linked(fit)):

@@ -1,6 +1,6 @@
 """Whether to trust a factor fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import AUTOMATIC_LIMIT
 from probgm.gfa.data.study import Study
 from probgm.gfa.posterior.uncertainty import leverages
+from probgm.gfa.posterior.suitability import SERIAL
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import (
     Finding,
-    serial_correlation,
 )
 
 RECURS = 0.9  # the cosine with another fit's span
@@ -58,10 +58,15 @@ def restarts(elbos: np.ndarray, recurrence: np.ndarray) -> Finding:
     )
 
 
-def independent_rows(study: Study, factors: np.ndarray) -> Finding:
-    """Factors carry most of any dependence between rows; without any, the first columns stand in."""
-    columns = (view.values[:, :20] for view in study.samples.views.values() if view.family.conjugate)
-    return serial_correlation(np.hstack([factors, *columns]), "the factors and features")
+def independent_rows(study: Study, notes: Iterable[str]) -> Finding:
+    """The fit looked, and left a note, which a fit without its data still has."""
+    for note in notes:
+        if note.startswith(SERIAL):
+            return Finding("serial_correlation", "problem", note)
+    found = "The residuals of neighbouring rows look independent."
+    return Finding(
+        "serial_correlation", "ok", found if study.timeline is None else "The samples' times are modelled."
+    )
 
 
 def first_order(model: Settings, estimate: Estimate, n_samples: int) -> Finding:

@@ -93,6 +93,7 @@ def export(
 
     cells = math.prod(draws.shape) * sum(view.values.size for view in samples.views.values())
     affordable = model.noise.is_gaussian or cells <= _MOST_SAMPLED_CELLS
+    affordable &= estimate.dynamics is None  # samples in series have no density each
     return labelled._replace(
         observed={f"y_{name}": frame.to_numpy() for name, frame in training_views(study).items()},
         log_likelihood=(lambda some: some.map(pointwise)) if affordable else None,

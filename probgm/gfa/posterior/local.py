@@ -76,7 +76,7 @@ def infer(
     many = estimate.n_terms > _FEW_TERMS and all(view.family.conjugate for view in views.values())
     first = estimate.n_terms if many else 0
     moments = [
-        _view_moments(view, own, first, estimate.n_terms)
+        view_moments(view, plain_block(view), own, first, estimate.n_terms)
         for view, own in zip(views.values(), known, strict=True)
     ]
     moments = white_moments(moments, estimate)
@@ -151,7 +151,14 @@ def _given_effects(chunk: Chunk, effects: Sequence[np.ndarray], moments: Sequenc
     return Local(chunk, factors._replace(mean=np.hstack([design, factors.mean])), pseudo)
 
 
-def _view_moments(view: View, known: ViewEstimate, first: int, terms: int) -> ViewMoments:
+def plain_block(view: View) -> Block:
+    """Without the counts and sums of squares, which q(z) does not need."""
+    size = view.values.shape[1]
+    own = own_features(view.family, size, view.incomplete)
+    return Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
+
+
+def view_moments(view: View, block: Block, known: ViewEstimate, first: int, terms: int) -> ViewMoments:
     """Without the `first` columns."""
     mean = known.mean[:, first:]
     size, width = mean.shape
@@ -159,7 +166,5 @@ def _view_moments(view: View, known: ViewEstimate, first: int, terms: int) -> Vi
     variance = known.variance[:, first:] * (np.arange(width) >= terms - first)
     if known.dropped is not None:
         variance[:, 0] = known.dropped
-    own = own_features(view.family, size, view.incomplete)
-    block = Block(view.family, size, own, int(view.present.sum()), 1.0, None, np.ones(size), np.ones(size))
     noise = known.noise if view.family.has_noise else np.ones(size)
     return ViewMoments(block, loadings_at(block, mean, variance), noise)

@@ -14,6 +14,7 @@ from probgm.data.memory import require_memory
 from probgm.gfa.cavi.estimate import Estimate, ViewEstimate
 from probgm.gfa.data.coding import Coding
 from probgm.gfa.data.study import Samples, Study
+from probgm.gfa.posterior.in_series import is_timed, joined
 from probgm.gfa.posterior.local import Local, infer, known_factors
 from probgm.gfa.posterior.predictor import Predictor
 from probgm.likelihoods.family import Family, Signal
@@ -57,6 +58,8 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:
     """Under N(0, C), or else under a normal like the training samples' factors."""
+    if is_timed(estimate, samples):
+        return joined(estimate, samples, samples.views)[:2]
     mean, variance = np.empty((2, len(samples.names), estimate.n_factors))
     for local in infer(estimate.with_normal_factors, samples.views, samples.design, new=False):
         mean[local.chunk.rows] = local.factors.mean[:, estimate.n_terms :]
@@ -136,7 +139,10 @@ def _modelled(
     def under(member: Predictor) -> list[Moments]:
         shapes = [(len(samples.names), len(codings[name].fitted)) for name in needed]
         moments = [(np.empty(shape), np.empty(shape)) for shape in shapes]
-        if member.reading.factors is None:
+        if is_timed(member.reading, samples):
+            factors = joined(member.reading, samples, given)[:2]
+            inferred = known_factors(replace(member.reading, factors=factors), views, samples.design)
+        elif member.reading.factors is None:
             inferred = infer(member.reading, views, samples.design, new=False)
         else:
             inferred = known_factors(member.reading, views, samples.design)

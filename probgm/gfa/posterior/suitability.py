@@ -1,4 +1,4 @@
-"""Data that the model was not told enough about: repeated rows, binary or count values, and depths."""
+"""Data that the model was not told enough about: time, repeated rows, binary values, counts and depths."""
 
 from collections.abc import Collection, Iterator
 
@@ -13,6 +13,9 @@ from probgm.gfa.posterior.labelled import factor_names
 from probgm.gfa.posterior.local import infer
 from probgm.gfa.posterior.predict import factor_moments
 
+SERIAL = "The residuals of neighbouring rows correlate"
+_SERIAL = 0.15  # at lag 1; it narrows intervals by 14% where the factors are slow
+_SERIAL_ROWS, _SERIAL_CELLS, _SERIAL_COLUMNS = 64, 1 << 17, 64  # that are looked at
 _ROWS = 2000  # that are enough to tell a kind of value, or a correlation; of a stream, the first so many
 _ROUNDING = 1e-9  # of values that have been to the modelled scale and back
 _KEY_COLUMNS = (1, 8, None)  # rows that differ in the first so many need not be compared further
@@ -43,7 +46,39 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
             notes += _depth_factor(coding, samples, estimate)
         if coding.family.wider is not None:
             notes += _overdispersion(coding, samples, estimate)
+    if study.timeline is None:
+        notes += _serial_noise(samples, estimate)
     return notes
+
+
+def _serial_noise(samples: Samples, estimate: Estimate) -> Iterator[str]:
+    """Rows that are sorted by class have factors that depend on the row before, but not residuals."""
+    rows = slice(0, max(_SERIAL_ROWS, _SERIAL_CELLS // sum(len(v.mean) for v in estimate.views.values())))
+    views = {name: view.take(rows) for name, view in samples.views.items() if view.family.conjugate}
+    if not views:
+        return
+    design = samples.design[rows]
+    factors = factor_moments([estimate], Samples(samples.names[rows], views, design, {}, {}))[0]
+    factors, found = np.hstack([design[:, : estimate.n_terms], factors]), {}
+    for name, view in views.items():
+        columns = slice(None, None, view.values.shape[1] // _SERIAL_COLUMNS + 1)
+        residuals = view.values[:, columns] - factors @ estimate.views[name].mean[columns].T
+        residuals = residuals * view.mask()[:, columns]
+        each = np.einsum("nd,nd->d", residuals[1:], residuals[:-1]) / np.maximum(
+            (residuals**2).sum(axis=0), 1e-300
+        )
+        # Taking out each group's mean makes neighbours' residuals oppose each other.
+        middle = float(np.median(each))
+        excess = abs(middle) - (middle < 0) * design.shape[1] / len(samples.names)
+        if excess > max(_SERIAL, _FAR / np.sqrt(view.present.sum() * min(len(each), _SERIAL_COLUMNS // 8))):
+            found[name] = middle
+    if found:
+        name = max(found, key=lambda name: abs(found[name]))
+        yield Message(
+            f"{SERIAL}: by {found[name]:.2f} in {place_of(name)}. Such noise passes for factors, and makes "
+            "intervals too narrow.",
+            Remedy("Say when each sample was taken, with {times} or {series}.", times=..., series=...),
+        )
 
 
 def _at_hand(study: Study) -> Samples:

@@ -26,6 +26,11 @@ def mixing_variances(estimate: Estimate, n_samples: int) -> np.ndarray:
     within = ~(active[:, :, None] & ~active[:, None, :]).any(axis=0)
     variances = np.where(within & within.T, 0.25, within) + 0.25 * np.eye(estimate.n_factors)
     effects = np.full((estimate.n_factors, estimate.n_terms), 1 / n_samples)
+    if estimate.dynamics is not None:
+        effects, variances = (
+            effects * estimate.dynamics.inflation[:, :1],
+            variances * estimate.dynamics.inflation[:, 1:],
+        )
     return np.hstack([effects, variances / (n_samples - estimate.n_terms)])
 
 
