@@ -71,7 +71,8 @@ def cross_validate(
     if isinstance(model, type) or not isinstance(model, _Model):
         raise InputError(f"{model!r} is not a model.", "Give a model: an instance of a pg.Model.")
     split = Split.of(model, data, blocks, options)
-    fold_of = _deal(split.samples, split.blocks, folds, np.random.default_rng(seed))
+    blocks = split.timeline.blocks(folds) if split.blocks is None and split.timeline else split.blocks
+    fold_of = _deal(split.samples, blocks, folds, np.random.default_rng(seed))
     scores = [(int(rows.sum()), score) for rows, score in split.scores(fold_of, "score", seed, progress)]
     return pd.DataFrame(scores, columns=["samples", "score"]).rename_axis("fold")
 
@@ -87,6 +88,7 @@ class Split:
     side: dict[str, Any]
     blocks: Any
     options: dict[str, Any]
+    timeline: Timeline | None
 
     @classmethod
     def of(cls, model: Any, data: Any, blocks: Any, options: Mapping[str, Any]) -> "Split":
@@ -101,7 +103,9 @@ class Split:
             for name, t in aligned.tables.items()
         }
         side = {name: lined_up(values, aligned.samples, name) for name, values in given.items()}
-        return cls(model, aligned.samples, frames, is_several(data), side, blocks, rest)
+        if (timeline := Timeline.of(aligned.samples, side.get("times"), side.get("series"))) is not None:
+            side.setdefault("times", pd.Series(timeline.points[:, 0]))  # or a fold would close its gaps
+        return cls(model, aligned.samples, frames, is_several(data), side, blocks, rest, timeline)
 
     def scores(
         self, fold_of: np.ndarray, call: str, seed: int, progress: bool

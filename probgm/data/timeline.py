@@ -42,9 +42,6 @@ class Timeline:
         dated = any(column.dtype.kind == "M" for _, column in frame.items())
         return cls(np.column_stack(columns), codes, labels, axes, dated)
 
-    def __len__(self) -> int:
-        return len(self.series)
-
     def take(self, rows: np.ndarray) -> "Timeline":
         return Timeline(self.points[rows], self.series[rows], self.labels, self.axes, self.dated)
 
@@ -74,8 +71,8 @@ class Timeline:
         if len(self.labels) > 1:
             return self.series
         if len(self.axes) > 1:
-            return np.arange(len(self))
-        return (pd.Series(self.points[:, 0]).rank(method="min").to_numpy(int) - 1) * count // len(self)
+            return np.arange(len(self.series))
+        return (pd.Series(self.points[:, 0]).rank(method="min").to_numpy(int) - 1) * count // len(self.series)
 
 
 def _with_dates(column: pd.Series) -> pd.Series:

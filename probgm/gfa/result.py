@@ -263,7 +263,8 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         fraction : float, default 0.5
             The share of the samples or blocks in each. Halves vary as much as the bootstrap does.
         blocks : int, Series or array of shape (samples,), optional
-            Keep runs of so many rows together, or the rows with one label, such as a subject.
+            Keep runs of so many rows together, or the rows with one label, such as a subject. By
+            default they are the fit's series, or ten stretches of its only one.
         seed : int, default 0
             The same seed gives the same result.
         progress : bool, default True
@@ -512,7 +513,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         from probgm.gfa.declaration import declare
 
         training_samples(self.study, "the NumPyro model")
-        orders = self.estimate.dynamics and [*map(len, self.estimate.dynamics.partials)]
+        orders = [*map(len, self.estimate.dynamics.partials)] if self.estimate.dynamics else None
         return partial(declare, self.model, self.study, self.n_factors, summed_out, orders=orders)
 
     def numpyro_guide(self) -> Callable[[], None]:
@@ -597,7 +598,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         yield from wild_names.outlier_findings(self.model.noise, self.study)
         if self.draws is not None:
             yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
-        if self.draws is None or self.draws.corrected:
+        if (self.draws is None or self.draws.corrected) and self.estimate.dynamics is None:
             yield checks.first_order(self.model, self.estimate, self.study.n_samples)
         yield from adequacy(self.study, self.estimate, self.factors)
         yield checks.independent_rows(self.study, self.notes)
@@ -719,7 +720,8 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             estimate, factors = estimate.for_new_samples, (np.zeros(shape), np.ones(shape))
         estimate, codings = replace(estimate, factors=factors, dynamics=None), self.study.codings
         views = predict_views([Predictor(estimate, estimate)], codings, samples, (), codings)
-        return Interpolation(*(pd.DataFrame(x, samples.names, self.factor_names) for x in factors), views)
+        mean, sd = (pd.DataFrame(x, samples.names, self.factor_names) for x in factors)
+        return Interpolation(mean, sd, views)
 
     def _predictors(self, new: bool, samples: Samples | None = None) -> list[Predictor]:
         new = new and not (samples and is_timed(self.estimate, samples))
@@ -843,7 +845,8 @@ class RotatedFit(FactorFit):
         moved = basis.moved(
             (found.factors.to_numpy(), found.factor_sd.to_numpy()), np.linalg.inv(self.rotation).T
         )
-        return Interpolation(*(pd.DataFrame(x, samples.names, self.factor_names) for x in moved), found.views)
+        mean, sd = (pd.DataFrame(x, samples.names, self.factor_names) for x in moved)
+        return Interpolation(mean, sd, found.views)
 
     def _dynamics(self, factors: bool = True) -> Dynamics | None:
         if factors and self.source.estimate.dynamics is not None:

@@ -5,7 +5,7 @@ summed out first, which leaves the knots a problem of the same form.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -139,9 +139,9 @@ class Process:
             np.subtract.at(
                 marginal, self.precisions.kind, self.pulls @ self.common.covariance @ self.pulls.mT
             )
-        traces = [np.vdot(marginal, slope) for slope in own]
+        traces = np.array([np.vdot(marginal, slope) for slope in own])
         if self.shared:
-            traces = np.add(traces, [np.vdot(self.common.marginal, slope) for slope in common])
+            traces += [np.vdot(self.common.marginal, slope) for slope in common]
         moves = np.concatenate([self._spread(*pair) for pair in zip(own, common, strict=True)], axis=2)
         gradient = (_inner(moves, self._weights)[:, 0] - traces) / 2
         low, high = np.array(kernel_bounds(self.pieces))
@@ -152,7 +152,7 @@ class Process:
         step[free] = np.linalg.solve(information, gradient[free])
         return step / max(abs(step[2]) / _LONGEST_STEP, 1)
 
-    def _spread(self, own: np.ndarray, common: np.ndarray) -> np.ndarray:
+    def _spread(self, own: np.ndarray, common: Any) -> np.ndarray:
         """(K + H U H') times the weights, for these K and U."""
         result = self.precisions.times(own, self._weights)
         return result + self.hats @ (common @ _inner(self.hats, self._weights)) if self.shared else result

@@ -139,7 +139,9 @@ class Series:
             mean[:, k] = processes[-1].mean[self.at]
             covariances[..., k] = processes[-1].covariances(self.most)[:, self.at]
             # A row's sum is the precision of a slow change.
-            stand_in.append(sum(band + np.roll(band, lag) * (lag > 0) for lag, band in enumerate(bands)))
+            stand_in.append(
+                np.sum([band + np.roll(band, lag) * (lag > 0) for lag, band in enumerate(bands)], axis=0)
+            )
 
         partials = [serial[m].partials if m in serial else x for m, x in enumerate(state.partials)]
         state = SeriesState(
@@ -203,8 +205,12 @@ class Series:
                 )
             found = finish(sums, others, [], Carried([variables[m] for m in self.others]))
             bound = found.bound - (len(self.at) * len(state.kernels) - second.diagonal()[terms:].sum()) / 2
-            for m, *own in zip(self.others, found.views, found.misfits, found.carried.variables, strict=True):
-                views[m], misfits[m], variables[m] = own
+            for i, m in enumerate(self.others):
+                views[m], misfits[m], variables[m] = (
+                    found.views[i],
+                    found.misfits[i],
+                    found.carried.variables[i],
+                )
         orders: dict[Lags, int] = {}
         for view in serial.values():
             orders[view.lags] = max(view.order, orders.get(view.lags, 0))
@@ -315,7 +321,7 @@ class SeriesPasses:
                 weights + passed.precision * mean[:, terms:],
             ),
         )
-        kernels = np.reshape(state.kernels, (len(state.kernels), len(WHITE)))
+        kernels = np.array(state.kernels, float).reshape(-1, len(WHITE))
         dynamics = Dynamics(self.timeline, kernels, precision, linear, state.partials)
         return replace(passed.statistics, series=(mean, sd, dynamics))
 

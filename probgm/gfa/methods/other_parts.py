@@ -23,7 +23,7 @@ from probgm.gfa.posterior.draws import reordered
 from probgm.gfa.posterior.predict import factor_moments
 from probgm.inference.programs import at_centre
 from probgm.inference.scope import numpyro_scope
-from probgm.priors.factors import FactorPrior, SampleInfo
+from probgm.priors.factors import FactorPrior
 
 _STEPS = 40
 

@@ -44,6 +44,8 @@ def fit_files(
     groups: str | None,
     covariates: str | None,
     offsets: str | None,
+    times: str | None,
+    series: str | None,
     by: str | None,
     classes: str | None,
     color: str | None,
@@ -65,7 +67,9 @@ def fit_files(
     model = replace(GFA.published() if published else GFA(), **given(settings))
     if keep_outliers:
         model = replace(model, noise=replace(model.noise, outliers=False))
-    inputs = Inputs(files, [groups, covariates, offsets, by, classes, color, coordinates], reading)
+    inputs = Inputs(
+        files, [groups, covariates, offsets, times, series, by, classes, color, coordinates], reading
+    )
     tables = [*TABLES, *OPTIONAL_TABLES, *["associations"] * bool(color), *["enrichment"] * bool(sets)]
     if threshold is not None and not (reading.atlas or reading.mask):
         raise InputError("--threshold is for the maps of images.", "Give --atlas or --mask too.")
@@ -91,7 +95,7 @@ def fit_files(
             from probgm.gfa.output.slices import volumes
 
             volumes({name: view.columns for name, view in views.items()}, places)
-        design = _design(inputs, groups, covariates, offsets)
+        design = _design(inputs, groups, covariates, offsets, times, series)
         fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
         fit = fit if min_variance is None else fit.select(min_variance)
         fit = fit if rotate is None else fit.rotate(rotate)
@@ -155,13 +159,20 @@ def _censored(survival: tuple[str, ...], known: pd.DataFrame | None) -> dict[str
 
 
 def _design(
-    inputs: Inputs, groups: str | None, covariates: str | None, offsets: str | None
+    inputs: Inputs,
+    groups: str | None,
+    covariates: str | None,
+    offsets: str | None,
+    times: str | None,
+    series: str | None,
 ) -> dict[str, Any]:
     has_runs = groups is None and inputs.scan is not None and inputs.scan.runs.nunique() > 1
     return {
         "groups": inputs.scan.runs if inputs.scan and has_runs else inputs.column(groups),
         "covariates": inputs.annotation(covariates),
         "offsets": inputs.annotation(offsets),
+        "times": inputs.annotation(times),
+        "series": inputs.column(series),
     }
 
 

@@ -13,6 +13,8 @@ SIDE_INFORMATION = (
     annotation("--groups", help="Batches or runs, each with its own means."),
     annotation("--covariates", help="Columns to adjust for, as in info.csv:age,sex."),
     annotation("--offsets", help="Each sample's depth, for count views."),
+    annotation("--times", help="When each sample was taken; or where, as in spots.csv:x,y."),
+    annotation("--series", help="Each sample's subject or run. Without --times, its rows are in order."),
 )
 _PARAMETERS = [
     shared.FILES,

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from probgm.errors import listed
 from probgm.gfa.naming import SUBSTANTIAL
 from probgm.gfa.output.links import link_lines
 from probgm.gfa.posterior.labelled import training_samples
@@ -20,7 +21,7 @@ TABLES = {
     "active": "active",
     "variance_explained": "variance_explained",
 }
-OPTIONAL_TABLES = ("effects", "inclusion", "outliers")
+OPTIONAL_TABLES = ("effects", "inclusion", "outliers", "processes", "noise_autocorrelation")
 _LEAST_LEADING = 3  # factors that lead where none is substantial
 
 
@@ -38,6 +39,10 @@ def tables(fit: FactorFit) -> dict[str, pd.DataFrame]:
         found["inclusion"] = pd.concat(inclusion, names=["view", "feature"])
     if len(outliers := fit.outliers):
         found["outliers"] = outliers.set_index("kind")
+    if fit.estimate.dynamics is not None:
+        found["processes"] = fit.processes
+        if noise := fit.noise_autocorrelation:
+            found["noise_autocorrelation"] = pd.concat(noise, names=["view", "feature"])
     return found
 
 
@@ -84,7 +89,31 @@ def lines(fit: FactorFit) -> list[str]:
         if fit.n_factors
         else []
     )
-    return [*table, *link_lines(fit), f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}"]
+    return [
+        *table,
+        *link_lines(fit),
+        *_time_lines(fit),
+        f"ELBO {fit.elbo:,.1f} at max_factors={fit.max_factors}",
+    ]
+
+
+def _time_lines(fit: FactorFit) -> list[str]:
+    if fit.study.timeline is None or fit._dynamics(factors=False) is None:
+        return ["Neither the factors nor the noise depend on time.", ""] * (fit.study.timeline is not None)
+    lines = []
+    if fit.estimate.dynamics is not None and fit.n_factors:
+        table = fit.processes.loc[leading(fit), ["timescale", "likeness"]].dropna(axis=1, how="all")
+        text = table.rename_axis(None).to_string(max_rows=40, na_rep=".", float_format="{:.3g}".format)
+        lines = ["Timescales (0 for a white factor), and the share that all series have in common:", text, ""]
+    noise = {
+        view: table[1].median() for view, table in fit.noise_autocorrelation.items() if table.any(axis=None)
+    }
+    if noise:
+        lines += [
+            f"The noise's autocorrelation at one step is about {np.median([*noise.values()]):.2f} in {listed(noise)}.",
+            "",
+        ]
+    return lines
 
 
 def glance(fit: FactorFit) -> tuple[str, pd.DataFrame]:

@@ -8,8 +8,8 @@ from probgm.errors import Message, Remedy
 from probgm.gfa.cavi.estimate import Estimate
 from probgm.gfa.cavi.solve import AUTOMATIC_LIMIT
 from probgm.gfa.data.study import Study
-from probgm.gfa.posterior.uncertainty import leverages
 from probgm.gfa.posterior.suitability import SERIAL
+from probgm.gfa.posterior.uncertainty import leverages
 from probgm.gfa.settings import Settings
 from probgm.inference.diagnostics import (
     Finding,

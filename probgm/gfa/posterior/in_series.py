@@ -93,13 +93,13 @@ def _beside_training(
     training: Timeline, new: Timeline, *terms: np.ndarray
 ) -> tuple[Pieces, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """The pieces of both; the new samples' places in those, and their order; and the training's terms."""
-    both, count = training.followed_by(new), len(training)
+    both, count = training.followed_by(new), len(training.series)
     keys = pd.MultiIndex.from_arrays([both.series, *both.points.T])
-    kept = np.flatnonzero(np.append(~keys[:count].isin(keys[count:]), np.ones(len(new), bool)))
+    kept = np.flatnonzero(np.append(~keys[:count].isin(keys[count:]), np.ones(len(new.series), bool)))
     pieces = Pieces.of(both.points[kept], both.series[kept])
     source = kept[pieces.order]
     at = np.flatnonzero(source >= count)
-    precision, linear = (np.pad(x, ((0, len(new)), (0, 0)))[source] for x in terms)
+    precision, linear = (np.pad(x, ((0, len(new.series)), (0, 0)))[source] for x in terms)
     return pieces, at, source[at] - count, (precision, linear)
 
 

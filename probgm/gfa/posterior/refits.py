@@ -19,6 +19,7 @@ from probgm.gfa.settings import Settings
 from probgm.inference.passes import Placement
 from probgm.inference.progress import progress_bar
 
+_STRETCHES = 10  # of a lone series
 _FINER = 50  # a draft climbs so many times more loosely than a fit, and these drafts are compared as fits
 
 
@@ -37,6 +38,7 @@ def stability(
     check_count("seed", seed, least=0)
     if not isinstance(fraction, Real) or not 0 < fraction < 1:
         raise InputError(f"fraction must be between 0 and 1, not {fraction!r}.")
+    blocks = study.timeline.blocks(_STRETCHES) if blocks is None and study.timeline else blocks
     rng, codes = np.random.default_rng(seed), block_codes(blocks, study.samples.names)
     count, own = codes.max() + 1, _unit_columns(estimate.standardised())
     if count < 2:
@@ -76,7 +78,11 @@ def _of_rows(study: Study, chosen: np.ndarray) -> Study:
     design = axes * np.copysign(np.sqrt(len(rows)), triangle.diagonal())
     for view in views.values():  # a feature with no value left gets one, a 0, which says next to nothing
         view.observed[view.present.argmax(), ~view.observed.any(axis=0)] = True
-    return replace(study, samples=Samples(samples.names[rows], views, design, {}, {}), wild={})
+    samples, timeline = (
+        Samples(samples.names[rows], views, design, {}, {}),
+        study.timeline and study.timeline.take(rows),
+    )
+    return replace(study, samples=samples, wild={}, timeline=timeline)
 
 
 def evidence(model: Settings, study: Study, estimate: Estimate, around: int) -> pd.Series:

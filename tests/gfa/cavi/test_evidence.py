@@ -47,3 +47,11 @@ def test_only_factors_with_a_view_in_common_have_rotations(monkeypatch):
     together = home == home[:, None]
     assert volumes[together & ~np.eye(3, dtype=bool)].min() > 2
     assert volumes[~together].max() < 0.1
+
+
+@pytest.mark.parametrize(("n", "width", "loading"), [(5000, 20, 0.2), (1000, 50, 0.14)])
+def test_a_weak_factor_of_one_view_is_found_where_there_is_no_strong_one(n, width, loading):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(n, width))
+    assert pg.GFA().fit({"a": noise + loading * rng.normal(size=(n, 1))}).n_factors == 1
+    assert pg.GFA().fit({"a": noise}).n_factors == 0
