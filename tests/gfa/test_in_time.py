@@ -22,11 +22,11 @@ def autoregressive(rng, keep, runs, length):
     return np.stack(columns, axis=-1)[:, 60:].reshape(runs * length, -1)
 
 
-def scan(seed=0, runs=4, length=100, widths=(30, 20), timescales=(1.5, 6, 15), noise=0.5):
+def scan(seed=0, runs=4, length=100, widths=(30, 20), timescales=(1.5, 6, 15), noise=0.5, size=0.6):
     rng = np.random.default_rng(seed)
     z = autoregressive(rng, np.exp(-1 / np.array(timescales)), runs, length)
     views = {
-        name: z @ rng.normal(0, 0.6, (z.shape[1], width)) + autoregressive(rng, [noise] * width, runs, length)
+        name: z @ rng.normal(0, size, (z.shape[1], width)) + autoregressive(rng, [noise] * width, runs, length)
         for name, width in zip("ab", widths, strict=False)
     }
     return views, z, np.tile(np.arange(length), runs), np.repeat(np.arange(runs), length)
@@ -128,6 +128,12 @@ def test_the_noises_density_is_the_stationary_autoregressions(order):
     assert density == pytest.approx(stats.multivariate_normal(cov=dense).logpdf(x[:, 0]))
 
 
+def with_known_loadings(fit):
+    view = fit.estimate.views["a"]
+    view = replace(view, variance=0 * view.variance, noise_shape=np.full(8, 1e12))
+    return replace(fit, estimate=replace(fit.estimate, views={"a": view})), view, fit.study.codings["a"]
+
+
 def dense_parts(fit, n_runs, length, kernels=None):
     """The factors' covariances, and that of each feature's standardised noise, for runs of AR(1) noise."""
     timeline = fit.study.timeline
@@ -140,16 +146,14 @@ def dense_parts(fit, n_runs, length, kernels=None):
 
 @pytest.mark.parametrize("timescales", [(5,), (1, 12)])
 def test_new_series_have_the_dense_models_factors_and_density(timescales):
-    design = {"runs": 2, "length": 60, "widths": (8,), "timescales": timescales, "noise": 0.5}
+    design = {"runs": 2, "length": 60, "widths": (8,), "timescales": timescales, "size": 1.5}
     views, _, times, series = scan(0, **design)
     with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
         fit = pg.GFA(len(timescales), noise=pg.GammaNoise(outliers=False)).fit(
             views, times=times, series=series
         )
     # With the loadings known, and the training samples replaced by themselves, the answer is a dense one.
-    view = fit.estimate.views["a"]
-    view = replace(view, variance=0 * view.variance, noise_shape=np.full(8, 1e12))
-    fit, coding = replace(fit, estimate=replace(fit.estimate, views={"a": view})), fit.study.codings["a"]
+    fit, view, coding = with_known_loadings(fit)
     priors, noises = dense_parts(fit, 2, 60)
     loadings, y = view.mean[:, 1:], ((views["a"] - coding.mean) / coding.scale - view.mean[:, 0]).T.ravel()
     signals = [np.kron(np.outer(w, w), prior) for w, prior in zip(loadings.T, priors, strict=True)]
@@ -169,9 +173,10 @@ def test_the_declaration_is_the_dense_model_and_the_solver_finds_its_factors():
     from numpyro import handlers
     from numpyro.infer.util import compute_log_probs, log_density
 
-    views, _, times, series = scan(1, 2, 60, (8,), (5,), 0.6)
-    fit = pg.GFA(noise=pg.GammaNoise(outliers=False), tolerance=1e-10).fit(views, times=times, series=series)
-    values, view, coding = fit.parameters, fit.estimate.views["a"], fit.study.codings["a"]
+    views, _, times, series = scan(1, 2, 60, (8,), (5,), 0.6, 1.5)
+    fit = pg.GFA(noise=pg.GammaNoise(outliers=False)).fit(views, times=times, series=series)
+    known, view, coding = with_known_loadings(fit)
+    values = fit.parameters | {"z": known.transform(views, times=times, series=series).to_numpy()}
     kernels = np.column_stack([values[f"factors.{name}"] for name in smooth.Kernel._fields])
     (prior,), noises = dense_parts(fit, 2, 60, kernels)
     noise = views["a"] - coding.mean - coding.scale * (view.mean[:, 0] + values["z"] @ values["a.w"].T)
@@ -184,8 +189,7 @@ def test_the_declaration_is_the_dense_model_and_the_solver_finds_its_factors():
     assert float(terms["a.y"]) == pytest.approx(
         sum(stats.multivariate_normal(cov=c * v).logpdf(e) for e, c, v in pairs)
     )
-    # The mode is off the mean only by the loadings' variance.
-    assert np.abs(np.asarray(slope) * fit.factor_sd.to_numpy() ** 2).max() < 0.03
+    assert np.abs(np.asarray(slope)).max() < 1e-5
 
 
 def test_a_scan_has_its_factors_timescales_and_noise(scanned):
@@ -349,6 +353,39 @@ def test_the_whole_result_is_kept(scanned, tmp_path):
     assert "log_likelihood" not in fit.to_arviz(5).children
     with pytest.raises(pg.InputError, match="mix timescales"):
         _ = turned.timescales
+
+
+def test_plots_summary_and_report(scanned, visited, tmp_path):
+    import matplotlib.pyplot as plt
+
+    fit, series = scanned[-1], scanned[3]
+    ax = fit.plot.time_course([0], series=[0, 2])
+    assert [len(line.get_xdata()) for line in ax.lines if len(line.get_xdata()) > 2] == [100, 100]
+    np.testing.assert_allclose(6 * ax.lines[-1].get_ydata(), fit.factors["factor1"][series == 2])
+    assert len(visited[-1].plot.time_course().lines) == 3 * 12
+    plt.close("all")
+    assert "autocorrelation at one step is about 0.5" in fit.summary()
+    assert "The largest factors in time" in fit.report(tmp_path / "report.html").read_text()
+    assert fit.stability(2)["cosine"].min() > 0.9
+
+
+def test_the_command_takes_times_as_dates_and_series(visited, tmp_path, monkeypatch):
+    from click.testing import CliRunner
+
+    from probgm.cli import main
+
+    views, _, times, series, fit = visited
+    monkeypatch.chdir(tmp_path)
+    names = pd.Index([f"s{n}" for n in range(len(times))], name="sample")
+    for name, view in views.items():
+        pd.DataFrame(view, names).add_prefix("gene").to_csv(f"{name}.csv")
+    dates = (pd.Timestamp("2021-01-01") + pd.to_timedelta(100 * times, unit="D")).round("s")
+    pd.DataFrame({"date": dates, "subject": series}, names).to_csv("info.csv")
+    side = ["--times", "info.csv:date", "--series", "info.csv:subject"]
+    for arguments in (["gfa", "a.csv", "b.csv", "-o", "fit", "--no-plots"], ["predict", "fit", "a.csv", "-o", "new"]):
+        result = CliRunner().invoke(main, arguments + side)
+        assert result.exit_code == 0, result.output
+    np.testing.assert_allclose(pd.read_csv("fit/processes.csv")["timescale"], 100 * fit.timescales, rtol=0.05)
 
 
 def test_a_users_prior_is_told_the_times(visited):

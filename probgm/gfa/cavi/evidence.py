@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from probgm.gfa.cavi.problem import Problem
-from probgm.gfa.cavi.rotation import IndependentTerm, pair_curvatures
+from probgm.gfa.cavi.rotation import FactorTerm, IndependentTerm, pair_curvatures
 from probgm.gfa.cavi.sweep import State
 
 
@@ -57,8 +57,10 @@ def rotation_volumes(problem: Problem, state: State) -> np.ndarray:
     short by log(1 + X / H) / 2 with X = N G^2 / (1 + G - N / H). For factors of separate views H is vast.
     """
     statistics, n_factors = state.statistics, state.n_factors
-    strengths, squares = statistics.second.diagonal(), problem.prior.squares(state.precisions)
-    term = IndependentTerm(np.diag(strengths[problem.n_terms :]), problem.n_samples)
+    factors, squares = slice(problem.n_terms, None), problem.prior.squares(state.precisions)
+    term: FactorTerm = IndependentTerm(statistics.second[factors, factors], problem.n_samples)
+    if statistics.term is not None:
+        term = statistics.term._replace(forms=statistics.term.forms[:, factors, factors])
     own, crossed = pair_curvatures(problem, term, squares, state.precisions)
     # The angle (A_jk - A_kj) / 2 is bounded: even in a uniform rotation, its variance is only 1 / K.
     own, crossed = own + n_factors / 4, crossed - n_factors / 4

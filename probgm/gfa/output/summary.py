@@ -109,10 +109,8 @@ def _time_lines(fit: FactorFit) -> list[str]:
         view: table[1].median() for view, table in fit.noise_autocorrelation.items() if table.any(axis=None)
     }
     if noise:
-        lines += [
-            f"The noise's autocorrelation at one step is about {np.median([*noise.values()]):.2f} in {listed(noise)}.",
-            "",
-        ]
+        usual = np.median([*noise.values()])
+        lines += [f"The noise's autocorrelation at one step is about {usual:.2f} in {listed(noise)}.", ""]
     return lines
 
 
