@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,8 @@ from probgm.errors import InputError, Remedy, listed
 _HAPPENED = "1 true t yes y dead deceased died death event relapse relapsed progressed progression recurred"
 _CENSORED = "0 false f no n alive living censored none"
 _CODES = dict.fromkeys(_HAPPENED.split(), 1.0) | dict.fromkeys(_CENSORED.split(), 0.0)
+
+_EARLY_EVENTS, _MOST_PAIRED = 0.9, 6
 
 # Whole words of a column's name.
 _TIME = re.compile(r"\w*time|days?|weeks?|months?|years?|survival|duration|follow(up)?|tt[a-z]{1,2}|t\d*")
@@ -50,7 +53,7 @@ def events_in(column: pd.Series) -> pd.Series | None:
 
 
 def _by_name(frame: pd.DataFrame) -> dict[Any, Any]:
-    """Pairs that share a word, as `os_months` and `os_status` do; then the rest in order, if as many."""
+    """Pairs that share a word, as `os_months` and `os_status` do; then the rest, if as many."""
     words = {name: _words(name) for name in frame}
     times = [
         name
@@ -74,7 +77,22 @@ def _by_name(frame: pd.DataFrame) -> dict[Any, Any]:
     times = [name for name in times if name not in pairs]
     # A status of something else, such as a receptor's, is no event.
     events = [e for e in events if e not in pairs.values() and (_says(words[e], _EVENT) or not stem(e))]
-    return pairs | (dict(zip(times, events, strict=True)) if len(times) == len(events) else {})
+    return pairs | (_by_follow_up(frame, times, events) if len(times) == len(events) else {})
+
+
+def _by_follow_up(frame: pd.DataFrame, times: list[Any], events: list[Any]) -> dict[Any, Any]:
+    """The one pairing under which a time that ends before a sample's last is that of an event."""
+    if len(times) < 2:
+        return dict(zip(times, events, strict=True))
+    early = frame[times].lt(frame[times].max(axis=1), axis=0)
+    fits = [[not events_in(frame[e])[early[t]].mean() < _EARLY_EVENTS for e in events] for t in times]  # type: ignore[index]
+    orders = permutations(range(len(events))) if len(events) <= _MOST_PAIRED else ()
+    if len(found := [x for x in orders if all(own[e] for own, e in zip(fits, x, strict=True))]) != 1:
+        raise InputError(
+            f"It is not clear which of the events {listed(events)} ends each of the times {listed(times)}.",
+            Remedy("Pair them in {survival}.", survival=...),
+        )
+    return {time: events[e] for time, e in zip(times, found[0], strict=True)}
 
 
 def _words(name: Any) -> list[str]:

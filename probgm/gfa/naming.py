@@ -1,7 +1,7 @@
 """The calls that help to say what a factor is, which `FactorFit` inherits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,6 +48,7 @@ class Naming(ABC):
         @property
         def loading_sd(self) -> ByView: ...
         def signal(self) -> Prediction: ...
+        def _dependence(self) -> Callable[[np.ndarray], np.ndarray] | None: ...
 
     def rotate(self, method: str = "varimax") -> Self:
         """The same fit, with its factors turned so that each loads on few features.
@@ -160,6 +161,8 @@ class Naming(ABC):
     ) -> pd.DataFrame:
         """Test each factor against each thing that is known of the samples.
 
+        After a fit with `times` or `series`, the tests count the effective number of samples.
+
         Parameters
         ----------
         metadata : DataFrame, Series, file, or names of columns of `obs`
@@ -188,9 +191,12 @@ class Naming(ABC):
         >>> table.loc[0, ["variable", "factor", "measure"]].tolist()
         ['true1', 'factor...', 'correlation']
         """
-        factors = self.factors.loc[:, self.estimate.active.any(axis=0)]
+        factors = self.factors.loc[:, used := self.estimate.active.any(axis=0)]
         known = known_frame(from_obs(metadata, self.obs), factors.index, "metadata")
-        return associations(factors, known, survival, fdr, prob)
+        dependence = self._dependence()
+        return associations(
+            factors, known, survival, fdr, prob, dependence and (lambda axes: dependence(axes)[used])
+        )
 
     def enrichment(
         self, sets: Any, view: str | None = None, min_size: int = 5, fdr: float = 0.05

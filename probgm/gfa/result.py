@@ -723,6 +723,9 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         mean, sd = (pd.DataFrame(x, samples.names, self.factor_names) for x in factors)
         return Interpolation(mean, sd, views)
 
+    def _dependence(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        return None if self.estimate.dynamics is None else self.estimate.dynamics.dependence
+
     def _predictors(self, new: bool, samples: Samples | None = None) -> list[Predictor]:
         new = new and not (samples and is_timed(self.estimate, samples))
         members = (member.with_normal_factors if new else member for member in self._members)
@@ -847,6 +850,10 @@ class RotatedFit(FactorFit):
         )
         mean, sd = (pd.DataFrame(x, samples.names, self.factor_names) for x in moved)
         return Interpolation(mean, sd, found.views)
+
+    def _dependence(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        source, shares = self.source._dependence(), np.linalg.inv(self.rotation) ** 2
+        return source and (lambda axes: shares @ source(axes) / shares.sum(axis=1))
 
     def _dynamics(self, factors: bool = True) -> Dynamics | None:
         if factors and self.source.estimate.dynamics is not None:

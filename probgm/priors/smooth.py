@@ -79,6 +79,18 @@ class SmoothFactors(FactorPrior):
         return dist.MultivariateNormal(covariance_matrix=covariances)
 
 
+def variances(kernel: Kernel, pieces: Pieces, columns: np.ndarray) -> np.ndarray:
+    """x' C x for each of (samples, columns) in the order given, where C is a factor's covariance."""
+    (kind, distances), columns = pieces.layouts, columns[pieces.order]
+    blocks, at_knots = pieces.blocked(columns), pieces.interpolation.T @ columns
+    own = (blocks * (kernel.correlation(distances)[kind] @ blocks)).sum(axis=(0, 1))
+    common = np.vecdot(
+        at_knots, kernel.correlation(np.abs(pieces.knots[:, None] - pieces.knots)) @ at_knots, axis=0
+    )
+    likeness = kernel.likeness * bool(len(pieces.knots))
+    return (1 - kernel.smooth) * (columns**2).sum(axis=0) + kernel.smooth * (own + likeness * (common - own))
+
+
 def inflation(kernels: list[Kernel], pieces: Pieces) -> np.ndarray:
     """(K, 1 + K): 1' C_k 1 / N and tr(C_j C_k) / N, for the factors' covariances over the N samples.
 

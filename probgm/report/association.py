@@ -1,5 +1,6 @@
 """Tests of each factor against what is known of the samples: numbers, categories and censored times."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,17 @@ _LEAST_SAMPLES = 4
 
 
 def associations(
-    factors: pd.DataFrame, known: pd.DataFrame, survival: Any, fdr: float = 0.05, prob: float = 0.9
+    factors: pd.DataFrame,
+    known: pd.DataFrame,
+    survival: Any,
+    fdr: float = 0.05,
+    prob: float = 0.9,
+    dependence: Callable[[np.ndarray], Any] | None = None,
 ) -> pd.DataFrame:
-    """`FactorFit.associate` describes the table. `known` has the rows of `factors`."""
+    """`FactorFit.associate` describes the table. `known` has the rows of `factors`.
+
+    Where samples depend on each other, `dependence` gives the variance inflation of each factor's test.
+    """
     ends, pairs, tests = ndtri(tails(prob))[:, None], censored_times(known, survival), []
     factors, known = factors.reset_index(drop=True), known.reset_index(drop=True)
     for name, column in known.items():
@@ -32,10 +41,13 @@ def associations(
         if len(column) < _LEAST_SAMPLES or (events is None and not is_comparable(column)):
             continue
         values = factors.loc[column.index]
+        inflation = 1.0 if dependence is None else dependence(_axes(column, len(factors)))
         if events is None:
-            found = _regression(values, column, ends)
+            found = _regression(values, column, ends, inflation)
         else:
-            found = _hazards(values, column, events[column.index] > 0, ends) | {"event": pairs[name]}
+            found = _hazards(values, column, events[column.index] > 0, ends, inflation) | {
+                "event": pairs[name]
+            }
         table = pd.DataFrame({"factor": factors.columns, "n": len(column), **found})
         # A factor that the fit did not use is the same in every sample, and adds no test.
         tests.append(table.assign(variable=[name] * len(table))[(values.std() > 0).to_numpy()])
@@ -50,24 +62,40 @@ def _as_numbers(column: pd.Series) -> pd.Series:
     return column.replace([np.inf, -np.inf], np.nan) if column.dtype.kind == "f" else column
 
 
-def _regression(values: pd.DataFrame, column: pd.Series, ends: np.ndarray) -> dict[str, Any]:
+def _axes(column: pd.Series, count: int) -> np.ndarray:
+    """(samples, terms): an orthonormal basis of a number or of the levels, about their mean."""
+    terms = (
+        column.to_frame() if is_quantity(column) else pd.get_dummies(column.astype(object), drop_first=True)
+    ).astype(float)
+    return np.linalg.qr((terms - terms.mean()).reindex(range(count), fill_value=0).to_numpy())[0]
+
+
+def _regression(values: pd.DataFrame, column: pd.Series, ends: np.ndarray, inflation: Any) -> dict[str, Any]:
     """The F test of a line, or of the levels' means. A correlation's interval is by Fisher's z."""
     share, terms = r_squared(values, column)
-    freedom, share = len(column) - 1 - terms, np.clip(share.to_numpy(), 0, 1 - 1e-15)
+    freedom, share = (
+        np.maximum(len(column) / inflation - 1 - terms, 1),
+        np.clip(share.to_numpy(), 0, 1 - 1e-15),
+    )
     found = {"p_value": fdtrc(terms, freedom, share / (1 - share) * freedom / terms)}
     if not is_quantity(column):
         return found | {"measure": SHARE, "effect": explained_share(values, column).to_numpy()}
     correlation = np.sqrt(share) * np.sign((column - column.mean()).to_numpy(float) @ values.to_numpy())
-    lower, upper = np.tanh(np.arctanh(correlation) + ends / np.sqrt(len(column) - 3))
+    lower, upper = np.tanh(
+        np.arctanh(correlation) + ends / np.sqrt(np.maximum(len(column) / inflation - 3, 1))
+    )
     return found | {"measure": CORRELATION, "effect": correlation, "lower": lower, "upper": upper}
 
 
-def _hazards(values: pd.DataFrame, times: pd.Series, events: pd.Series, ends: np.ndarray) -> dict[str, Any]:
+def _hazards(
+    values: pd.DataFrame, times: pd.Series, events: pd.Series, ends: np.ndarray, inflation: Any
+) -> dict[str, Any]:
     """Wald's test and interval, for one standard deviation of each factor among these samples."""
     if not events.any():
         return {"measure": HAZARD}
     standard = ((values - values.mean()) / values.std()).fillna(0).to_numpy()
     slopes, errors = cox(standard, times.to_numpy(float), events.to_numpy(bool))
+    errors = errors * np.sqrt(inflation)
     with np.errstate(over="ignore"):  # a factor that orders the events exactly has no finite bound
         lower, upper = np.exp(slopes + ends * errors)
     p_values = 2 * ndtr(-np.abs(slopes) / errors)

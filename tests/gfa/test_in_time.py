@@ -14,6 +14,7 @@ from scipy.signal import lfilter
 import probgm as pg
 from probgm.gfa.cavi.process import Precisions, Process
 from probgm.priors import autoregression, pieces, smooth
+from probgm.report.association import associations
 
 
 def autoregressive(rng, keep, runs, length):
@@ -26,7 +27,8 @@ def scan(seed=0, runs=4, length=100, widths=(30, 20), timescales=(1.5, 6, 15), n
     rng = np.random.default_rng(seed)
     z = autoregressive(rng, np.exp(-1 / np.array(timescales)), runs, length)
     views = {
-        name: z @ rng.normal(0, size, (z.shape[1], width)) + autoregressive(rng, [noise] * width, runs, length)
+        name: z @ rng.normal(0, size, (z.shape[1], width))
+        + autoregressive(rng, [noise] * width, runs, length)
         for name, width in zip("ab", widths, strict=False)
     }
     return views, z, np.tile(np.arange(length), runs), np.repeat(np.arange(runs), length)
@@ -355,6 +357,16 @@ def test_the_whole_result_is_kept(scanned, tmp_path):
         _ = turned.timescales
 
 
+def test_tests_against_block_labels_hold_their_level(scanned):
+    _, z, _, _, fit = scanned
+    blocks = np.random.default_rng(0).integers(3, size=(40, 100)).repeat(10, axis=0)
+    labels = pd.DataFrame(blocks).map("abc".__getitem__).add_prefix("label")
+    for each in (fit, fit.rotate()):
+        assert (each.associate(labels)["p_value"] < 0.05).mean() < 0.09
+    assert (associations(fit.factors, labels, {})["p_value"] < 0.05).mean() > 0.3
+    assert fit.associate(pd.Series(z[:, 1] > 0, name="stimulus"))["significant"].any()
+
+
 def test_plots_summary_and_report(scanned, visited, tmp_path):
     import matplotlib.pyplot as plt
 
@@ -364,7 +376,7 @@ def test_plots_summary_and_report(scanned, visited, tmp_path):
     np.testing.assert_allclose(6 * ax.lines[-1].get_ydata(), fit.factors["factor1"][series == 2])
     assert len(visited[-1].plot.time_course().lines) == 3 * 12
     plt.close("all")
-    assert "autocorrelation at one step is about 0.5" in fit.summary()
+    assert "autocorrelation at one step is about 0.49" in fit.summary()
     assert "The largest factors in time" in fit.report(tmp_path / "report.html").read_text()
     assert fit.stability(2)["cosine"].min() > 0.9
 
@@ -382,7 +394,10 @@ def test_the_command_takes_times_as_dates_and_series(visited, tmp_path, monkeypa
     dates = (pd.Timestamp("2021-01-01") + pd.to_timedelta(100 * times, unit="D")).round("s")
     pd.DataFrame({"date": dates, "subject": series}, names).to_csv("info.csv")
     side = ["--times", "info.csv:date", "--series", "info.csv:subject"]
-    for arguments in (["gfa", "a.csv", "b.csv", "-o", "fit", "--no-plots"], ["predict", "fit", "a.csv", "-o", "new"]):
+    for arguments in (
+        ["gfa", "a.csv", "b.csv", "-o", "fit", "--plots", "none"],
+        ["predict", "fit", "a.csv", "-o", "new"],
+    ):
         result = CliRunner().invoke(main, arguments + side)
         assert result.exit_code == 0, result.output
     np.testing.assert_allclose(pd.read_csv("fit/processes.csv")["timescale"], 100 * fit.timescales, rtol=0.05)

@@ -68,7 +68,6 @@ def test_unrelated_variables_hold_the_error_rate(fit):
         (["time"], ["status"], [0]),
         (["OS.time", "PFI.time"], ["PFI", "OS"], [1, 0]),
         (["OS_MONTHS"], ["ER_STATUS", "OS_STATUS"], [1]),
-        (["T5", "T6"], ["IGHV", "treatedAfter", "died"], [1, 2]),
         (["days_to_last_followup", "age_years"], ["vital_status"], [0]),
         (["days"], ["ER_status", "treated", "censored"], []),
         (["weight"], ["died"], []),
@@ -78,6 +77,22 @@ def test_censored_times_are_told_by_their_names(times, events, expected):
     frame = pd.DataFrame(dict.fromkeys(times, np.arange(20.0)) | dict.fromkeys(events, np.arange(20) % 2))
     assert censored_times(frame, None) == {times[i]: events[j] for i, j in enumerate(expected)}
     assert censored_times(frame, {}) == {}
+
+
+@pytest.mark.parametrize("events", [["treatedAfter", "died"], ["died", "treatedAfter"]])
+def test_times_without_a_shared_word_are_paired_by_their_values_or_not_at_all(events):
+    treatment, death, end = np.random.default_rng(0).exponential(1, (3, 60))
+    last = np.minimum(death, end)
+    columns = {
+        "T5": np.minimum(treatment, last),
+        "T6": last,
+        "treatedAfter": treatment < last,
+        "died": death < end,
+    }
+    frame = pd.DataFrame(columns)[["T5", "T6", *events]]
+    assert censored_times(frame, None) == {"T5": "treatedAfter", "T6": "died"}
+    with pytest.raises(pg.InputError, match="not clear which of the events"):
+        censored_times(frame.assign(T5=treatment), None)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 from probgm.data.timeline import Timeline
 from probgm.priors.autoregression import innovation_share
 from probgm.priors.pieces import Pieces
-from probgm.priors.smooth import Kernel, inflation, kernel_bounds
+from probgm.priors.smooth import Kernel, inflation, kernel_bounds, variances
 
 _MARGIN = 1e-9  # a sampler cannot start on a bound
 
@@ -28,6 +28,14 @@ class Dynamics:
     def inflation(self) -> np.ndarray:
         """(K, 1 + K): how many times more a factor's mean, and its product with another, vary."""
         return inflation([Kernel(*each) for each in self.kernels.tolist()], self._pieces)
+
+    def dependence(self, axes: np.ndarray) -> np.ndarray:
+        """(K,): how many times more a factor varies along centred, orthonormal `axes` than in any direction."""
+        count, ratios = len(axes), []
+        for kernel, level in zip(self.kernels.tolist(), self.inflation[:, 0], strict=True):
+            about_mean = max((count - level) / (count - 1), 1 / count)
+            ratios.append(variances(Kernel(*kernel), self._pieces, axes).mean() / about_mean)
+        return np.maximum(ratios, 1)
 
     @cached_property
     def _pieces(self) -> Pieces:

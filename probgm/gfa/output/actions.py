@@ -96,6 +96,13 @@ def fit_files(
 
             volumes({name: view.columns for name, view in views.items()}, places)
         design = _design(inputs, groups, covariates, offsets, times, series)
+        if (
+            inputs.scan
+            and series is None
+            and times is None
+            and not (published or prior not in (None, "ard") or fitting.method not in (None, "closed_form"))
+        ):
+            design["series"] = inputs.scan.runs
         fit = model.fit(views, progress=run.progress, **design, **asdict(fitting))
         fit = fit if min_variance is None else fit.select(min_variance)
         fit = fit if rotate is None else fit.rotate(rotate)
@@ -152,7 +159,7 @@ def _prior(name: str | None, sets: dict[str, list[str]] | None) -> Prior | None:
 def _censored(survival: tuple[str, ...], known: pd.DataFrame | None) -> dict[str, str] | None:
     """Checked now, so that a fault does not wait for the fit."""
     if not survival:
-        return None
+        return None if known is None else censored_times(known, None)
     if known is None or not all("=" in pair for pair in survival):
         raise InputError("--survival takes TIME=EVENT, where both are columns of --color.")
     return censored_times(known, dict(pair.split("=", 1) for pair in survival))

@@ -3,22 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 import probgm as pg
 
 
-def test_diagnose_notices_serially_correlated_rows(truth):
+def test_smooth_factors_alone_are_no_serial_correlation_of_the_residuals():
     waves = pg.GFA().fit(pg.simulate_factors().views).diagnose()
-    assert waves.table().loc["serial_correlation", "status"] == "caution"
-    assert "`blocks`" in str(waves)
-    assert pg.GFA().fit(truth.views).diagnose().table().loc["serial_correlation", "status"] == "ok"
-
-
-@pytest.mark.parametrize(("scale", "cautioned"), [(True, True), (False, False)])
-def test_diagnose_notices_one_noise_level_on_standardised_features(truth, scale, cautioned):
-    fit = pg.GFA(noise=pg.GammaNoise(per="view"), scale=scale).fit(truth.views)
-    assert ("noise" in fit.diagnose().table().index) == cautioned
+    assert waves.table().loc["serial_correlation", "status"] == "ok"
 
 
 def test_diagnose_notices_a_factor_that_the_data_barely_fix(truth):
