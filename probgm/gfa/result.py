@@ -442,14 +442,21 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         return predict_views(members, codings, samples, samples.views, codings, "signal")
 
     def score_samples(
-        self, views: Any, *, groups: Any = None, covariates: Any = None, offsets: Any = None
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        offsets: Any = None,
+        times: Any = None,
+        series: Any = None,
     ) -> pd.Series:
         """Each new sample's log predictive density, with its factors summed out.
 
         Parameters
         ----------
-        views, groups, covariates, offsets
-            As for `transform`.
+        views, groups, covariates, offsets, times, series
+            As for `transform`, but each sample is taken alone. `score` has their joint density.
 
         Returns
         -------
@@ -457,7 +464,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             By sample, in nats, of the values that it has in the data's units. With views that are not
             Gaussian it is a lower bound.
         """
-        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets))
+        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
         return pd.Series(self._log_density(samples), samples.names, name="log_density")
 
     def score(

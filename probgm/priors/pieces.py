@@ -87,6 +87,11 @@ class Pieces:
         return times if len(times) <= _MOST_KNOTS else np.quantile(times, np.linspace(0, 1, _MOST_KNOTS))
 
     @cached_property
+    def gaps(self) -> np.ndarray:
+        """(knots, knots) distances."""
+        return np.abs(self.knots[:, None] - self.knots)
+
+    @cached_property
     def interpolation(self) -> np.ndarray:
         """(samples, knots)."""
         hats = [np.interp(self.points[:, 0], self.knots, hat) for hat in np.eye(len(self.knots))]

@@ -41,7 +41,7 @@ def covariance(kernel: Kernel, pieces: Pieces) -> Any:
     points, piece, hats = map(pieces.as_given, (pieces.points, pieces.piece, pieces.interpolation))
     distances = np.where(piece[:, None] == piece, np.linalg.norm(points[:, None] - points, axis=-1), np.inf)
     own = kernel.correlation(distances)
-    common = hats @ kernel.correlation(np.abs(pieces.knots[:, None] - pieces.knots)) @ hats.T
+    common = hats @ kernel.correlation(pieces.gaps) @ hats.T
     likeness = kernel.likeness * bool(len(pieces.knots))
     return (1 - kernel.smooth) * np.eye(len(points)) + kernel.smooth * (own + likeness * (common - own))
 
@@ -84,9 +84,7 @@ def variances(kernel: Kernel, pieces: Pieces, columns: np.ndarray) -> np.ndarray
     (kind, distances), columns = pieces.layouts, columns[pieces.order]
     blocks, at_knots = pieces.blocked(columns), pieces.interpolation.T @ columns
     own = (blocks * (kernel.correlation(distances)[kind] @ blocks)).sum(axis=(0, 1))
-    common = np.vecdot(
-        at_knots, kernel.correlation(np.abs(pieces.knots[:, None] - pieces.knots)) @ at_knots, axis=0
-    )
+    common = (at_knots * (kernel.correlation(pieces.gaps) @ at_knots)).sum(axis=0)
     likeness = kernel.likeness * bool(len(pieces.knots))
     return (1 - kernel.smooth) * (columns**2).sum(axis=0) + kernel.smooth * (own + likeness * (common - own))
 
@@ -100,7 +98,7 @@ def inflation(kernels: list[Kernel], pieces: Pieces) -> np.ndarray:
     if not kernels:
         return np.ones((0, 1))
     (kind, distances), hats = pieces.layouts, pieces.blocked(pieces.interpolation)
-    gaps, counts = np.abs(pieces.knots[:, None] - pieces.knots), np.bincount(kind)[:, None, None]
+    gaps, counts = pieces.gaps, np.bincount(kind)[:, None, None]
     gram, sums = pieces.interpolation.T @ pieces.interpolation, pieces.interpolation.sum(axis=0)
     owns, commons, crossed, means = [], [], [], []
     for kernel in kernels:

@@ -30,7 +30,7 @@ class Dynamics:
         return inflation([Kernel(*each) for each in self.kernels.tolist()], self._pieces)
 
     def dependence(self, axes: np.ndarray) -> np.ndarray:
-        """(K,): how many times more a factor varies along centred, orthonormal `axes` than in any direction."""
+        """(K,): each factor's variance along centred, orthonormal `axes`, over that in any direction."""
         count, ratios = len(axes), []
         for kernel, level in zip(self.kernels.tolist(), self.inflation[:, 0], strict=True):
             about_mean = max((count - level) / (count - 1), 1 / count)

@@ -90,7 +90,7 @@ class Process:
         if self.shared:
             self.hats = pieces.blocked(pieces.interpolation)
             self.pulls = precisions.times(self.own.marginal, self.hats)
-            self.gaps = np.abs(pieces.knots[:, None] - pieces.knots)
+            self.gaps = pieces.gaps
             prior = kernel.smooth * kernel.likeness * kernel.correlation(self.gaps)
             self.common = _Conditioned.of(prior, _inner(self.hats, self.pulls))
             self.log_det += float(self.common.log_det)
