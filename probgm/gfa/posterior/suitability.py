@@ -31,8 +31,11 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
     """`chosen` are the views whose likelihood the user has named."""
     samples, notes = _at_hand(study), list[str]()
     for name, view in samples.views.items():
+        notes += _repeated_rows(study.codings[name], view, samples, study.variances[name])
+    if study.timeline is None and not notes:  # a repeat is often the next row
+        notes += _serial_noise(samples, estimate)
+    for name, view in samples.views.items():
         coding = study.codings[name]
-        notes += _repeated_rows(coding, view, samples, study.variances[name])
         counts = coding.family.takes_offsets and name not in study.typical_log_depths
         if coding.family.conjugate and name not in chosen:
             likelihood = _better_likelihood(coding, view, samples.design, estimate)
@@ -46,8 +49,6 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
             notes += _depth_factor(coding, samples, estimate)
         if coding.family.wider is not None:
             notes += _overdispersion(coding, samples, estimate)
-    if study.timeline is None:
-        notes += _serial_noise(samples, estimate)
     return notes
 
 
