@@ -16,10 +16,6 @@ os.environ.setdefault(
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: compiles for long, and a quicker test runs the same part")
-    # Compiling is most of the suite's time, so workers and later runs share its results. One may find
-    # another's entry half written, and then compiles for itself.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "jax"))
-    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from scipy.special import betainc, fdtrc, ndtri
 
 from probgm.errors import Message, Remedy, counted, listed
 from probgm.gfa.cavi.estimate import Estimate
+from probgm.gfa.data.reweigh import as_given
 from probgm.gfa.data.study import Samples, Study
 from probgm.gfa.posterior.alignment import varimax
 from probgm.gfa.posterior.predict import factor_moments
@@ -46,6 +47,7 @@ class Residuals(NamedTuple):
     loadings: np.ndarray  # (features, K) in the same units
     signal: np.ndarray  # (rows, features) the factors' part
     present: np.ndarray  # (rows,) whether the sample has this view
+    missing: np.ndarray  # (rows, features) in the data as given; `values` lacks wild cells too
 
 
 def adequacy(study: Study, estimate: Estimate, factors: pd.DataFrame) -> Iterator[Finding]:
@@ -77,6 +79,7 @@ def _residuals(study: Study, estimate: Estimate) -> list[Residuals]:
     views = {name: view.take(rows) for name, view in whole.views.items()}
     samples, terms = Samples(whole.names[rows], views, whole.design[rows], {}, {}), estimate.n_terms
     factors = estimate.factors[0][rows] if estimate.factors else factor_moments([estimate], samples)[0]
+    given = as_given(study)
     for name, view in views.items():
         if view.family.conjugate:
             coding, columns = study.codings[name], _some(view.values.shape[1], _MOST_FEATURES)
@@ -87,7 +90,8 @@ def _residuals(study: Study, estimate: Estimate) -> list[Residuals]:
             values *= 1 if view.weights is None else np.sqrt(view.weights)[:, None]
             values[~view.mask()[:, columns]] = np.nan
             features = coding.columns[coding.fitted][columns]
-            found.append(Residuals(name, features, values, mean[:, terms:], signal, view.present))
+            missing = ~given.views[name].mask(rows)[:, columns]
+            found.append(Residuals(name, features, values, mean[:, terms:], signal, view.present, missing))
     return found
 
 
@@ -270,7 +274,7 @@ def related_rows(views: list[Residuals], samples: pd.Index) -> Iterator[Finding]
 def missingness(views: list[Residuals]) -> Iterator[Finding]:
     """Whether the cells that are missing would have been low, or high, as at a limit of detection."""
     for view in views:
-        missing, signal = np.isnan(view.values[view.present]), view.signal[view.present]
+        missing, signal = view.missing[view.present], view.signal[view.present]
         if not missing.any() or not signal.any():
             continue
         scaled = (signal - signal.mean(axis=0)) / np.sqrt(signal.var(axis=0) + 1e-300)

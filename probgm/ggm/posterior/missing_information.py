@@ -4,7 +4,7 @@ The information in a mixture is that of labelled samples, A, less the variance o
 labels, U U'. The added covariance is (A - U U')^-1 - A^-1, for the weights, the means and the selected edges.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from probgm.ggm.em.state import Mixture, diagonal, outer
 
 _MOST_ROWS = 10_000
 _MOST_VARIABLES = 300  # among more, hidden factors are as good as observed
+_MOST_DENSE = 4e6  # rows x subgroups x variables^2, up to which every pair is freed in about a second
 _NEGLIGIBLE = 1e-4  # the product of a row's two responsibilities
 
 
@@ -36,6 +37,11 @@ def added_variance(rows: Rows, mixture: Mixture, together: np.ndarray) -> AddedV
         _Group(mixture.take([g]), len(rows) * mixture.weights[g], efficiency, together[g]) for g in range(k)
     ]
     added = None if k == 1 or rows.all_known else _by_labels(rows, mixture, groups)
+    small = mixture.weights.min() * len(rows) >= 2 * p and len(rows) * k * p**2 <= _MOST_DENSE
+    if added and small and mixture.loadings is None:
+        # The edges were selected to suit these weights, so holding the others at zero would vouch for them.
+        dense = _by_labels(rows, mixture, [replace(group, dense=True) for group in groups])
+        added = dense and added._replace(weights=dense.weights)
     if mixture.loadings is None or p > _MOST_VARIABLES:
         return added
     added = added or AddedVariance(np.zeros(k), np.zeros((k, p)), np.zeros((k, p, p)))
@@ -50,10 +56,11 @@ class _Group:
     count: float
     efficiency: Efficiency
     together: np.ndarray
+    dense: bool = False  # every entry, zero or not
 
     @cached_property
     def support(self) -> tuple[np.ndarray, ...]:
-        return np.nonzero(np.triu(self.mixture.precisions[0]))
+        return np.nonzero(np.triu((self.mixture.precisions[0] != 0) | self.dense))
 
     @cached_property
     def gain(self) -> np.ndarray:

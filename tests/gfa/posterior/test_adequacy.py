@@ -65,3 +65,13 @@ def test_independent_factors_need_not_be_normal(seed):
         return factors @ rng.normal(size=(3, 60)) + noise
 
     assert "problem" not in flags(observe, seed=seed).values()
+
+
+def test_wild_cells_are_not_taken_for_missing_ones():
+    rng = np.random.default_rng(0)
+    signal = np.outer(rng.normal(size=300), rng.normal(size=40))
+    fit = pg.GFA().fit(
+        signal + rng.normal(size=signal.shape) + 30 * (signal > 1) * (rng.random(signal.shape) < 0.04)
+    )
+    assert (fit.outliers["kind"] == "cell").sum() > 20
+    assert "missingness" not in fit.diagnose().table().index

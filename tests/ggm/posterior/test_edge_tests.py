@@ -113,3 +113,10 @@ def test_a_hubs_rank_is_stable_and_its_spokes_ranks_are_not():
     assert table[["rank", "rank_lower", "rank_upper"]].iloc[0].tolist() == [1, 1, 1]
     assert (table["rank_upper"] - table["rank_lower"]).iloc[1:].median() >= 3
     assert table["strength"].between(table["strength_lower"], table["strength_upper"]).all()
+
+
+def test_zeros_that_were_selected_do_not_narrow_the_weights():
+    x = np.random.default_rng(0).normal(size=(500, 6)) + 1.2 * (np.arange(500) < 250)[:, None]
+    sparse, dense = (pg.MixtureGGM(2, fusion=False, lambdas=each).fit(x) for each in (None, (0, 0, 0)))
+    assert not len(sparse.edges)
+    assert (sparse.intervals("weights")["sd"] / dense.intervals("weights")["sd"]).between(0.95, 1.25).all()
