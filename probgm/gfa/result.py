@@ -607,7 +607,8 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             yield from draw_findings(self.draws, identified(self.draws, self.estimate, self.model))
         if (self.draws is None or self.draws.corrected) and self.estimate.dynamics is None:
             yield checks.first_order(self.model, self.estimate, self.study.n_samples)
-        yield from adequacy(self.study, self.estimate, self.factors)
+        if not self.names:  # the factors that `select` left out are in the residuals
+            yield from adequacy(self.study, self.estimate, self.factors)
         yield checks.independent_rows(self.study, self.notes)
 
     def _review(self) -> tuple[list[str], list[str]]:

@@ -75,3 +75,7 @@ def test_wild_cells_are_not_taken_for_missing_ones():
     )
     assert (fit.outliers["kind"] == "cell").sum() > 20
     assert "missingness" not in fit.diagnose().table().index
+
+
+def test_leaving_factors_out_is_no_fault_of_the_model(fit):
+    assert fit.select(factors=["factor1"]).diagnose().trustworthy
