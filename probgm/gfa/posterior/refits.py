@@ -78,11 +78,16 @@ def _of_rows(study: Study, chosen: np.ndarray) -> Study:
     design = axes * np.copysign(np.sqrt(len(rows)), triangle.diagonal())
     for view in views.values():  # a feature with no value left gets one, a 0, which says next to nothing
         view.observed[view.present.argmax(), ~view.observed.any(axis=0)] = True
+    variances = dict(study.variances)  # the solver takes its sums of squares from these
+    for name, view in views.items():
+        if view.family.conjugate:
+            own = np.einsum("nd,nd->d", view.weigh(view.values), view.values) / view.counts()
+            variances[name] = np.where(own > 0, own, variances[name])
     samples, timeline = (
         Samples(samples.names[rows], views, design, {}, {}),
         study.timeline and study.timeline.take(rows),
     )
-    return replace(study, samples=samples, wild={}, timeline=timeline)
+    return replace(study, samples=samples, variances=variances, wild={}, timeline=timeline)
 
 
 def evidence(model: Settings, study: Study, estimate: Estimate, around: int) -> pd.Series:

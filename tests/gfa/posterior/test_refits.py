@@ -57,3 +57,14 @@ def test_the_evidence_peaks_at_the_truth_and_agrees_with_fits_of_each_size():
 
 def test_noise_has_evidence_for_no_factor():
     assert pg.GFA().fit(with_strengths()).evidence().idxmax() == 0
+
+
+def test_a_resample_is_fitted_as_those_rows_would_be_by_themselves():
+    x = with_strengths(1.5, 0.7) * np.where(np.arange(120) < 60, 1, 3)[:, None]
+    model = pg.GFA(noise=pg.GammaNoise(outliers=False))
+    fit = model.fit(x)
+    halves = [model.fit(half).estimate.standardised() for half in (x[:60], x[60:])]
+    own = fit.estimate.standardised()[:, 0]
+    cosines = [np.linalg.norm(np.linalg.qr(half)[0].T @ own) / np.linalg.norm(own) for half in halves]
+    found = fit.stability(3, blocks=60)["cosine"].iloc[0]
+    assert min(abs(found - each) for each in cosines) < 1e-3
