@@ -206,7 +206,8 @@ def real(data: Path, name: str) -> dict:
         tables = {area: read(data, f"{name}/{area}") for area in ("v1", "v2")}
         trials = labels["trial"].to_numpy()
         views = {n: (y - y.groupby(trials).transform("mean")).to_numpy() for n, y in tables.items()}
-        return held_out(name, pg.GFA(), views, (labels["split"] == "test").to_numpy(), {"series": trials})
+        model = pg.GFA(noise=pg.GammaNoise(outliers=False))  # a bin's variance follows its count
+        return held_out(name, model, views, (labels["split"] == "test").to_numpy(), {"series": trials})
     counts = read(data, f"{name}/counts")
     views, test = {"counts": counts.to_numpy()[:, :500]}, np.random.default_rng(0).random(len(counts)) < 0.2
     when = (

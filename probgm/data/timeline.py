@@ -1,6 +1,6 @@
 """When or where each sample was taken, and in which series: the `times` and `series` of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Timeline:
     labels: pd.Index
     axes: pd.Index
     dated: bool = False
+    counted: bool = False  # the times were not given, and count each series' rows
 
     @classmethod
     def of(cls, samples: pd.Index, times: Any, series: Any) -> "Timeline | None":
@@ -34,19 +35,23 @@ class Timeline:
             labels = pd.Index(list(labels))
         if times is None:
             steps = pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
-            return cls(steps[:, None], codes, labels, pd.Index(["time"]))
+            return cls(steps[:, None], codes, labels, pd.Index(["time"]), counted=True)
         frame = per_sample(times, samples, "times")
-        frame = frame.apply(_with_dates)
-        columns = [_as_numbers(column) for _, column in frame.items()]
+        parsed = [_with_dates(column) for _, column in frame.items()]
+        columns = [_as_numbers(column) for column in parsed]
         axes = pd.Index(["time"] if frame.shape[1] == 1 and frame.columns[0] == 0 else frame.columns)
-        dated = any(column.dtype.kind == "M" for _, column in frame.items())
+        dated = any(column.dtype.kind == "M" for column in parsed)
+        if dated and len(columns) > 1:
+            raise InputError("Dates cannot be one of several coordinates.", "Give numbers in one unit.")
         return cls(np.column_stack(columns), codes, labels, axes, dated)
 
     def take(self, rows: np.ndarray) -> "Timeline":
-        return Timeline(self.points[rows], self.series[rows], self.labels, self.axes, self.dated)
+        return replace(self, points=self.points[rows], series=self.series[rows])
 
     def followed_by(self, new: "Timeline") -> "Timeline":
         """These samples and then others. A series goes on if its label comes again."""
+        if new.counted and not self.counted:
+            raise InputError("The fit had times.", Remedy("Pass the new samples' {times}.", times=...))
         named = len(self.axes) > 1 and set(new.axes) == set(self.axes)
         points = new.points[:, new.axes.get_indexer(self.axes)] if named else new.points
         if points.shape[1] != len(self.axes) or new.dated != self.dated:
@@ -56,7 +61,7 @@ class Timeline:
             raise InputError("The fit had series.", Remedy("Pass the new samples' {series}.", series=...))
         labels = self.labels.append(new.labels[~new.labels.isin(self.labels)])
         series = np.concatenate([self.series, labels.get_indexer(new.labels)[new.series]])
-        return Timeline(np.vstack([self.points, points]), series, labels, self.axes, self.dated)
+        return replace(self, points=np.vstack([self.points, points]), series=series, labels=labels)
 
     def frame(self) -> pd.DataFrame:
         """The series and the times, as they were given but for a time zone."""
@@ -76,11 +81,16 @@ class Timeline:
 
 
 def _with_dates(column: pd.Series) -> pd.Series:
-    """Text such as 2021-03-04, as from a file. Other orders of day and month are ambiguous."""
+    """Text such as 2021-03-04, as from a file. Other orders of day and month are ambiguous.
+
+    Where some text is no date, only that is returned, to be refused.
+    """
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
     if pd.to_numeric(column.astype(object), errors="coerce").notna().any() or column.dtype.kind in "Mm":
         return column
     dates = pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
-    return column if dates.hasnans else dates
+    return column[dates.isna()] if dates.hasnans else dates
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:

@@ -20,7 +20,7 @@ def serial_noise(study: Study, orders: Sequence[int] | None) -> dict[str, Callab
     """For each view that has such noise, what observes it given its signal, precisions and scales."""
     assert study.timeline is not None
     pieces = Pieces.of(study.timeline.points, study.timeline.series)
-    most, views = highest_order(pieces.follows), study.samples.views
+    most, views = highest_order(pieces.follows(pieces.step)), study.samples.views
     orders = orders or [most * view.can_be_serial for view in views.values()]
     return {
         name: partial(_observe, view.take(pieces.order), pieces, most, order)
@@ -40,7 +40,7 @@ def _observe(
             numpyro.sample("gaps", dist.Normal().expand(gaps[0].shape).to_event(1).mask(False))
         )
     weights = np.ones(len(noise)) if view.weights is None else view.weights
-    lags = Lags.of(pieces.follows, view.present, np.sqrt(weights), most)
+    lags = Lags.of(pieces.follows(pieces.step), view.present, np.sqrt(weights), most)
     squares = (coefficients(partials) * lags.products(noise, order)).sum(axis=0)
     volumes = lags.log_det(partials) + view.present.sum() * jnp.log(precision / (2 * math.pi))
     volumes += view.present @ np.log(weights)

@@ -15,7 +15,8 @@ import pandas as pd
 _WORK = 3e7  # samples times the square of a piece's length
 _LENGTHS = (64, 512)
 _MOST_KNOTS = 64
-_JITTER = 0.1  # of the usual step, by which a step may differ and still count as one
+_FAR = 100.0
+_JITTER = 0.5  # of the usual step, by which a step may differ and still count as one
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Pieces:
 
     @cached_property
     def layouts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each block's kind, and (kinds, length, length) distances, which are infinite between pieces."""
+        """Each block's kind, and (kinds, length, length) `log_distances`, which are vast between pieces."""
         first = np.searchsorted(self.piece, self.piece)
         offsets = self.blocked(self.points - self.points[first])
         piece = self.blocked(1.0 * self.piece, np.nan)
@@ -64,8 +65,7 @@ class Pieces:
         keys = np.dstack([np.round(offsets / self.extent, 9), np.nan_to_num(piece, nan=-1)])
         kind, examples = distinct(keys)
         offsets, piece = offsets[examples], piece[examples]
-        distances = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=-1)
-        return kind, np.where(piece[:, :, None] == piece[:, None], distances, np.inf)
+        return kind, log_distances(offsets, piece)
 
     @cached_property
     def extent(self) -> float:
@@ -74,9 +74,9 @@ class Pieces:
     @cached_property
     def spacing(self) -> float:
         """The usual distance to a sample's nearest neighbour."""
-        nearest = self.layouts[1].min(axis=2, where=self.layouts[1] > 0, initial=np.inf)
-        found = nearest[np.isfinite(nearest)]
-        return float(np.median(found)) if len(found) else self.extent / _MOST_KNOTS
+        nearest = self.layouts[1].min(axis=2, where=self.layouts[1] > -_FAR, initial=_FAR)
+        found = nearest[nearest < _FAR]
+        return math.exp(np.median(found)) if len(found) else self.extent / _MOST_KNOTS
 
     @cached_property
     def knots(self) -> np.ndarray:
@@ -88,8 +88,8 @@ class Pieces:
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """(knots, knots) distances."""
-        return np.abs(self.knots[:, None] - self.knots)
+        """(knots, knots) `log_distances`."""
+        return log_distances(self.knots[:, None], np.zeros(len(self.knots)))
 
     @cached_property
     def interpolation(self) -> np.ndarray:
@@ -98,11 +98,26 @@ class Pieces:
         return np.reshape(hats, (len(self.knots), len(self.points))).T
 
     @cached_property
-    def follows(self) -> np.ndarray:
-        """(samples,) whether each comes one usual step after the one before it, in the same piece."""
-        steps = np.diff(self.points[:, 0], prepend=np.nan)
-        near = np.abs(steps - self.spacing) <= _JITTER * self.spacing
-        return near & (np.diff(self.piece, prepend=-1) == 0) & (self.points.shape[1] == 1)
+    def step(self) -> float:
+        """The usual time from one sample of a piece to the next; NaN if there is none, as in space."""
+        steps = self._steps[self._steps > 0]
+        return float(np.median(steps)) if len(steps) else math.nan
+
+    def follows(self, step: float) -> np.ndarray:
+        """(samples,) whether each comes about one `step` after the one before it, in the same piece."""
+        return np.abs(self._steps - step) < _JITTER * step
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        within = (np.diff(self.piece, prepend=-1) == 0) & (self.points.shape[1] == 1)
+        return np.where(within, np.diff(self.points[:, 0], prepend=np.nan), np.nan)
+
+
+def log_distances(points: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """Between (..., samples, axes). Those of ties and between pieces are finite, so that gradients are."""
+    distances = np.linalg.norm(points[..., None, :] - points[..., None, :, :], axis=-1)
+    logs = np.log(distances, out=np.full(distances.shape, -_FAR), where=distances > 0)
+    return np.where(piece[..., None] == piece[..., None, :], logs, _FAR)
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from probgm.data.arrays import namespace
 from probgm.errors import InputError, Remedy
 from probgm.priors.factors import FactorPrior, SampleInfo
-from probgm.priors.pieces import Pieces
+from probgm.priors.pieces import Pieces, log_distances
 
 _MOST_SMOOTH = 0.999  # the rest keeps the covariance invertible where times tie
 _RANGE = (0.3, 10.0)  # of timescales, in the samples' spacing and in their extent
@@ -24,11 +24,10 @@ class Kernel(NamedTuple):
     log_timescale: Any
     power: Any
 
-    def correlation(self, distances: Any) -> Any:
-        """exp(-(distance / timescale)^power). Distances of 0 and infinity have a finite gradient."""
-        xp, apart = namespace(self.power * distances[:0]), (distances > 0) & np.isfinite(distances)
-        logs = np.log(np.where(apart, distances, 1))
-        return apart * xp.exp(-xp.exp(self.power * (logs - self.log_timescale))) + (distances == 0)
+    def correlation(self, log_distances: np.ndarray) -> Any:
+        """exp(-(distance / timescale)^power)."""
+        logs = self.power * (log_distances - self.log_timescale)
+        return namespace(logs).exp(-namespace(logs).exp(logs))
 
 
 def kernel_bounds(pieces: Pieces) -> tuple[Kernel, Kernel]:
@@ -39,8 +38,7 @@ def kernel_bounds(pieces: Pieces) -> tuple[Kernel, Kernel]:
 def covariance(kernel: Kernel, pieces: Pieces) -> Any:
     """(samples, samples) of one factor, in the order given. The solver never forms it."""
     points, piece, hats = map(pieces.as_given, (pieces.points, pieces.piece, pieces.interpolation))
-    distances = np.where(piece[:, None] == piece, np.linalg.norm(points[:, None] - points, axis=-1), np.inf)
-    own = kernel.correlation(distances)
+    own = kernel.correlation(log_distances(points, piece))
     common = hats @ kernel.correlation(pieces.gaps) @ hats.T
     likeness = kernel.likeness * bool(len(pieces.knots))
     return (1 - kernel.smooth) * np.eye(len(points)) + kernel.smooth * (own + likeness * (common - own))
@@ -104,7 +102,7 @@ def inflation(kernels: list[Kernel], pieces: Pieces) -> np.ndarray:
     for kernel in kernels:
         likeness = kernel.likeness * bool(len(gaps))
         own = kernel.smooth * (1 - likeness) * kernel.correlation(distances)
-        own += (1 - kernel.smooth) * np.eye(pieces.shape[1]) * (distances == 0)
+        own += (1 - kernel.smooth) * np.eye(pieces.shape[1]) * (distances < 0)
         owns.append((own * np.sqrt(counts)).ravel())
         commons.append(kernel.smooth * likeness * kernel.correlation(gaps))
         crossed.append((hats.mT @ own[kind] @ hats).sum(axis=0))

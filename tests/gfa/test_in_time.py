@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.signal import lfilter
 
 import probgm as pg
+from probgm.gfa.cavi import process
 from probgm.gfa.cavi.process import Precisions, Process
 from probgm.priors import autoregression, pieces, smooth
 from probgm.report.association import associations
@@ -91,7 +92,8 @@ def test_a_process_is_the_dense_one(small_process):
     np.testing.assert_allclose(smooth.inflation([KERNEL], layout)[0], expected)
 
 
-def test_scoring_steps_end_where_the_evidence_is_highest(small_process):
+def test_scoring_steps_end_where_the_evidence_is_highest(small_process, monkeypatch):
+    monkeypatch.setattr(process, "_SETTLED", 0)
     layout, precisions, dense, _ = small_process
     prior = smooth.covariance(KERNEL, layout)[np.ix_(layout.order, layout.order)]
     linear = dense @ np.random.default_rng(3).multivariate_normal(np.zeros(30), prior + np.linalg.inv(dense))
@@ -279,7 +281,7 @@ def test_missing_visits_are_imputed_and_interpolated_with_honest_intervals(visit
     np.testing.assert_allclose(emptied.impute().mean["a"][held], found.mean["a"], atol=0.3)
     # At a training sample's own time, all but its white part comes back.
     smooth_ones = whole.timescales > 0
-    again = whole.interpolate(times + 1e-6, series).factors
+    again = whole.interpolate(times, series).factors
     assert (again.corrwith(whole.factors)[smooth_ones] > 0.98).all()
 
 
@@ -365,6 +367,36 @@ def test_tests_against_block_labels_hold_their_level(scanned):
         assert (each.associate(labels)["p_value"] < 0.05).mean() < 0.09
     assert (associations(fit.factors, labels, {})["p_value"] < 0.05).mean() > 0.3
     assert fit.associate(pd.Series(z[:, 1] > 0, name="stimulus"))["significant"].any()
+
+
+def test_jittered_times_keep_serial_noise_and_irregular_ones_warn_of_it():
+    views, _, times, series = scan(runs=8, length=30, noise=0.7, timescales=(2, 8))
+    rng = np.random.default_rng(0)
+    fit = pg.GFA().fit(views, times=times + np.tile(rng.uniform(-0.2, 0.2, 30), 8), series=series)
+    assert (fit.n_factors, fit.diagnose().trustworthy) == (2, True)
+    with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
+        fit = pg.GFA(2).fit(views, times=np.tile(rng.lognormal(0, 2, 30).cumsum(), 8), series=series)
+    assert "only at equal steps" in fit.diagnose().table().loc["serial_correlation", "message"]
+
+
+def test_new_samples_keep_the_fits_step_and_need_its_kind_of_times(scanned):
+    views, _, _, _, fit = scanned
+    rows = np.random.default_rng(0).permutation(400)
+    # Shuffled, they would do far worse than alone if they counted as one step apart.
+    new = {name: np.tile(y[rows], (2, 1)) for name, y in views.items()}
+    assert fit.score(new, times=100.0 * np.arange(800), series=np.full(800, 9)) > fit.score(new) - 3
+    with pytest.raises(pg.InputError, match="The fit had times"):
+        fit.transform(views, series=np.zeros(400))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_next_to_no_noise_is_not_made_serial(seed):
+    rng = np.random.default_rng(seed)
+    z = autoregressive(rng, [0.9, 0.5], 3, 40)
+    views = {name: z @ rng.normal(size=(2, 12)) + 0.01 * rng.normal(size=(120, 12)) for name in "ab"}
+    with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
+        fit = pg.GFA().fit(views, series=np.arange(120) // 40)
+    assert not pd.concat(fit.noise_autocorrelation).any(axis=None)
 
 
 def test_plots_summary_and_report(scanned, visited, tmp_path):

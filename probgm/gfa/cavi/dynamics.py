@@ -27,18 +27,18 @@ class Dynamics:
     @cached_property
     def inflation(self) -> np.ndarray:
         """(K, 1 + K): how many times more a factor's mean, and its product with another, vary."""
-        return inflation([Kernel(*each) for each in self.kernels.tolist()], self._pieces)
+        return inflation([Kernel(*each) for each in self.kernels.tolist()], self.pieces)
 
     def dependence(self, axes: np.ndarray) -> np.ndarray:
         """(K,): each factor's variance along centred, orthonormal `axes`, over that in any direction."""
         count, ratios = len(axes), []
         for kernel, level in zip(self.kernels.tolist(), self.inflation[:, 0], strict=True):
             about_mean = max((count - level) / (count - 1), 1 / count)
-            ratios.append(variances(Kernel(*kernel), self._pieces, axes).mean() / about_mean)
+            ratios.append(variances(Kernel(*kernel), self.pieces, axes).mean() / about_mean)
         return np.maximum(ratios, 1)
 
     @cached_property
-    def _pieces(self) -> Pieces:
+    def pieces(self) -> Pieces:
         return Pieces.of(self.timeline.points, self.timeline.series)
 
     @property
@@ -48,7 +48,7 @@ class Dynamics:
 
     def sites(self, views: Sequence[str], values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Its values for the declaration, in which tau is the precision of the noise's innovations."""
-        low, high = np.array(kernel_bounds(self._pieces))
+        low, high = np.array(kernel_bounds(self.pieces))
         inside = np.clip(self.kernels, low + _MARGIN, high - _MARGIN)
         sites = {f"factors.{name}": x for name, x in zip(Kernel._fields, inside.T, strict=True)}
         for view, partials in zip(views, self.partials, strict=True):

@@ -18,6 +18,7 @@ _TRIED_TIMESCALES = 6
 _TRIED_LIKENESS = 0.3
 _FEW_KINDS = 8
 _DAMPING = np.array([4.0, 4.0, 1.0, 4.0])  # added to the information, so that a flat direction stays put
+_SETTLED = 0.01  # nats; twice what a step must promise
 _LONGEST_STEP = 1.0  # of the log timescale
 
 
@@ -150,7 +151,7 @@ class Process:
         information = (self._marginal(moves) / 2 + np.diag(_DAMPING))[np.ix_(free, free)]
         step = np.zeros(len(kernel))
         step[free] = np.linalg.solve(information, gradient[free])
-        return step / max(abs(step[2]) / _LONGEST_STEP, 1)
+        return step * (step @ gradient > _SETTLED) / max(abs(step[2]) / _LONGEST_STEP, 1)
 
     def _spread(self, own: np.ndarray, common: Any) -> np.ndarray:
         """(K + H U H') times the weights, for these K and U."""
@@ -174,7 +175,7 @@ def improved(kernel: Kernel, precisions: Precisions, linear: np.ndarray, review:
         if not start.kernel.smooth:
             return start
         step = start.scoring_step()
-        for share in (1, 0.25):
+        for share in (1, 0.25) if step.any() else ():
             moved = Kernel(*np.clip(start.kernel + share * step, low, high).tolist())
             trial = Process(moved if moved.smooth else WHITE, precisions, linear)
             if trial.score > start.score:
@@ -204,8 +205,8 @@ def improved(kernel: Kernel, precisions: Precisions, linear: np.ndarray, review:
 
 def _slopes(kernel: Kernel, distances: np.ndarray, correlation: np.ndarray, share: float, sign: int) -> list:
     """Of smooth * share * correlation in each variable, where the share's own in the likeness is `sign`."""
-    logs = np.log(np.where((distances > 0) & np.isfinite(distances), distances, 1)) - kernel.log_timescale
-    falling = kernel.smooth * share * correlation * np.exp(kernel.power * logs) * (distances > 0)
+    logs = distances - kernel.log_timescale
+    falling = kernel.smooth * share * correlation * np.exp(kernel.power * logs)
     return [share * correlation, sign * kernel.smooth * correlation, kernel.power * falling, -logs * falling]
 
 

@@ -103,6 +103,8 @@ class SerialView:
         if len(self.view.incomplete):
             diagonal = np.flatnonzero(lags_of(order) == 0)
             products[diagonal] += lags.weights[diagonal] @ self._fill_variances
+        if (prior := self.moments.block.noise) is not None:  # its rate counts as squares that no lag explains
+            products[1] += 2 * prior.rate * len(self.moments.block.counts) / products.shape[1]
         partials, fits = best_partials(lags, products, order)
         if review:
             order = int(np.argmax(fits - self._cost * np.arange(order + 1)))

@@ -28,7 +28,7 @@ from probgm.priors.autoregression import Lags, highest_order, lags_of
 from probgm.priors.pieces import Pieces
 from probgm.priors.smooth import Kernel
 
-_REVIEW_EVERY = 4  # passes
+_REVIEW_EVERY = 4  # passes at first, and later twice as many
 _FIRST_PASSES = 2  # for rows that start from nothing
 _SAME_FACTOR = 0.5  # of a factor's values, carried into the next pass's
 
@@ -55,12 +55,20 @@ def in_series(problem: Problem, study: Study) -> Problem:
     assert study.timeline is not None
     pieces, samples = Pieces.of(study.timeline.points, study.timeline.series), study.samples
     rows = slice(None) if (np.diff(pieces.order) == 1).all() else pieces.order
-    views, order = [view.take(rows) for view in samples.views.values()], highest_order(pieces.follows)
+    views, order = (
+        [view.take(rows) for view in samples.views.values()],
+        highest_order(pieces.follows(pieces.step)),
+    )
     most = [order * view.can_be_serial for view in views]
     blocks = [serial_block(block) if own else block for block, own in zip(problem.blocks, most, strict=True)]
     problem = replace(problem, chunks=[], blocks=blocks, in_series=True)
     series = Series(
-        pieces, np.arange(len(pieces.order)), views, samples.design[rows, : problem.n_terms], most
+        pieces,
+        np.arange(len(pieces.order)),
+        views,
+        samples.design[rows, : problem.n_terms],
+        most,
+        pieces.step,
     )
     return replace(problem, stream=SeriesPasses(series, problem, study.timeline))
 
@@ -68,6 +76,7 @@ def in_series(problem: Problem, study: Study) -> Problem:
 class Series:
     """Some views at the samples `at`, which rise in the pieces' order. A view's `most` order may be 0.
 
+    `step` is the time that one lag of the noise stands for.
     `known` has the precision and the linear term, each (samples, K), of whatever else bears on the factors.
     """
 
@@ -78,10 +87,11 @@ class Series:
         views: Sequence[View],
         design: np.ndarray,
         most: Sequence[int],
+        step: float,
         known: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         self.pieces, self.at, self.views, self.design, self.known = pieces, at, views, design, known
-        follows, self.most = pieces.follows[at] & (np.diff(at, prepend=-2) == 1), max(most, default=0)
+        follows, self.most = pieces.follows(step)[at] & (np.diff(at, prepend=-2) == 1), max(most, default=0)
         self.lags: dict[int, Lags] = {}
         alike: dict[bytes, Lags] = {}
         for m in np.flatnonzero(most).tolist():
@@ -116,7 +126,10 @@ class Series:
     ) -> Passed:
         """Update each factor in turn; and while `learning`, its kernel and the noise's autoregression."""
         (mean, covariances), terms = state.factors, self.design.shape[1]
-        review, serial = state.age % _REVIEW_EVERY == 0, self.serial(moments, state)
+        review, serial = (
+            state.age % (_REVIEW_EVERY * (1 + (state.age > 2 * _REVIEW_EVERY))) == 0,
+            self.serial(moments, state),
+        )
         if learning:
             serial = {m: view.refitted(state.factors, review) for m, view in serial.items()}
         values = {m: view.weighted_values(mean) for m, view in serial.items()}

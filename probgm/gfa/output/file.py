@@ -110,7 +110,13 @@ def to_record(fit: FactorFit, include_data: bool) -> Record:
         ),
         "timeline": study.timeline
         and fields_of(
-            study.timeline, "labels", "axes", "dated", points=("sample", "axis"), series=("sample",)
+            study.timeline,
+            "labels",
+            "axes",
+            "dated",
+            "counted",
+            points=("sample", "axis"),
+            series=("sample",),
         ),
         "dynamics": estimate.dynamics and _dynamics_record(estimate.dynamics, list(codings)),
         "wild": {name: _wild_record(wild, include_data) for name, wild in study.wild.items()},

@@ -54,17 +54,19 @@ def adequacy(study: Study, estimate: Estimate, factors: pd.DataFrame) -> Iterato
     """A fit that does not hold its data has only its factors checked."""
     if len(factors) < _LEAST:
         return
-    active = estimate.active.any(axis=0)
-    if (used := factors.loc[:, active]).shape[1]:
+    # The chance levels of most checks are those of independent samples.
+    active, independent = estimate.active.any(axis=0), estimate.dynamics is None
+    if (used := factors.loc[:, active]).shape[1] and independent:
         yield few_rows(used)
         names = [f"{d} of {name}" for name, c in study.codings.items() for d in c.columns[c.fitted]]
         yield from few_features(estimate.standardised()[:, active], names)
-    if used.shape[1] > 1:
+    if used.shape[1] > 1 and independent:
         yield curvature(used.iloc[_some(len(used), _MOST_ROWS)])
     if estimate.tails is None and (views := _residuals(study, estimate)):
         yield shape(views)
-        yield dependence(views, leverages(estimate)[1])
-        yield from related_rows(views, factors.index[_some(len(factors), _MOST_ROWS)])
+        if independent:
+            yield dependence(views, leverages(estimate)[1])
+            yield from related_rows(views, factors.index[_some(len(factors), _MOST_ROWS)])
         yield from missingness(views)
 
 

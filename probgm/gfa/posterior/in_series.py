@@ -35,7 +35,7 @@ def is_timed(estimate: Estimate, samples: Samples) -> bool:
 
 
 def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bool = False) -> Joined:
-    """From the `given` views, and the training samples but for those at the same time in the same series.
+    """From the `given` views, and the training samples but for any that those give again.
 
     `new` moves the loadings' uncertainty into the noise, as a density needs.
     """
@@ -43,7 +43,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
     assert dynamics is not None
     assert timeline is not None
     pieces, at, rows, known = _beside_training(
-        dynamics.timeline, timeline, dynamics.precision, dynamics.linear
+        dynamics.timeline, timeline, bool(given), dynamics.precision, dynamics.linear
     )
     kernels = [Kernel(*kernel) for kernel in dynamics.kernels.tolist()]
     before = [
@@ -76,7 +76,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
         constant += view.family.conjugate * block.counts @ np.log(fitted.noise / (2 * np.pi)) / 2
         constant -= view.family.space(block.size).log_prior(block.first_point)[0]
     design = samples.design[rows, : estimate.n_terms]
-    series = Series(pieces, at, views, design, [len(each) for each in partials], known)
+    series = Series(pieces, at, views, design, [len(each) for each in partials], dynamics.pieces.step, known)
     state = series.at_rest(moments)._replace(kernels=kernels, partials=partials)
     for _ in range(_MOST_PASSES):
         last, passed = state.factors.mean, series.run(moments, state, NOTHING, learning=False)
@@ -90,12 +90,14 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
 
 
 def _beside_training(
-    training: Timeline, new: Timeline, *terms: np.ndarray
+    training: Timeline, new: Timeline, replacing: bool, *terms: np.ndarray
 ) -> tuple[Pieces, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """The pieces of both; the new samples' places in those, and their order; and the training's terms."""
     both, count = training.followed_by(new), len(training.series)
     keys = pd.MultiIndex.from_arrays([both.series, *both.points.T])
-    kept = np.flatnonzero(np.append(~keys[:count].isin(keys[count:]), np.ones(len(new.series), bool)))
+    kept = np.flatnonzero(
+        np.append(~(replacing & keys[:count].isin(keys[count:])), np.ones(len(new.series), bool))
+    )
     pieces = Pieces.of(both.points[kept], both.series[kept])
     source = kept[pieces.order]
     at = np.flatnonzero(source >= count)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from probgm.data.timeline import Timeline
 from probgm.data.views import place_of
 from probgm.errors import Message, Remedy, listed
 from probgm.gfa.cavi.estimate import Estimate
@@ -32,8 +33,8 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
     samples, notes = _at_hand(study), list[str]()
     for name, view in samples.views.items():
         notes += _repeated_rows(study.codings[name], view, samples, study.variances[name])
-    if study.timeline is None and not notes:  # a repeat is often the next row
-        notes += _serial_noise(samples, estimate)
+    if not notes:  # a repeat is often the next row
+        notes += _serial_noise(samples, estimate, study.timeline)
     for name, view in samples.views.items():
         coding = study.codings[name]
         counts = coding.family.takes_offsets and name not in study.typical_log_depths
@@ -52,33 +53,47 @@ def suitability_notes(study: Study, estimate: Estimate, chosen: Collection[str])
     return notes
 
 
-def _serial_noise(samples: Samples, estimate: Estimate) -> Iterator[str]:
-    """Rows that are sorted by class have factors that depend on the row before, but not residuals."""
-    rows = slice(0, max(_SERIAL_ROWS, _SERIAL_CELLS // sum(len(v.mean) for v in estimate.views.values())))
+def _serial_noise(samples: Samples, estimate: Estimate, timeline: Timeline | None) -> Iterator[str]:
+    """In the views whose noise was fitted as white.
+
+    Rows that are sorted by class have factors that depend on the row before, but not residuals.
+    """
+    count = max(_SERIAL_ROWS, _SERIAL_CELLS // sum(len(view.mean) for view in estimate.views.values()))
+    series = np.zeros(len(samples.names)) if timeline is None else timeline.series
+    rows = (np.arange(len(series)) if timeline is None else np.lexsort((timeline.points[:, 0], series)))[
+        :count
+    ]
+    orders = map(len, estimate.dynamics.partials) if estimate.dynamics else [0] * len(estimate.views)
+    white = [name for name, order in zip(estimate.views, orders, strict=True) if not order]
     views = {name: view.take(rows) for name, view in samples.views.items() if view.family.conjugate}
-    if not views:
+    if not views.keys() & white or (timeline is not None and len(timeline.axes) > 1):
         return
-    design = samples.design[rows]
-    factors = factor_moments([estimate], Samples(samples.names[rows], views, design, {}, {}))[0]
+    design, follows = samples.design[rows], np.diff(series[rows]) == 0
+    some = Samples(samples.names[rows], views, design, {}, {})
+    factors = estimate.factors[0][rows] if estimate.factors else factor_moments([estimate], some)[0]
     factors, found = np.hstack([design[:, : estimate.n_terms], factors]), {}
-    for name, view in views.items():
+    for name, view in ((name, view) for name, view in views.items() if name in white):
         columns = slice(None, None, view.values.shape[1] // _SERIAL_COLUMNS + 1)
-        residuals = view.values[:, columns] - factors @ estimate.views[name].mean[columns].T
-        residuals = residuals * view.mask()[:, columns]
-        each = np.einsum("nd,nd->d", residuals[1:], residuals[:-1]) / np.maximum(
-            (residuals**2).sum(axis=0), 1e-300
+        seen = view.mask()[:, columns]
+        residuals = (view.values[:, columns] - factors @ estimate.views[name].mean[columns].T) * seen
+        pairs = follows @ (1.0 * (seen[1:] & seen[:-1]))
+        if not (usable := pairs > 1).any():
+            continue
+        variances = np.maximum((residuals**2).sum(axis=0) / np.maximum(seen.sum(axis=0), 1), 1e-300)
+        middle = float(
+            np.median((follows @ (residuals[1:] * residuals[:-1]) / variances)[usable] / pairs[usable])
         )
         # Taking out each group's mean makes neighbours' residuals oppose each other.
-        middle = float(np.median(each))
         excess = abs(middle) - (middle < 0) * design.shape[1] / len(samples.names)
-        if excess > max(_SERIAL, _FAR / np.sqrt(view.present.sum() * min(len(each), _SERIAL_COLUMNS // 8))):
+        if excess > max(_SERIAL, _FAR / np.sqrt(pairs.mean() * min(len(pairs), _SERIAL_COLUMNS // 8))):
             found[name] = middle
     if found:
         name = max(found, key=lambda name: abs(found[name]))
+        remedy = Remedy("Say when each sample was taken, with {times} or {series}.", times=..., series=...)
         yield Message(
             f"{SERIAL}: by {found[name]:.2f} in {place_of(name)}. Such noise passes for factors, and makes "
             "intervals too narrow.",
-            Remedy("Say when each sample was taken, with {times} or {series}.", times=..., series=...),
+            remedy if timeline is None else "It is modelled only at equal steps, with most cells observed.",
         )
 
 
