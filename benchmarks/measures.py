@@ -11,14 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import probgm as pg
-
-Result = TypeVar("Result")
 
 THREADS = (1, 2)
 
@@ -37,18 +35,20 @@ def parser(description: str | None, real_data: bool = False) -> argparse.Argumen
     return arguments
 
 
-def timed(work: Callable[[], Result]) -> tuple[Result, Seconds]:
+def timed[Result](work: Callable[[], Result]) -> tuple[Result, Seconds]:
     wall, cpu = time.perf_counter(), time.process_time()
     result = work()
     return result, Seconds(time.perf_counter() - wall, time.process_time() - cpu)
 
 
-def median_run(work: Callable[[], Result], repeats: int) -> tuple[Result, Seconds]:
+def median_run[Result](work: Callable[[], Result], repeats: int) -> tuple[Result, Seconds]:
     """The run with the median CPU time."""
     return sorted((timed(work) for _ in range(repeats)), key=lambda run: run[1].cpu)[repeats // 2]
 
 
-def fastest(work: Callable[[], Result], budget: float = 2.0, cpu: bool = False) -> tuple[Result, float]:
+def fastest[Result](
+    work: Callable[[], Result], budget: float = 2.0, cpu: bool = False
+) -> tuple[Result, float]:
     """The least wall time of the runs that fit in the budget, at the better thread count.
 
     With `cpu` it is the processor time on one thread, which other work on the machine disturbs less.
@@ -65,7 +65,7 @@ def fastest(work: Callable[[], Result], budget: float = 2.0, cpu: bool = False) 
     return result, min(times)
 
 
-def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_new_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

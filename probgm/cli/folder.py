@@ -82,7 +82,7 @@ def _earlier_files(folder: Path, command: str, inputs: Collection[Path]) -> list
     try:
         record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
         earlier_command, digests = record["probgm"], dict(record["files"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return []
     earlier = [path for path in sorted(folder.iterdir()) if path.name in digests]
     if earlier and earlier_command != command:

@@ -28,7 +28,7 @@ class Sites(NamedTuple):
     dims: Mapping[str, tuple[str, ...]]  # the model's, which a loaded fit needs without the model's code
 
     @classmethod
-    def of(cls, model: Any, data: xr.Dataset, found: Any) -> "Sites":
+    def of(cls, model: Any, data: xr.Dataset, found: Any) -> Sites:
         """`found` is the declaration's `outline` on these data."""
         from probgm.inference.programs import outline
 
@@ -76,7 +76,7 @@ class CustomFit(Fit[Any]):
     @classmethod
     def from_draws(
         cls, model: Any, data: xr.Dataset, draws: Mapping[str, Any], converged: bool = True
-    ) -> "CustomFit":
+    ) -> CustomFit:
         """A fit from a solver of your own, for a model's `solve` to return.
 
         Parameters

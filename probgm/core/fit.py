@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from html import escape
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,6 @@ from probgm.inference.diagnostics import Diagnosis, Finding, convergence
 from probgm.inference.draws import Draws
 from probgm.inference.export import Export, refitted_loo, to_arviz
 from probgm.inference.methods import Method
-
-Settings = TypeVar("Settings")
 
 _LOO_DRAWS = 500
 _NO_POINTWISE = "This fit has no log likelihood for each sample. Use its cross_validate."
@@ -38,7 +36,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ABC, Generic[Settings]):
+class Fit[Settings](ABC):
     """A fitted model: its intervals, diagnosis, draws for ArviZ, tables, plots, report and file.
 
     Fits are immutable, and are made by a model's `fit` or by `pg.load`.

@@ -254,7 +254,7 @@ class Model(ABC):
         (aligned := align(data)).check_order(**given)
         return {**side, **{name: lined_up(values, aligned.samples, name) for name, values in given.items()}}
 
-    def _for_folds(self, data: Any) -> tuple["Model", Aligned]:
+    def _for_folds(self, data: Any) -> tuple[Model, Aligned]:
         """The data as numbers, and the model with whatever all their folds must agree on."""
         return self, align(data)
 

@@ -91,7 +91,7 @@ class Split:
     timeline: Timeline | None
 
     @classmethod
-    def of(cls, model: Any, data: Any, blocks: Any, options: Mapping[str, Any]) -> "Split":
+    def of(cls, model: Any, data: Any, blocks: Any, options: Mapping[str, Any]) -> Split:
         rest = dict(options)
         data = received(data, rest.pop("layer", None), rest.pop("highly_variable", None))
         named, obs = [name for name in model.side_information if rest.get(name) is not None], obs_of(data)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Tree = TypeVar("Tree")
 
 
 def namespace(array: Any) -> Any:
@@ -35,7 +33,7 @@ def add_at(array: Any, index: Any, values: Any) -> Any:
     return array
 
 
-def repeat_while(
+def repeat_while[Tree](
     xp: Any, condition: Callable[[Tree], Any], step: Callable[[Tree], Tree], state: Tree
 ) -> Tree:
     """A while loop that JAX can compile, so `step` must keep every shape."""
@@ -48,7 +46,7 @@ def repeat_while(
     return state
 
 
-def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+def map_tree[Tree](function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply a function to the matching arrays of nested lists and tuples. None stays None."""
     if not isinstance(tree, list | tuple):
         return tree if tree is None else function(tree, *others)

@@ -30,7 +30,7 @@ class Design:
     spread: np.ndarray | None = None  # each term's sd; older files lack it
 
     @classmethod
-    def learn(cls, samples: pd.Index, groups: Any, covariates: Any, shards: Shards) -> "Design":
+    def learn(cls, samples: pd.Index, groups: Any, covariates: Any, shards: Shards) -> Design:
         """From the training samples of every process."""
         n_samples = int(shards.sum(len(samples)))
         levels = None if groups is None else _levels(_group_column(groups, samples), shards)

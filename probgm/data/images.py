@@ -98,7 +98,9 @@ class Scan:
 
     def __repr__(self) -> str:
         sizes = len(self.runs), self.runs.nunique(), len(self.voxels), len(self.views)
-        return "Scan: {} in {}, {} in {}".format(*map(counted, sizes, ("image", "run", "voxel", "view")))
+        return "Scan: {} in {}, {} in {}".format(
+            *map(counted, sizes, ("image", "run", "voxel", "view"), strict=True)
+        )
 
     def _by_voxel(self, values: Any) -> Any:
         if isinstance(values, Mapping):  # a fit may have other views too, such as behaviour

@@ -31,7 +31,7 @@ class Shards:
         self._parted = False
 
     @classmethod
-    def of_job(cls) -> "Shards":
+    def of_job(cls) -> Shards:
         """This process's place in the running `jax.distributed` job."""
         import jax
 

@@ -80,7 +80,7 @@ def _side_frame(values: Any, name: str) -> pd.DataFrame:
     values = unwrapped(values, name)
     try:
         frame = pd.DataFrame(pd.Series(dict(values)) if isinstance(values, Mapping) else values)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"Cannot match {name} to the samples.",
             "Give a series, a frame, a file or one value for each sample.",

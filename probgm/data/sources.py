@@ -96,7 +96,7 @@ class RowSource:
     marks: Marks = field(default_factory=Marks)
 
     @classmethod
-    def of(cls, source: Any, name: str = "the data") -> "RowSource":
+    def of(cls, source: Any, name: str = "the data") -> RowSource:
         """Every row of an array, with numbered features unless it has names."""
         if isinstance(source, RowSource):
             return replace(source, name=name, marks=Marks())
@@ -112,7 +112,7 @@ class RowSource:
         return cls(array, name, range(source.shape[0]), numbered(source.shape[1]))
 
     @classmethod
-    def of_table(cls, table: Table, name: str = "the data") -> "RowSource":
+    def of_table(cls, table: Table, name: str = "the data") -> RowSource:
         """The rows of a table from `open_table`, whether or not they are in memory."""
         values: Any = table.values
         return (
@@ -160,7 +160,7 @@ class RowSource:
                 values[at[inside] - first, columns[inside]] = np.nan
         return values
 
-    def without(self, rows: np.ndarray, columns: np.ndarray) -> "RowSource":
+    def without(self, rows: np.ndarray, columns: np.ndarray) -> RowSource:
         """With these cells missing, and no longer those of an earlier call. `rows` are in rising order."""
         return replace(self, hidden=(rows, columns))
 

@@ -23,7 +23,7 @@ class Timeline:
     counted: bool = False  # the times were not given, and count each series' rows
 
     @classmethod
-    def of(cls, samples: pd.Index, times: Any, series: Any) -> "Timeline | None":
+    def of(cls, samples: pd.Index, times: Any, series: Any) -> Timeline | None:
         """None if neither is given. Without `times`, each series' rows are in order, at steps of 1."""
         if times is None and series is None:
             return None
@@ -45,10 +45,10 @@ class Timeline:
             raise InputError("Dates cannot be one of several coordinates.", "Give numbers in one unit.")
         return cls(np.column_stack(columns), codes, labels, axes, dated)
 
-    def take(self, rows: np.ndarray) -> "Timeline":
+    def take(self, rows: np.ndarray) -> Timeline:
         return replace(self, points=self.points[rows], series=self.series[rows])
 
-    def followed_by(self, new: "Timeline") -> "Timeline":
+    def followed_by(self, new: Timeline) -> Timeline:
         """These samples and then others. A series goes on if its label comes again."""
         if new.counted and not self.counted:
             raise InputError("The fit had times.", Remedy("Pass the new samples' {times}.", times=...))

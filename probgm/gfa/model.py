@@ -72,7 +72,7 @@ class GFA(Settings):
     """
 
     @classmethod
-    def published(cls, max_factors: int | None = None) -> "GFA":
+    def published(cls, max_factors: int | None = None) -> GFA:
         """The model of Virtanen, Klami, Khan and Kaski (2012).
 
         Parameters
@@ -339,7 +339,7 @@ class GFA(Settings):
             remedy = Remedy("Load them with {stream}, and leave {device} out.", stream=False, device=...)
             raise InputError("Samples in series are fitted in memory, in NumPy.", remedy, without)
 
-    def _for_folds(self, data: Any) -> tuple["GFA", Aligned]:
+    def _for_folds(self, data: Any) -> tuple[GFA, Aligned]:
         aligned, families = align(as_numbers(data, self._families, {})), self._families
         settled = {
             v: families[v].spanning(table.values) for v, table in aligned.tables.items() if v in families

@@ -57,7 +57,7 @@ class Selection(NamedTuple):
     recurrence: np.ndarray  # (restarts, K)
 
     @classmethod
-    def of(cls, found: MeanField) -> "Selection":
+    def of(cls, found: MeanField) -> Selection:
         return cls(found.problem.max_factors, float(found.trace[-1]), found.restart_elbos, found.recurrence)
 
 
@@ -743,12 +743,12 @@ class FactorFit(Naming, InTime, Fit[Settings]):
     def _by_view(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.view_names, self.factor_names, copy=True)
 
-    def _rotated(self) -> "FactorFit":
+    def _rotated(self) -> FactorFit:
         return RotatedFit.of(
             self, basis.varimax_transform(self.estimate, len(self.model.prior.named_factors))
         )
 
-    def _selected(self, kept: np.ndarray) -> "FactorFit":
+    def _selected(self, kept: np.ndarray) -> FactorFit:
         names, study, draws = tuple(self.factor_names[kept]), self.study, self.draws
         has_rows = study.samples.views or study.streamed is not None
         return self._as(
@@ -766,7 +766,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             names=names,
         )
 
-    def _as(self, kind: type["FactorFit"], **changes: Any) -> "FactorFit":
+    def _as(self, kind: type[FactorFit], **changes: Any) -> FactorFit:
         changes["saved_variances"] = None
         return kind(**{each.name: getattr(self, each.name) for each in fields(FactorFit)} | changes)
 
@@ -868,5 +868,5 @@ class RotatedFit(FactorFit):
             raise InputError("Rotated factors mix timescales.", "Ask the fit before `rotate`.")
         return self.source.estimate.dynamics
 
-    def _rotated(self) -> "RotatedFit":
+    def _rotated(self) -> RotatedFit:
         return self

@@ -26,7 +26,7 @@ def as_triples(weights: Any) -> Triples | None:
         triples = tuple((source, target, float(weight)) for source, target, weight in weights)
     except InputError:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("edge_weights is not a table of numbers.", _FORMS) from None
     if wrong := [f"{source} with {target}" for source, target, weight in triples if not weight >= 0]:
         raise InputError(f"These edge weights are negative or missing: {listed(wrong)}.", "Use 1 if unsure.")

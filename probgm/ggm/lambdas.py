@@ -41,7 +41,7 @@ class Lambdas:
         for term in TERMS:
             object.__setattr__(self, term, _strength(term, getattr(self, term)))
 
-    def with_term(self, term: str, strength: float) -> "Lambdas":
+    def with_term(self, term: str, strength: float) -> Lambdas:
         """Change one strength.
 
         Parameters
@@ -113,7 +113,7 @@ class Grid:
         return Lambdas(means, edges, fusion, sharing)
 
     @classmethod
-    def published(cls) -> "Grid":
+    def published(cls) -> Grid:
         """The grid of the example of Ren, Zhang, Zhang and Ma (2022), for data that is not rescaled.
 
         Returns
@@ -135,13 +135,13 @@ class Thresholds(NamedTuple):
     share: float  # the part of the edges' threshold that is laid on an edge's size across subgroups
 
     @classmethod
-    def universal(cls, p: int, sharing: bool) -> "Thresholds":
+    def universal(cls, p: int, sharing: bool) -> Thresholds:
         """About the largest z-score that noise reaches among p values."""
         z = np.sqrt(2 * np.log(max(p, 8)))
         return cls(z, z, 0.5 * sharing)
 
     @classmethod
-    def of(cls, lambdas: Lambdas, n: int, k: int) -> "Thresholds":
+    def of(cls, lambdas: Lambdas, n: int, k: int) -> Thresholds:
         total = lambdas.edges + lambdas.sharing
         share = round(lambdas.sharing / total, 6)
         return cls(lambdas.means * np.sqrt(n), total * np.sqrt(2 * n) / _widening(share, k), share)

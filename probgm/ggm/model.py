@@ -86,7 +86,7 @@ class MixtureGGM(Settings):
     """
 
     @classmethod
-    def published(cls, max_groups: int = 6, grid: Grid | None = None) -> "MixtureGGM":
+    def published(cls, max_groups: int = 6, grid: Grid | None = None) -> MixtureGGM:
         """The objective and search of Ren, Zhang, Zhang and Ma (2022).
 
         Parameters

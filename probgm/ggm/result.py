@@ -161,7 +161,7 @@ class MixtureFit(Networks, Fit[Settings]):
         return self.means.loc[:, self.mixture.means.any(axis=0)]
 
     @property
-    def precisions(self) -> "xr.DataArray":
+    def precisions(self) -> xr.DataArray:
         """DataArray (group, row, column): the precision matrices, with exact zeros where there is no edge.
 
         They are symmetric and positive definite, and on the variables' `scales`. Each is the inverse of
@@ -170,7 +170,7 @@ class MixtureFit(Networks, Fit[Settings]):
         return self._matrices(self._precisions, "precision")
 
     @property
-    def partial_correlations(self) -> "xr.DataArray":
+    def partial_correlations(self) -> xr.DataArray:
         """DataArray (group, row, column): the correlation of two variables given all the others."""
         return self._matrices(partial_correlations(self.mixture.precisions), "partial_correlation")
 
@@ -593,7 +593,7 @@ class MixtureFit(Networks, Fit[Settings]):
             check_marginals(rows.component, rows.shape[1])
         return rows, samples
 
-    def _matrices(self, values: np.ndarray, name: str) -> "xr.DataArray":
+    def _matrices(self, values: np.ndarray, name: str) -> xr.DataArray:
         import xarray as xr
 
         names = self.variables.to_numpy()

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from probgm.errors import Message, Remedy
-
-State = TypeVar("State")
 
 INTERRUPTED = Message(
     "The fit was interrupted.", Remedy("This is the best so far: pass it as {init} to go on.", init=...)
@@ -15,7 +13,7 @@ INTERRUPTED = Message(
 
 
 @dataclass(frozen=True)
-class Ascent(Generic[State]):
+class Ascent[State]:
     """The state that an ascent reached, and how it got there."""
 
     state: State
@@ -35,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
         self.ascent = ascent
 
 
-def ascend(
+def ascend[State](
     sweep: Callable[[State], tuple[State, float]],
     state: State,
     tolerance: float,

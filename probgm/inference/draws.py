@@ -30,7 +30,7 @@ class Draws:
         values = self.values[name]
         return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
-    def thinned(self, most: int) -> "Draws":
+    def thinned(self, most: int) -> Draws:
         """At most about `most` draws in each chain, evenly spaced."""
         if most >= self.shape[1]:
             return self

@@ -27,7 +27,7 @@ class Placement:
     shards: Shards = field(default_factory=Shards)
 
     @classmethod
-    def of(cls, device: Any, precision: str, sharded: bool) -> "Placement":
+    def of(cls, device: Any, precision: str, sharded: bool) -> Placement:
         """From the arguments of `fit`, checked."""
         check_choice("precision", precision, ("float64", "float32"))
         check_choice("sharded", sharded, (True, False))

@@ -41,7 +41,7 @@ class Site(NamedTuple):
         with jax.enable_x64(True):
             return np.asarray(self.transform(rng.normal(self.loc, self.sd, (count, *self.loc.shape))))
 
-    def matching(self, draws: np.ndarray) -> "Site":
+    def matching(self, draws: np.ndarray) -> Site:
         """The one with the mean and sd of (draws, ...) on the unconstrained scale."""
         import jax
 

@@ -113,7 +113,7 @@ class Family(ABC):
         """The likelihood with any such settings taken from these values, so that all their folds agree."""
         return self.likelihood
 
-    def given(self, values: Mapping[str, np.ndarray]) -> "Family":
+    def given(self, values: Mapping[str, np.ndarray]) -> Family:
         """The family with some of its variables at other values."""
         if not values:
             return self
@@ -140,7 +140,7 @@ class Family(ABC):
         """Whether each value has no probability, and in words which have some. NaN is a missing value."""
         raise NotImplementedError
 
-    def start(self, sums: Summation, counts: np.ndarray, mean: np.ndarray) -> tuple["Family", Start]:
+    def start(self, sums: Summation, counts: np.ndarray, mean: np.ndarray) -> tuple[Family, Start]:
         """From each feature's count and mean, and more passes if need be. The family gains its constants."""
         raise NotImplementedError
 

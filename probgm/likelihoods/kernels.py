@@ -137,7 +137,7 @@ class _Bound:
     def by_name(self, point: Any, n_features: int) -> dict[str, Any]:
         return unravel(point, {n: shape for n, (_, shape) in layout(self.likelihood, n_features).items()})
 
-    def at(self, point: Any, n_features: int) -> "_Bound":
+    def at(self, point: Any, n_features: int) -> _Bound:
         """At the variables' unconstrained point."""
         maps = layout(self.likelihood, n_features)
         return _Bound(self.likelihood, {n: maps[n][0](x) for n, x in self.by_name(point, n_features).items()})

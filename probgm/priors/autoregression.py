@@ -33,7 +33,7 @@ class Lags:
     most: int  # order
 
     @classmethod
-    def of(cls, follows: np.ndarray, present: np.ndarray, scales: np.ndarray, most: int) -> "Lags":
+    def of(cls, follows: np.ndarray, present: np.ndarray, scales: np.ndarray, most: int) -> Lags:
         """`scales` are the roots of the samples' weights."""
         follows = follows & present & np.roll(present, 1)
         run = np.cumsum(~follows) - 1

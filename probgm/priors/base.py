@@ -97,7 +97,7 @@ class Prior(Part):
             Each view's name and features. The number of factors is not yet known.
         """
 
-    def keeping(self, factors: Collection[str]) -> "Prior":
+    def keeping(self, factors: Collection[str]) -> Prior:
         """The prior of a model that has only some of the `named_factors`.
 
         Parameters

@@ -49,7 +49,7 @@ class Penalty(Part):
             Of the shape of `t`, in nats a sample.
         """
 
-    def for_search(self) -> "Penalty":
+    def for_search(self) -> Penalty:
         """The penalty under which the default search compares partitions, before this one tunes the winner.
 
         Returns

@@ -30,7 +30,7 @@ class Pieces:
     shape: tuple[int, int]  # the blocks, and their length
 
     @classmethod
-    def of(cls, points: np.ndarray, series: np.ndarray) -> "Pieces":
+    def of(cls, points: np.ndarray, series: np.ndarray) -> Pieces:
         longest = int(np.clip(math.sqrt(_WORK / len(points)), *_LENGTHS))
         order = np.lexsort((*points.T[::-1], series))
         whole = np.split(order, np.flatnonzero(np.diff(series[order])) + 1)

@@ -31,7 +31,7 @@ class Long(NamedTuple):
     view: str | None = None
 
     @classmethod
-    def of(cls, long: str | Sequence[str]) -> "Long":
+    def of(cls, long: str | Sequence[str]) -> Long:
         names = [clean_name(name) for name in (long.split(",") if isinstance(long, str) else long)]
         if len(names) not in (3, 4) or len(set(names)) < len(names):
             raise InputError(
@@ -41,7 +41,7 @@ class Long(NamedTuple):
         return cls(*names)
 
     @classmethod
-    def among(cls, columns: Sequence[str]) -> "Long | None":
+    def among(cls, columns: Sequence[str]) -> Long | None:
         """The headings, if they say that the table is long, as MOFA's `sample, feature, view, value` do."""
         if len(values := list(filter(_VALUE.fullmatch, columns))) != 1:
             return None

@@ -60,7 +60,7 @@ class Dynamics:
                 }
         return sites
 
-    def arranged(self, arrangement: np.ndarray) -> "Dynamics":
+    def arranged(self, arrangement: np.ndarray) -> Dynamics:
         """Under a signed permutation, which may leave factors out."""
         order = np.abs(arrangement).argmax(axis=0) if arrangement.size else np.zeros(0, int)
         return replace(

@@ -49,7 +49,7 @@ class Estimate:
     dynamics: Dynamics | None = None  # where the samples are in series
 
     @classmethod
-    def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> "Estimate":
+    def of(cls, codings: Mapping[str, Coding], problem: Problem, state: State) -> Estimate:
         views = {}
         for coding, block, loadings, tau, step in zip(
             codings.values(),
@@ -142,7 +142,7 @@ class Estimate:
         order = np.argsort(-self.variance_explained.sum(axis=0), kind="stable")
         return np.diag(np.where(skew < 0, -1.0, 1.0))[:, order]
 
-    def arranged(self, arrangement: np.ndarray) -> "Estimate":
+    def arranged(self, arrangement: np.ndarray) -> Estimate:
         whole = with_terms(arrangement, self.n_terms)
         views = {
             name: replace(view, mean=view.mean @ whole, variance=view.variance @ np.abs(whole))
@@ -163,7 +163,7 @@ class Estimate:
             dynamics=self.dynamics and self.dynamics.arranged(arrangement),
         )
 
-    def stretched(self, stretch: float, noise_too: bool = False) -> "Estimate":
+    def stretched(self, stretch: float, noise_too: bool = False) -> Estimate:
         by_column = np.repeat([1.0, stretch], [self.n_terms, self.n_factors])
         wider, views = stretch**2 if noise_too else 1.0, {}
         for name, view in self.views.items():
@@ -192,7 +192,7 @@ class Estimate:
         """(K, K) symmetric R: a new sample's factors are R u for u ~ N(0, I)."""
         return symmetric_root(self.factor_covariance)
 
-    def in_basis(self, root: np.ndarray) -> "Estimate":
+    def in_basis(self, root: np.ndarray) -> Estimate:
         """The estimate for u, where z = root u."""
         whole = with_terms(root, self.n_terms)
         views = {
@@ -204,14 +204,14 @@ class Estimate:
         return replace(self, views=views, factors=None, correlation=correlation, dynamics=None)
 
     @property
-    def for_new_samples(self) -> "Estimate":
+    def for_new_samples(self) -> Estimate:
         """In a basis where a new sample's factors are N(0, I)."""
         if self.factors is None and self.correlation is None:
             return self
         return replace(self, correlation=None).in_basis(self.factor_root)
 
     @property
-    def with_normal_factors(self) -> "Estimate":
+    def with_normal_factors(self) -> Estimate:
         """Under a normal prior: its own, or else one like the training samples' factors."""
         return self if self.factors is None else self.for_new_samples
 

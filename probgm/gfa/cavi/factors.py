@@ -73,7 +73,7 @@ class ViewMoments:
             self.whole_precision = self.shared_precision + stacks.unpack(loadings.own_second @ self.own_noise)
 
     @cached_property
-    def single(self) -> "ViewMoments":
+    def single(self) -> ViewMoments:
         block = replace(self.block, dtype=np.float32)
         return ViewMoments(block, self.loadings, self.noise, self.defers, self.point)
 

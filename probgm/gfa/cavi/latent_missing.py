@@ -28,7 +28,7 @@ class Filled(View):
     seen: np.ndarray = field(kw_only=True)
     share_seen: float = field(kw_only=True)
 
-    def take(self, rows: slice | np.ndarray) -> "Filled":
+    def take(self, rows: slice | np.ndarray) -> Filled:
         return replace(self, **vars(super().take(rows)), seen=self.seen[rows])
 
 

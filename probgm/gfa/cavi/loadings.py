@@ -32,7 +32,7 @@ class DeferredSeconds:
     def shape(self) -> tuple[int, int]:
         return len(self.each), self.observed.shape[1]
 
-    def select(self, kept: np.ndarray) -> "DeferredSeconds":
+    def select(self, kept: np.ndarray) -> DeferredSeconds:
         return replace(self, common=stacks.select(self.common, kept), each=stacks.select(self.each, kept))
 
 
@@ -45,7 +45,7 @@ class Anchor(NamedTuple):
     terms: int
     rate: float = 1.0
 
-    def select(self, kept: np.ndarray) -> "Anchor":
+    def select(self, kept: np.ndarray) -> Anchor:
         return self._replace(
             mean=self.mean[:, kept], second=stacks.select(self.second, kept), extremes=self.extremes[kept]
         )
@@ -65,7 +65,7 @@ class ViewStatistics(NamedTuple):
     def deferred(self) -> bool:
         return isinstance(self.own_second, DeferredSeconds)
 
-    def select(self, kept: np.ndarray) -> "ViewStatistics":
+    def select(self, kept: np.ndarray) -> ViewStatistics:
         return self._replace(
             anchor=self.anchor and self.anchor.select(kept),
             cross=self.cross[:, kept],
@@ -128,7 +128,7 @@ class Loadings:
         packed[:, own] = second - stacks.outer(self.mean[features[own]].T)
         return packed
 
-    def moved(self, block: Block, mean: np.ndarray) -> "Loadings":
+    def moved(self, block: Block, mean: np.ndarray) -> Loadings:
         """The same covariances about other means. It takes this one's `own_second`, and overwrites it."""
         for tile in stacks.tiles(len(block.own), stacks.tile_length(len(self.basis))):
             features = block.own[tile]
@@ -138,7 +138,7 @@ class Loadings:
 
     def transformed(
         self, block: Block, transform: np.ndarray, log_det: float, overwrite: bool = False
-    ) -> "Loadings":
+    ) -> Loadings:
         """q of W T, given log |det T|. With `overwrite` it takes this one's `own_second`."""
         own_second = self.own_second
         if len(block.own):

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
 from probgm.gfa.cavi.problem import Problem
 from probgm.gfa.cavi.stacks import IllConditionedError
-
-Result = TypeVar("Result")
 
 _CELLS = (3e4, 1 << 25)  # with fewer it saves nothing, and with more its copy takes too much memory
 _MARGIN = 4  # of the tolerance over the rounding
@@ -38,7 +35,7 @@ def single_will_do(
     return bool(_MARGIN * rounding < tolerance)
 
 
-def at_precision(single: bool, problem: Problem, work: Callable[[Problem], Result]) -> Result:
+def at_precision[Result](single: bool, problem: Problem, work: Callable[[Problem], Result]) -> Result:
     """In double precision, unless `single` is asked for and can invert every matrix."""
     if single:
         with suppress(IllConditionedError):

@@ -47,7 +47,7 @@ class Chunk:
         return all(view is None or view.family.conjugate for view in self.views)
 
     @cached_property
-    def single(self) -> "Chunk":
+    def single(self) -> Chunk:
         """With its own copy of its rows, in single precision."""
         views = [view and view.take(self.rows) for view in self.views]
         views = [view and replace(view, values=view.values.astype("float32", copy=False)) for view in views]
@@ -129,7 +129,7 @@ class Problem:
     in_series: bool = False  # the rows depend on each other, and `stream` holds them
 
     @cached_property
-    def single(self) -> "Problem":
+    def single(self) -> Problem:
         """Its passes and its stacks of matrices in single precision. A state serves for both."""
         blocks = [replace(block, dtype=np.float32) for block in self.blocks]
         return replace(self, chunks=[chunk.single for chunk in self.chunks], blocks=blocks)

@@ -31,7 +31,7 @@ class Precisions(NamedTuple):
     matrices: np.ndarray  # (kinds, length, length)
 
     @classmethod
-    def of(cls, pieces: Pieces, bands: np.ndarray) -> "Precisions":
+    def of(cls, pieces: Pieces, bands: np.ndarray) -> Precisions:
         """`bands` is (lags, samples): the entries for sample n and sample n + lag."""
         blocks, length = pieces.blocked(bands.T), pieces.shape[1]
         rounded = blocks.astype(np.float32).reshape(len(blocks), -1)
@@ -63,7 +63,7 @@ class _Conditioned(NamedTuple):
     log_det: np.ndarray  # of I + G K
 
     @classmethod
-    def of(cls, prior: np.ndarray, precision: np.ndarray) -> "_Conditioned":
+    def of(cls, prior: np.ndarray, precision: np.ndarray) -> _Conditioned:
         whole = precision @ prior + np.eye(prior.shape[-1])
         inverse = np.linalg.inv(whole)
         return cls(prior, inverse, inverse @ precision, np.linalg.slogdet(whole)[1])

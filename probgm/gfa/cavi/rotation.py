@@ -27,7 +27,7 @@ class IndependentTerm(NamedTuple):
     n_samples: int
     rate: float = 1.0  # the share of the step to take
 
-    def shifted(self, effects: np.ndarray) -> tuple[np.ndarray, "IndependentTerm"]:
+    def shifted(self, effects: np.ndarray) -> tuple[np.ndarray, IndependentTerm]:
         """A for z -> z - A x and b -> b + A'w, and the term after it.
 
         `effects` is (K, L): the factors' rows of E[W'W], times the effects' prior precision. A minimises the
@@ -73,14 +73,14 @@ class ProcessTerm(NamedTuple):
     divergences: np.ndarray  # (K,)
     rate: float = 1.0
 
-    def select(self, columns: np.ndarray, kept: np.ndarray) -> "ProcessTerm":
+    def select(self, columns: np.ndarray, kept: np.ndarray) -> ProcessTerm:
         return ProcessTerm(
             self.forms[np.ix_(kept, columns, columns)],
             self.spreads[np.ix_(kept, kept, kept)],
             self.divergences[kept],
         )
 
-    def shifted(self, effects: np.ndarray) -> tuple[np.ndarray, "ProcessTerm"]:
+    def shifted(self, effects: np.ndarray) -> tuple[np.ndarray, ProcessTerm]:
         terms, each = effects.shape[1] - len(effects), np.arange(len(effects))
         normal = self.forms[:, :terms, :terms] + effects[each, terms + each, None, None] * np.eye(terms)
         shift = np.linalg.solve(
@@ -89,7 +89,7 @@ class ProcessTerm(NamedTuple):
         moved = np.hstack([-shift, np.eye(len(effects))])
         return shift, self._replace(forms=moved @ self.forms @ moved.T)
 
-    def after(self, transform: np.ndarray) -> "ProcessTerm":
+    def after(self, transform: np.ndarray) -> ProcessTerm:
         """A white factor would otherwise keep the mean that it gained from a slow one."""
         inverse = np.linalg.inv(transform)
         return self._replace(forms=inverse @ self.forms @ inverse.T)

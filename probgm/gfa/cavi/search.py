@@ -30,10 +30,10 @@ class Solution(NamedTuple):
         state = self.ascent.state
         return (self.problem.max_factors - state.n_factors) * state.unused_factor.bound
 
-    def lean(self) -> "Solution":
+    def lean(self) -> Solution:
         return self._replace(ascent=replace(self.ascent, state=self.ascent.state.lean()))
 
-    def counted_at(self, max_factors: int) -> "Solution":
+    def counted_at(self, max_factors: int) -> Solution:
         """The same q, with another number of factors that are switched off."""
         ascent = self.ascent
         shift = (max_factors - self.problem.max_factors) * ascent.state.unused_factor.bound

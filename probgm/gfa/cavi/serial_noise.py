@@ -91,7 +91,7 @@ class SerialView:
             residual[rows] -= self._weighted(residual)[rows] / diagonal[rows]
         return residual
 
-    def refitted(self, factors: Moments, review: bool) -> "SerialView":
+    def refitted(self, factors: Moments, review: bool) -> SerialView:
         """With the best partial autocorrelations for the residuals; in a `review`, of the best order."""
         lags, order = self.lags, self.lags.most if review else self.order
         if not order:

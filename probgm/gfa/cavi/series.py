@@ -243,7 +243,7 @@ class Series:
             bound,
         )
 
-    def _term(self, processes: Sequence[Process], factors: Moments, coupling: "_Coupling") -> ProcessTerm:
+    def _term(self, processes: Sequence[Process], factors: Moments, coupling: _Coupling) -> ProcessTerm:
         terms, size = self.design.shape[1], factors.mean.shape[1]
         mean = np.zeros((len(self.pieces.order), size))
         mean[self.at] = factors.mean

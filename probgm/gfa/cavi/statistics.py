@@ -39,7 +39,7 @@ class Carried(NamedTuple):
     weights: Sequence[np.ndarray] = ()  # and each feature's mean precision in a row
     rate: float = 1.0  # of the next steps
 
-    def held(self) -> "Carried":
+    def held(self) -> Carried:
         """For a pass that leaves the likelihoods' variables where they are."""
         return self._replace(variables=[each._replace(step=0 * each.step) for each in self.variables])
 
@@ -72,13 +72,13 @@ class Statistics:
         squares = self.second.diagonal()[len(self.second) - len(self.covariance) :]
         return (squares - n_samples + n_samples * np.log(narrowing)) / 2
 
-    def slowed(self, rate: float) -> "Statistics":
+    def slowed(self, rate: float) -> Statistics:
         """For a sweep whose Newton steps are this share of the whole."""
         views = [v._replace(anchor=v.anchor and v.anchor._replace(rate=rate)) for v in self.views]
         term = self.term and self.term._replace(rate=rate)
         return replace(self, views=views, carried=self.carried._replace(rate=rate), term=term)
 
-    def lean(self) -> "Statistics":
+    def lean(self) -> Statistics:
         """Without what grows with the data."""
         return replace(self, views=[], means=[], carried=Carried(self.carried.variables), series=None)
 
@@ -105,7 +105,7 @@ class Sums(NamedTuple):
     powers: np.ndarray  # (L,) of E[z], where some view has no noise
 
     @classmethod
-    def zero(cls, moments: AllMoments, terms: int) -> "Sums":
+    def zero(cls, moments: AllMoments, terms: int) -> Sums:
         xp, size = namespace(moments[0].mean), len(moments[0].shared_precision)
         square, views = xp.zeros((size, size)), []
         for view_moments in moments:
@@ -115,7 +115,7 @@ class Sums(NamedTuple):
             views.append(ViewSums(cross, square, square, own_second, 0.0, by_feature, by_feature, flat, flat))
         return cls(views, square, square[terms:, terms:], 0.0, xp.zeros(size))
 
-    def first(self, size: int, terms: int) -> "Sums":
+    def first(self, size: int, terms: int) -> Sums:
         """Without the factors that `ViewMoments.padded` added."""
         views = [
             view._replace(

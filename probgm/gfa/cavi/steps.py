@@ -39,13 +39,13 @@ class VariableStep(NamedTuple):
     rates: np.ndarray
 
     @classmethod
-    def at(cls, point: np.ndarray) -> "VariableStep":
+    def at(cls, point: np.ndarray) -> VariableStep:
         return cls(point, np.zeros_like(point), np.ones_like(point), np.ones_like(point))
 
-    def moved(self, rate: float) -> "VariableStep":
+    def moved(self, rate: float) -> VariableStep:
         return self._replace(point=self.point + rate * self.step)
 
-    def reined(self, space: Variables) -> "VariableStep":
+    def reined(self, space: Variables) -> VariableStep:
         """Back within the prior's bulk, for a trial of new factors. A vast dispersion would hide them."""
         _, slope, curvature = space.log_prior(self.point)
         reach = _BULK * np.sqrt(curvature)
@@ -53,7 +53,7 @@ class VariableStep(NamedTuple):
 
     def aimed(
         self, space: Variables, score: np.ndarray, information: np.ndarray
-    ) -> tuple["VariableStep", float]:
+    ) -> tuple[VariableStep, float]:
         """Newton's step for each variable alone, slower if it turns back; and the log prior here."""
         density, slope, curvature = space.log_prior(self.point)
         precision = np.maximum(information, 0) + curvature

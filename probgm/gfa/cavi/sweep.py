@@ -55,7 +55,7 @@ class State:
         pairs = zip(self.loadings, self.statistics.views, strict=True)
         return any(view.deferred and not part.own_second.size for part, view in pairs)
 
-    def lean(self) -> "State":
+    def lean(self) -> State:
         """Without wide views' own covariances, which rival the data in size. The next sweep needs none."""
         pairs = zip(self.loadings, self.statistics.views, strict=True)
         loadings = [

@@ -25,7 +25,7 @@ class Tally(NamedTuple):
     incomplete: np.ndarray
 
     @classmethod
-    def of(cls, family: Family, counts: np.ndarray, n_present: int) -> "Tally":
+    def of(cls, family: Family, counts: np.ndarray, n_present: int) -> Tally:
         return cls(family, counts, n_present, np.flatnonzero(counts < n_present))
 
 
@@ -49,7 +49,7 @@ class View:
         values: np.ndarray,
         observed: np.ndarray | None,
         incomplete: np.ndarray | None = None,
-    ) -> "View":
+    ) -> View:
         """From whether each cell is observed, or None if all are."""
         if observed is None:
             rows = len(values)
@@ -109,12 +109,12 @@ class View:
     def tally(self) -> Tally:
         return Tally(self.family, self.counts(), int(self.present.sum()), self.incomplete)
 
-    def take(self, rows: slice | np.ndarray) -> "View":
+    def take(self, rows: slice | np.ndarray) -> View:
         log_depth, weights = (None if x is None else x[rows] for x in (self.log_depth, self.weights))
         parts = self.values[rows], self.present[rows], self.incomplete, self.observed[rows]
         return View(self.family, *parts, log_depth, self.level, weights)
 
-    def select(self, features: np.ndarray) -> "View":
+    def select(self, features: np.ndarray) -> View:
         """The features at some positions, which are in rising order."""
         if len(features) == self.values.shape[1]:
             return self

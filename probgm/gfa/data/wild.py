@@ -48,7 +48,7 @@ class Blocks(NamedTuple):
     sizes: np.ndarray  # (2 x Gaussian views, blocks)
 
     @classmethod
-    def of(cls, views: list[list[tuple[int, np.ndarray]]]) -> "Blocks | None":
+    def of(cls, views: list[list[tuple[int, np.ndarray]]]) -> Blocks | None:
         """From each view's chunks: the number of rows, and the sizes from `sums_of_squares`."""
         if not views:
             return None

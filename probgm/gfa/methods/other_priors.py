@@ -114,7 +114,7 @@ def _size_and_symmetry(model: Settings, study: Study, found: int) -> tuple[int, 
     if symmetry.order:
         try:
             _limits(prior, study, found)
-        except (InputError, TypeError, ValueError):
+        except InputError, TypeError, ValueError:
             return size, symmetry
     return found if symmetry.order else size, symmetry
 

@@ -62,7 +62,7 @@ class VariableUpdates:
         locs, sds, axes = unravel(q.loc, self.shapes), unravel(np.exp(q.log_sd), self.shapes), {}
         try:
             others = {} if fewer is None else _variables(*fewer)
-        except (InputError, TypeError, ValueError):  # it is written for one number of factors
+        except InputError, TypeError, ValueError:  # it is written for one number of factors
             others = {n: (to, (*s[:-1], s[-1] - 1)) for n, (to, s) in self.variables.items() if s}
         for name, (_, shape) in self.variables.items():
             other = others[name][1] if name in others else shape

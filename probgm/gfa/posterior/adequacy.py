@@ -162,7 +162,8 @@ def curvature(factors: pd.DataFrame) -> Finding:
     message = Message(
         f"Powers and products of other factors explain much of {listed(nearest)}. The data are curved, with "
         f"fewer causes than factors{'' if serious else ', or else the factors are far from normal'}.",
-        Remedy("Take logarithms of skewed values, or name the views' {likelihoods}.", likelihoods=...),
+        "Read those factors together, as one trajectory or a set of types, in the fit's plot.scatter.",
+        Remedy("If a Gaussian view is skewed, take logarithms or name its {likelihoods}.", likelihoods=...),
     )
     return Finding("curvature", _status(serious), message, float(shares.max()))
 

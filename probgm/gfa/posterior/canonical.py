@@ -35,7 +35,7 @@ class Canonical:
     directions: dict[str, np.ndarray]
 
     @classmethod
-    def _of(cls, study: Study, estimate: Estimate, first: str, second: str) -> "Canonical":
+    def _of(cls, study: Study, estimate: Estimate, first: str, second: str) -> Canonical:
         active = estimate.active[np.isin(list(estimate.views), [first, second])]
         estimate = _active_only(estimate).for_new_samples
         correlations, directions = canonical_pairs(estimate, first, second, int(active.sum(axis=1).min()))

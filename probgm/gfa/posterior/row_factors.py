@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
         kept[np.argsort(-sizes)[:_FAR_ROWS]] = True
         return np.flatnonzero(kept)
 
-    def with_those_of(self, other: "Candidates", n_rows: int) -> "Candidates":
+    def with_those_of(self, other: Candidates, n_rows: int) -> Candidates:
         both = Candidates(*map(np.concatenate, zip(self, other, strict=True)))
         kept = Candidates.among(both.positions, both.sizes, n_rows)
         return Candidates(*(part[kept] for part in both))

@@ -34,7 +34,7 @@ class Rows:
     counts: np.ndarray  # of those cells
 
     @classmethod
-    def of(cls, view: View, fitted: bool = True) -> "Rows":
+    def of(cls, view: View, fitted: bool = True) -> Rows:
         count = len(view.values)
         observed = None if view.present.all() and not len(view.incomplete) else view.mask()
         weights = np.ones(count) if view.weights is None else view.weights.copy()

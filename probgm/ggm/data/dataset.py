@@ -25,7 +25,7 @@ class Selection:
     def __len__(self) -> int:
         return self.source.shape[0] - len(self.left_out)
 
-    def without(self, rows: np.ndarray) -> "Selection":
+    def without(self, rows: np.ndarray) -> Selection:
         return replace(self, left_out=np.union1d(self.left_out, rows))
 
     def chunks(
@@ -89,7 +89,7 @@ class MixtureData:
         """(n,): what turns the log density of scaled rows into one in the data's units."""
         return self.scaling.log_jacobian(self.margins.levels.continuous(values))
 
-    def pilot(self) -> "MixtureData":
+    def pilot(self) -> MixtureData:
         """The sample that is kept in memory of streamed data. Held data are their own."""
         if self.pieces is None:
             return self

@@ -70,7 +70,7 @@ class Levels:
         return bool(self.ordinals or self.masses)
 
     @classmethod
-    def find(cls, values: np.ndarray, distinct: np.ndarray) -> "Levels":
+    def find(cls, values: np.ndarray, distinct: np.ndarray) -> Levels:
         """From (n, p) values in their own units. Copied rows, which `distinct` omits, are no point mass."""
         ordered = np.sort(distinct, axis=0)
         ordinals, masses = [], []
@@ -94,7 +94,7 @@ class Levels:
     def dropouts(self) -> list[PointMass]:
         return [mass for mass in self.masses if not mass.side]
 
-    def scaled(self, centre: np.ndarray, spread: np.ndarray) -> "Levels":
+    def scaled(self, centre: np.ndarray, spread: np.ndarray) -> Levels:
         """For the columns (x - centre) / spread."""
 
         def moved(values: np.ndarray | float, j: int) -> np.ndarray:

@@ -16,7 +16,7 @@ class Modelled(NamedTuple):
     cells: Cells | None = None
     log_jacobian: np.ndarray | None = None  # (n,): with the probability of any dropouts
 
-    def take(self, rows: np.ndarray | slice) -> "Modelled":
+    def take(self, rows: np.ndarray | slice) -> Modelled:
         cells, logs = self.cells, self.log_jacobian
         cells = cells and Cells(cells.columns, cells.below[:, rows], cells.above[:, rows])
         return Modelled(self.values[rows], cells, None if logs is None else logs[rows])

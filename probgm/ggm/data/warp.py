@@ -26,7 +26,7 @@ class Quantiles(NamedTuple):
     coarse: np.ndarray  # (p,): whether one rounded value holds a tenth of the samples
 
     @classmethod
-    def of(cls, values: np.ndarray, levels: Levels) -> "Quantiles":
+    def of(cls, values: np.ndarray, levels: Levels) -> Quantiles:
         """From (n, p) values. Tied ones are spread over the gap that they were rounded from."""
         p, exact = values.shape[1], levels.continuous(values)
         scores = np.tile(np.linspace(-2, 2, _KNOTS), (p, 1))
@@ -69,7 +69,7 @@ class Located(NamedTuple):
     offsets: np.ndarray  # (p, n): from the segment's first knot, or from the lowest
 
     @classmethod
-    def of(cls, knots: np.ndarray, columns: np.ndarray) -> "Located":
+    def of(cls, knots: np.ndarray, columns: np.ndarray) -> Located:
         segments = np.array([np.searchsorted(*pair) for pair in zip(knots, columns, strict=True)])
         segments += (knots.shape[1] + 1) * np.arange(len(knots))[:, None]
         return cls(knots, segments, columns - _by_segment(knots).take(segments))
@@ -109,7 +109,7 @@ class Warp:
         slopes: np.ndarray,
         powers: np.ndarray | None,
         usual: tuple[np.ndarray, np.ndarray],
-    ) -> "Warp | None":
+    ) -> Warp | None:
         """With (p, M + 1) slopes up to a factor, and the columns' `usual` means and variances kept."""
         if not len(columns):
             return None
@@ -127,7 +127,7 @@ class Warp:
         flat[:, self.columns] = located.through(self.slopes, self.heights).T
         return flat.reshape(values.shape), np.log(self.slopes).take(located.segments).T
 
-    def centred(self, values: np.ndarray, weights: np.ndarray, means: np.ndarray) -> "Warp":
+    def centred(self, values: np.ndarray, weights: np.ndarray, means: np.ndarray) -> Warp:
         """Shifted so that the (n, p) values have these weighted means."""
         shifts = (means - np.average(self.apply(values)[0], 0, weights))[self.columns, None]
         return replace(self, heights=self.heights + shifts)

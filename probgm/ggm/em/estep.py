@@ -45,10 +45,10 @@ class Parameters(NamedTuple):
     means: np.ndarray  # (K, p, 1)
     precisions: Any
     constants: np.ndarray  # (K, 1): log pi_k + log |Theta_k / (2 pi)| / 2
-    labelling: "Parameters | None" = None  # those that give the responsibilities in `sums`, if others do
+    labelling: Parameters | None = None  # those that give the responsibilities in `sums`, if others do
 
     @classmethod
-    def of(cls, mixture: Mixture, implicit: bool = False) -> "Parameters":
+    def of(cls, mixture: Mixture, implicit: bool = False) -> Parameters:
         """If `implicit`, the precisions can only multiply, which is all that exact rows on the host need."""
         constants = np.log(mixture.weights) + 0.5 * (
             mixture.marginal_log_dets - mixture.means.shape[1] * LOG_2PI

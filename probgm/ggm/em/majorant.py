@@ -38,7 +38,7 @@ class Majorant:
             total += np.vdot(self.group_slopes, group_norms(values * self.units))
         return float(total)
 
-    def take(self, kept: np.ndarray) -> "Majorant":
+    def take(self, kept: np.ndarray) -> Majorant:
         """Among some of the parameters."""
         parts: list[Any] = [x if x is None else x.take(kept, axis=-1) for x in vars(self).values()]
         return Majorant(*parts)

@@ -57,7 +57,7 @@ class Objective:
         None  # (K, p, p): scatter matrices S with tr(Theta S) = 1 when `units` were set
     )
 
-    def at(self, lambdas: Lambdas, mixture: Mixture, moments: Moments) -> "Objective":
+    def at(self, lambdas: Lambdas, mixture: Mixture, moments: Moments) -> Objective:
         """The objective at other lambdas, with adaptive units taken from a fit's current state."""
         if not lambdas.adaptive:
             return replace(self, lambdas=lambdas, units=None, anchors=None)
@@ -71,7 +71,7 @@ class Objective:
             anchors = None if anchors is None else np.broadcast_to(anchors.mean(axis=0), anchors.shape)
         return replace(self, lambdas=lambdas, units=units, anchors=anchors)
 
-    def take(self, components: np.ndarray) -> "Objective":
+    def take(self, components: np.ndarray) -> Objective:
         units, anchors = (x if x is None else x[components] for x in (self.units, self.anchors))
         return replace(self, units=units, anchors=anchors)
 
@@ -81,7 +81,7 @@ class Objective:
             return moments
         return moments.with_floor(self.prior.rate / moments.counts[:, None])
 
-    def on(self, support: Support) -> "Cost":
+    def on(self, support: Support) -> Cost:
         """For parameters that are zero off the support."""
         units = 1.0 * (support.is_mean | support.is_edge)[None]
         if self.units is not None:

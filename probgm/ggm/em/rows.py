@@ -58,14 +58,14 @@ class Rows:
     given_moments: tuple[np.ndarray, np.ndarray] | None = None  # see `usual`
 
     @classmethod
-    def of(cls, data: MixtureData, component: Component, placement: Placement | None = None) -> "Rows":
+    def of(cls, data: MixtureData, component: Component, placement: Placement | None = None) -> Rows:
         """The rows that shape the fit."""
         pilot = data.pilot()
         rows = cls.every(pilot, component).take(pilot.fitted)
         return replace(rows, placement=placement or Placement(), streamed=data if data.pieces else None)
 
     @classmethod
-    def every(cls, data: MixtureData, component: Component) -> "Rows":
+    def every(cls, data: MixtureData, component: Component) -> Rows:
         """All those that are held, in the order given."""
         return cls(
             data.values, data.labels, component, Placement(), None, data.margins, data.terms, data.usual
@@ -79,7 +79,7 @@ class Rows:
         return len(self), self.values.shape[1]
 
     @property
-    def in_memory(self) -> "Rows":
+    def in_memory(self) -> Rows:
         """Those to make starts from, with their sums on the host."""
         return self._on_host if self._pieces or self.placement.devices else self
 
@@ -116,13 +116,13 @@ class Rows:
         observed = np.ma.masked_invalid(self.values)
         return np.ma.filled(observed.mean(axis=0), 0), np.ma.filled(observed.var(axis=0), 0)
 
-    def take(self, rows: np.ndarray | slice) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> Rows:
         labels, design = (None if x is None else x[rows] for x in (self.labels, self.design))
         return replace(
             self, values=self.values[rows], labels=labels, design=design, placement=Placement(), streamed=None
         )
 
-    def thinned(self, most: int) -> "Rows":
+    def thinned(self, most: int) -> Rows:
         """Evenly spaced rows of those in memory."""
         return (
             self if len(self.values) <= most else self.take(slice(None, None, len(self.values) // most + 1))
@@ -132,7 +132,7 @@ class Rows:
     def shape_in_common(self) -> Shape:
         return Shape(self.component, self.margins)
 
-    def under(self, shape: Shape) -> "Rows":
+    def under(self, shape: Shape) -> Rows:
         if shape.component == self.component and shape.margins is self.margins:
             return self
         return replace(self, component=shape.component, margins=shape.margins)
@@ -273,7 +273,7 @@ class Rows:
         return self.streamed.pieces if self.streamed else None
 
     @cached_property
-    def _on_host(self) -> "Rows":
+    def _on_host(self) -> Rows:
         return self.take(slice(None))
 
     @cached_property

@@ -28,14 +28,14 @@ class State:
     groups: np.ndarray  # (K,): components with the same number are fused
 
     @classmethod
-    def at(cls, mixture: Mixture, rows: Rows, groups: np.ndarray | None = None) -> "State":
+    def at(cls, mixture: Mixture, rows: Rows, groups: np.ndarray | None = None) -> State:
         return cls(mixture, *rows.expect(mixture), np.arange(len(mixture)) if groups is None else groups)
 
     @property
     def n_groups(self) -> int:
         return int(self.groups.max()) + 1
 
-    def distinct(self, objective: Objective) -> "State":
+    def distinct(self, objective: Objective) -> State:
         """The same fit with equal components counted once, their weights added."""
         if self.n_groups == len(self.groups) or not objective.fuse_precisions:
             return self

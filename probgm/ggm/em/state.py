@@ -80,7 +80,7 @@ class LowRank(NamedTuple):
     log_dets: Any  # (K,): of M
 
     @classmethod
-    def of(cls, precisions: Any, loadings: Any) -> "LowRank":
+    def of(cls, precisions: Any, loadings: Any) -> LowRank:
         """From NumPy or JAX arrays."""
         xp, pulled = precisions.__array_namespace__(), precisions @ loadings
         root = xp.linalg.cholesky(xp.eye(loadings.shape[1]) + loadings.T @ pulled)
@@ -107,13 +107,13 @@ class Mixture:
         values: np.ndarray,
         loadings: np.ndarray | None = None,
         shifts: np.ndarray | None = None,
-    ) -> "Mixture":
+    ) -> Mixture:
         """Raises `LinAlgError` unless every precision matrix is positive definite."""
         roots = _by_blocks(np.linalg.cholesky, np.sqrt, values[:, 1:], values)
         return cls(weights, values, roots, loadings, shifts)
 
     @classmethod
-    def from_sites(cls, sites: Mapping[str, np.ndarray], loadings: np.ndarray | None = None) -> "Mixture":
+    def from_sites(cls, sites: Mapping[str, np.ndarray], loadings: np.ndarray | None = None) -> Mixture:
         return cls.of(sites["weights"], pack(sites["means"], sites["precisions"]), loadings)
 
     def __len__(self) -> int:
@@ -157,17 +157,17 @@ class Mixture:
         return self.means + self.shifts @ self.loadings.T
 
     @property
-    def absorbed(self) -> "Mixture":
+    def absorbed(self) -> Mixture:
         """The same distribution with `locations` as its means, as results have it."""
         if self.shifts is None:
             return self
         return Mixture(self.weights, pack(self.locations, self.precisions), self.roots, self.loadings)
 
-    def moved(self, weights: np.ndarray, values: np.ndarray) -> "Mixture":
+    def moved(self, weights: np.ndarray, values: np.ndarray) -> Mixture:
         """Other parameters beside the same hidden factors. It raises as `of` does."""
         return Mixture.of(weights, values, self.loadings, self.shifts)
 
-    def sharpened(self, factor: float) -> "Mixture":
+    def sharpened(self, factor: float) -> Mixture:
         """The same locations, with every marginal precision matrix multiplied by `factor`."""
         root, values = np.sqrt(factor), pack(self.means, factor * self.precisions)
         loadings = None if self.loadings is None else self.loadings / root
@@ -207,25 +207,25 @@ class Mixture:
             self.covariances if self.loadings is None else self.covariances + self.loadings @ self.loadings.T
         )
 
-    def factor_moments(self, moments: "Moments", about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def factor_moments(self, moments: Moments, about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """E[e f'] (K, p, r) and E[f f'] (K, r, r), for the residuals e about (K, p) centres."""
         roots, whitening, _ = self.low_rank
         gains, gaps = roots @ whitening, moments.gaps(about)
         crosses = moments.times(gains) + gaps @ (gaps.mT @ gains)
         return crosses, gains.mT @ crosses + whitening.mT @ whitening
 
-    def network_scatter(self, moments: "Moments", means: np.ndarray | None = None) -> np.ndarray:
+    def network_scatter(self, moments: Moments, means: np.ndarray | None = None) -> np.ndarray:
         """(K, p, p): the expected scatter about `means`, by default the locations, without hidden factors."""
         left, right = self._scatter_terms(moments, self.locations if means is None else means)
         scatter = left * right.mT if self.loadings is None else left @ right.mT
         scatter += moments.covariances
         return scatter
 
-    def network_variances(self, moments: "Moments") -> np.ndarray:
+    def network_variances(self, moments: Moments) -> np.ndarray:
         """(K, p): the diagonal of that about the moments' own means."""
         return diagonal(moments.covariances) + np.vecdot(*self._scatter_terms(moments, moments.means))
 
-    def _scatter_terms(self, moments: "Moments", about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _scatter_terms(self, moments: Moments, about: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """U and V such that it is S + U V'."""
         gaps = moments.gaps(about)
         if self.loadings is None:
@@ -234,7 +234,7 @@ class Mixture:
         half, loadings = self.loadings @ squares / 2 - crosses, np.broadcast_to(self.loadings, crosses.shape)
         return np.concatenate([gaps, half, loadings], 2), np.concatenate([gaps, loadings, half], 2)
 
-    def with_loadings(self, loadings: np.ndarray | None, shifts: np.ndarray | None = None) -> "Mixture":
+    def with_loadings(self, loadings: np.ndarray | None, shifts: np.ndarray | None = None) -> Mixture:
         moved = Mixture(self.weights, self.values, self.roots, loadings, shifts)
         known = ["covariances", "support", "log_dets"] + ["low_rank"] * (loadings is self.loadings)
         vars(moved).update({name: value for name, value in vars(self).items() if name in known})
@@ -250,7 +250,7 @@ class Mixture:
         """(K, p): each variable's variance, over its variance given the others."""
         return diagonal(self.precisions) * diagonal(self.covariances)
 
-    def take(self, components: np.ndarray | list[int]) -> "Mixture":
+    def take(self, components: np.ndarray | list[int]) -> Mixture:
         """Some components, in the order given and with their weights rescaled."""
         weights = self.weights[components]
         shifts = None if self.shifts is None else self.shifts[components]
@@ -272,7 +272,7 @@ class Moments:
     @classmethod
     def of(
         cls, columns: np.ndarray, responsibilities: np.ndarray, weights: np.ndarray | float = 1.0
-    ) -> "Moments":
+    ) -> Moments:
         """From complete data (p, n), responsibilities (K, n) and any scale weights (n,)."""
         counts, shares = responsibilities.sum(axis=1) + 1e-12, responsibilities * weights
         means = shares @ columns.T / (shares.sum(axis=1, keepdims=True) + 1e-12)
@@ -289,7 +289,7 @@ class Moments:
     def weights(self) -> np.ndarray:
         return self.counts / self.counts.sum()
 
-    def take(self, components: np.ndarray | list[int]) -> "Moments":
+    def take(self, components: np.ndarray | list[int]) -> Moments:
         scales = (self.scales * np.ones(len(self)))[components]
         return Moments(self.counts[components], self.means[components], self.covariances[components], scales)
 
@@ -302,15 +302,15 @@ class Moments:
         product = self.covariances @ vectors
         return product if self.floor is None else product - self.floor[:, :, None] * vectors
 
-    def with_floor(self, floor: np.ndarray) -> "Moments":
+    def with_floor(self, floor: np.ndarray) -> Moments:
         covariances = _plus_diagonal(self.covariances.copy(), floor)
         return Moments(self.counts, self.means, covariances, self.scales, floor)
 
-    def with_total(self, n: float) -> "Moments":
+    def with_total(self, n: float) -> Moments:
         """As if from n samples."""
         return Moments(self.weights * n, self.means, self.covariances, self.scales)
 
-    def pool(self, groups: np.ndarray) -> "Moments":
+    def pool(self, groups: np.ndarray) -> Moments:
         """The moments after component k has joined group `groups[k]`, numbered from zero."""
         shares = (groups == np.arange(groups.max() + 1)[:, None]) * self.counts
         counts = shares.sum(axis=1)

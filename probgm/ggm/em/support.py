@@ -29,7 +29,7 @@ class Support:
         self.is_sparse = 8 * (len(positions) - p) + 4000 < p * p
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> "Support":
+    def of(cls, cells: np.ndarray) -> Support:
         """With the (p, p) marked cells and their mirror images."""
         p = len(cells)
         marks = np.ones((p + 1) * p, bool)
@@ -38,12 +38,12 @@ class Support:
         marks[p + columns * p + rows] = marks[p :: p + 1] = True
         return cls(np.flatnonzero(marks), p)
 
-    def joined(self, cells: np.ndarray) -> "Support":
+    def joined(self, cells: np.ndarray) -> Support:
         """With (p, p) more marked cells. The marks are overwritten."""
         np.put(cells, self._cells, True)
         return Support.of(cells)
 
-    def narrowed(self, present: np.ndarray) -> tuple["Support", np.ndarray]:
+    def narrowed(self, present: np.ndarray) -> tuple[Support, np.ndarray]:
         """Without the edges that (K, p + m) `present` marks nowhere; and the places of what is left."""
         kept = np.flatnonzero(np.logical_or.reduce(present)[self.mirror] | ~self.is_edge)
         return self if len(kept) == len(self.positions) else Support(self.positions[kept], self.p), kept

@@ -63,7 +63,7 @@ class Profile:
         spreads: np.ndarray,
         floors: np.ndarray,
         powers: np.ndarray,
-    ) -> "Profile":
+    ) -> Profile:
         """From complete (n, p) values, (K, n) r and r u, and each subgroup's fitted covariance and spread.
 
         P_k is the inverse of the subgroup's own correlation matrix at `powers`, so that edges which are

@@ -46,7 +46,7 @@ class Conjugate:
     @classmethod
     def of(
         cls, solution: Solution, data: MixtureData, observed: np.ndarray, component: Component
-    ) -> "Conjugate":
+    ) -> Conjugate:
         state = solution.state.distinct(solution.objective)
         terms = 0 if data.margins.effects is None else len(data.margins.effects)
         return cls(
@@ -54,7 +54,7 @@ class Conjugate:
         )
 
     @classmethod
-    def on(cls, solution: Solution, data: MixtureData, component: Component) -> "Conjugate":
+    def on(cls, solution: Solution, data: MixtureData, component: Component) -> Conjugate:
         rows = Rows.of(data, component)
         found = cls._given_labels(solution, data, rows)
         if not component.is_scale_mixture:
@@ -62,7 +62,7 @@ class Conjugate:
         return replace(found, added=added_variance(rows, found.sparse, found.together))
 
     @classmethod
-    def _given_labels(cls, solution: Solution, data: MixtureData, rows: Rows) -> "Conjugate":
+    def _given_labels(cls, solution: Solution, data: MixtureData, rows: Rows) -> Conjugate:
         """Missing values and scale weights are found again without the penalty, lest they echo its zeros."""
         component = rows.component
         found = cls.of(solution, data, np.ones(rows.shape[1]), component)

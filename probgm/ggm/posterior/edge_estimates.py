@@ -21,7 +21,7 @@ class EdgeEstimates(NamedTuple):
     added: np.ndarray  # as they are not
 
     @classmethod
-    def of(cls, conjugate: Conjugate) -> "EdgeEstimates":
+    def of(cls, conjugate: Conjugate) -> EdgeEstimates:
         """Given all other variables, or in a subgroup with too few samples given the pair's neighbours."""
         sparse, moments = conjugate.sparse, conjugate.moments
         edges = pairs(partial_correlations(conjugate.centre.precisions))
@@ -38,7 +38,7 @@ class EdgeEstimates(NamedTuple):
     def errors(self) -> np.ndarray:
         return np.sqrt(self.labelled + self.added)
 
-    def take(self, groups: np.ndarray | list[int]) -> "EdgeEstimates":
+    def take(self, groups: np.ndarray | list[int]) -> EdgeEstimates:
         return EdgeEstimates(*(x[groups] for x in self))
 
     def intervals(self, index: pd.Index, prob: float) -> pd.DataFrame:

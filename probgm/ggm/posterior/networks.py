@@ -204,7 +204,7 @@ class Networks(ABC):
         )
         return ranked.groupby("group").head(top)
 
-    def graph(self, group: Any = 0) -> "nx.Graph":
+    def graph(self, group: Any = 0) -> nx.Graph:
         """A subgroup's network, for networkx.
 
         Parameters
@@ -243,7 +243,7 @@ class Networks(ABC):
 
         nx.write_graphml(self._union() if group is None else self.graph(group), path)
 
-    def _union(self) -> "nx.Graph":
+    def _union(self) -> nx.Graph:
         import networkx as nx
 
         means, graph = self.means, nx.Graph()

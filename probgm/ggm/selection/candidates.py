@@ -84,7 +84,7 @@ class CandidateScorer:
     on_candidate: Callable[[], object] = lambda: None
     best_by_size: dict[int, Candidate] = field(default_factory=dict)  # the best for each number of subgroups
     gamma: float = GAMMA
-    subsample: "CandidateScorer | None" = None  # the scorer of the rows on which the search began
+    subsample: CandidateScorer | None = None  # the scorer of the rows on which the search began
     learner: ShapeLearner = field(default_factory=ShapeLearner)
     factor_range: factors.FactorRange = field(default_factory=factors.FactorRange)
     outcomes: list[tuple[Score, np.ndarray]] = field(default_factory=list)  # each row's score and labels
@@ -108,7 +108,7 @@ class CandidateScorer:
         n, p = self.rows.shape
         return p > max(_VAST, 4 * n)
 
-    def on(self, rows: Rows) -> "CandidateScorer":
+    def on(self, rows: Rows) -> CandidateScorer:
         """A scorer that fits other rows, and records its candidates in the same path."""
         return replace(self, rows=rows, best_by_size={}, _shaped=[])
 
@@ -122,7 +122,7 @@ class CandidateScorer:
             self._shaped = [rows, *self._shaped][:_CACHED_SHAPES]
         return rows
 
-    def on_sample(self, rows: Rows) -> "CandidateScorer":
+    def on_sample(self, rows: Rows) -> CandidateScorer:
         """The same for a subsample, with the prior's rate scaled to keep its floor on each variance."""
         self.subsample, prior = self.on(rows), self.objective.prior
         if prior is not None:

@@ -40,7 +40,7 @@ class Score(NamedTuple):
         """
         return self.fitted - min((1 - gamma) * self.edge_pattern, self.edge_values)
 
-    def plus(self, cost: float) -> "Score":
+    def plus(self, cost: float) -> Score:
         return self._replace(fitted=self.fitted + cost, partition=self.partition + cost)
 
 

@@ -25,7 +25,7 @@ class FactorRange:
     most: int = 0
 
     @classmethod
-    def chosen(cls, n: int, p: int) -> "FactorRange":
+    def chosen(cls, n: int, p: int) -> FactorRange:
         """With more, or among few variables, factors and edges could not be told apart."""
         return cls(0, min(p // 4, n // 10, MOST_FACTORS) if p >= 8 else 0)
 

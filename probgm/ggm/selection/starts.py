@@ -28,7 +28,7 @@ class Filled(NamedTuple):
     tamed: np.ndarray  # under heavy tails the most extreme values are drawn in, or they would be the clusters
 
     @classmethod
-    def of(cls, rows: Rows, filler: Mixture) -> "Filled":
+    def of(cls, rows: Rows, filler: Mixture) -> Filled:
         values = rows.filled(filler)
         if rows.component.is_conjugate:
             return cls(values, np.ones(len(values)), values)

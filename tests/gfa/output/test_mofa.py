@@ -71,7 +71,7 @@ def test_variance_explained_is_mofas(tmp_path):
             file[x][()] for x in ("data/view1/group1", "expectations/Z/group1", "expectations/W/view1")
         )
         each, total = (file[f"variance_explained/r2_{x}/group1"][0] for x in ("per_factor", "total"))
-    signals = [*map(np.outer, z, w), z.T @ w]
+    signals = [*map(np.outer, z, w, strict=True), z.T @ w]
     expected = [100 * (1 - np.nansum((y - signal) ** 2) / np.nansum(y**2)) for signal in signals]
     np.testing.assert_allclose([*each, total], expected)
     np.testing.assert_allclose(data.uns["mofa"]["variance"]["view1"], expected[:-1])
