@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from probgm.data.annotated import selected
-from probgm.data.arrays import Tree, map_tree
+from probgm.data.arrays import map_tree
 from probgm.data.sources import RowSource
 from probgm.errors import InputError
 
@@ -41,7 +41,7 @@ class Shards:
             )
         return cls(jax.process_index(), jax.process_count())
 
-    def sum(self, tree: Tree) -> Tree:
+    def sum[Tree](self, tree: Tree) -> Tree:
         """Nested tuples of arrays, summed over the processes in float64."""
         if self.count == 1:
             return tree
@@ -52,7 +52,7 @@ class Shards:
         parts = iter(np.split(all_reduce(message), np.cumsum([len(leaf) for leaf in leaves])))
         return map_tree(lambda leaf: next(parts).reshape(np.shape(leaf))[()], tree)
 
-    def sum_over(self, parts: Iterable[Tree]) -> Tree:
+    def sum_over[Tree](self, parts: Iterable[Tree]) -> Tree:
         """Nested tuples of arrays, summed over this process's chunks and then over the processes."""
         return self.sum(reduce(partial(map_tree, add), parts))
 
