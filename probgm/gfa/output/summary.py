@@ -104,7 +104,8 @@ def _time_lines(fit: FactorFit) -> list[str]:
     if fit.estimate.dynamics is not None and fit.n_factors:
         table = fit.processes.loc[leading(fit), ["timescale", "likeness"]].dropna(axis=1, how="all")
         text = table.rename_axis(None).to_string(max_rows=40, na_rep=".", float_format="{:.3g}".format)
-        lines = ["Timescales (0 for a white factor), and the share that all series have in common:", text, ""]
+        alike = ", and the share that all series have in common" * ("likeness" in table)
+        lines = [f"Timescales (0 for a white factor){alike}:", text, ""]
     noise = {
         view: table[1].median() for view, table in fit.noise_autocorrelation.items() if table.any(axis=None)
     }

@@ -30,7 +30,7 @@ PILOT_ROWS = 20_000  # of streamed data, kept in memory to make starts from; or 
 
 _PILOT_PER_LABEL = 20
 _COPIES = 4  # of the data, at the peak of a fit in memory
-_MATRICES = 80  # of p x p, at the peak of a search that finds few subgroups
+_MATRICES = 220  # of p x p, at the peak of a search that finds six subgroups
 _FEWER_COLUMNS = (
     f"Keep the most variable columns, {MAX_VARIABLES} at most, or transpose the table if its samples are in "
     "columns."
