@@ -20,6 +20,7 @@ from probgm.gfa.data.study import Study, as_numbers
 from probgm.gfa.data.view_info import view_infos
 from probgm.gfa.posterior.draws import Variable
 from probgm.gfa.posterior.near_duplicates import duplicate_notes, near_duplicates, with_duplicates_completed
+from probgm.gfa.posterior.predict import moments_by_piece
 from probgm.gfa.posterior.suitability import suitability_notes
 from probgm.gfa.posterior.wild_names import outlier_notes
 from probgm.gfa.result import FactorFit, Selection
@@ -310,6 +311,10 @@ class GFA(Settings):
         notes = [*fit.study.notes, *duplicate_notes(fit.study, pairs), *outlier_notes(fit.study)]
         if not fit.interrupted:
             notes += suitability_notes(fit.study, fit.estimate, self.likelihoods)
+        if (shards := job.placement.shards).count > 1 and not fit.interrupted:
+            means = (mean for _, (mean, _) in moments_by_piece(fit._members, fit.study))
+            products = shards.sum(sum((z.T @ z for z in means), np.zeros((fit.n_factors,) * 2)))
+            fit = replace(fit, pooled_products=products / fit.study.n_samples)
         for source in fit.study.streamed.sources.values() if fit.study.streamed else ():
             source.marks.sealed = True
         return replace(fit, notes=tuple(notes))

@@ -79,7 +79,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         term).
     names : tuple of str
         Internal: the factors' names, where `select` has left gaps in them.
-    study, estimate, selection, mean_field, scores, variables, saved_variances
+    study, estimate, selection, mean_field, scores, variables, saved_variances, pooled_products
         Internal: the prepared data, and the posterior on the modelled scale.
     """
 
@@ -90,6 +90,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
     scores: Moments | None = None  # the training samples' factors, where they cannot be inferred again
     variables: Mapping[str, Variable] = field(default_factory=dict)  # absent from a loaded fit
     saved_variances: dict[str, np.ndarray] | None = None  # of a loaded fit's loadings
+    pooled_products: np.ndarray | None = None  # the mean of E[z] E[z]' over every process's rows, if sharded
     names: tuple[str, ...] = field(default=(), kw_only=True)
     kind = "gfa"
     quantities = ("loadings", "factors", "noise", "signal", "effects")
@@ -677,8 +678,10 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         if not (isinstance(self.method, ClosedForm) and self.model.prior.conjugate):
             return None
         priors = {view: self.model.prior.hyperprior(x.mean()) for view, x in self.study.variances.items()}
-        mean = self._scores[0]
-        second = mean.T @ mean / len(mean) + uncertainty.leverages(self.estimate)[1]
+        if (products := self.pooled_products) is None:
+            mean = self._scores[0]
+            products = mean.T @ mean / len(mean)
+        second = products + uncertainty.leverages(self.estimate)[1]
         return switching(self.estimate, priors, second, self.study.n_samples)
 
     @property
@@ -750,7 +753,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
 
     def _selected(self, kept: np.ndarray) -> FactorFit:
         names, study, draws = tuple(self.factor_names[kept]), self.study, self.draws
-        has_rows = study.samples.views or study.streamed is not None
+        has_rows, products = study.samples.views or study.streamed is not None, self.pooled_products
         return self._as(
             FactorFit,
             model=replace(self.model, prior=self.model.prior.keeping(names)),
@@ -764,6 +767,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             },
             draws=draws and basis.selected_draws(draws, self.estimate, kept, self.variables),
             names=names,
+            pooled_products=None if products is None else products[:, kept][kept],
         )
 
     def _as(self, kind: type[FactorFit], **changes: Any) -> FactorFit:

@@ -1,5 +1,7 @@
 """`MixtureFit`: a fitted mixture, in the data's own names and units."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names that are imported late
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

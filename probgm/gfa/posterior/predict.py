@@ -1,7 +1,7 @@
 """Factor scores and predictions, in the data's own names and units."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -49,11 +49,16 @@ def training_moments(members: Sequence[Estimate], study: Study) -> Moments:
     shape = len(samples.names), members[0].n_factors
     require_memory(32.0 * math.prod(shape), "The table of factors", "Use `transform` on some rows at a time.")
     mean, sd = np.empty(shape), np.empty(shape)
-    for span, views in study.pieces():
-        mean[span], sd[span] = factor_moments(
-            members, Samples(samples.names[span], views, samples.design[span], {}, {})
-        )
+    for span, moments in moments_by_piece(members, study):
+        mean[span], sd[span] = moments
     return mean, sd
+
+
+def moments_by_piece(members: Sequence[Estimate], study: Study) -> Iterator[tuple[slice, Moments]]:
+    """`factor_moments` of each piece of this process's streamed rows."""
+    names, design = study.samples.names, study.samples.design
+    for span, views in study.pieces():
+        yield span, factor_moments(members, Samples(names[span], views, design[span], {}, {}))
 
 
 def _factors(estimate: Estimate, samples: Samples) -> Moments:

@@ -1,5 +1,7 @@
 """The subgroups' networks as tables and graphs."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names that are imported late
+
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from numbers import Real
