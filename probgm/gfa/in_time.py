@@ -91,10 +91,8 @@ class InTime(ABC):
         _, dynamics, tables = self._timeline, self._dynamics(factors=False), {}
         for m, (name, coding) in enumerate(self.study.codings.items()):
             if coding.family.conjugate:
-                partials = np.zeros((1, len(coding.fitted)))
-                partials = (
-                    partials if dynamics is None or not len(dynamics.partials[m]) else dynamics.partials[m]
-                )
+                if dynamics is None or not len(partials := dynamics.partials[m]):
+                    partials = np.zeros((1, len(coding.fitted)))
                 lags, values = pd.RangeIndex(1, len(partials) + 1, name="lag"), autocorrelations(partials)
                 tables[name] = pd.DataFrame(values.T, coding.columns[coding.fitted], lags)
         return tables

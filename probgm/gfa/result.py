@@ -344,9 +344,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         DataFrame
             Samples by factors: the posterior means.
         """
-        samples = self._screened(
-            self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
-        )
+        samples = self._screened(self._new_samples(views, groups, covariates, offsets, times, series))
         return pd.DataFrame(factor_moments(self._members, samples)[0], samples.names, self.factor_names)
 
     def predict(
@@ -377,9 +375,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         >>> pg.GFA().fit(views).predict({"mrna": views["mrna"][:5]})
         Prediction with .mean and .sd for protein (5 x 20)
         """
-        samples = self._screened(
-            self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
-        )
+        samples = self._screened(self._new_samples(views, groups, covariates, offsets, times, series))
         run = partial(predict_views, self._predictors(True, samples), self.study.codings, samples)
         given = list(samples.views)
         if absent := [view for view in self.view_names if view not in given]:
@@ -422,7 +418,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             kept = as_given(self.study)
         else:
             samples = self._screened(
-                kept := self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+                kept := self._new_samples(views, groups, covariates, offsets, times, series)
             )
         codings, new = self.study.codings, views is not None
         return predict_views(
@@ -465,7 +461,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             By sample, in nats, of the values that it has in the data's units. With views that are not
             Gaussian it is a lower bound.
         """
-        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+        samples = self._new_samples(views, groups, covariates, offsets, times, series)
         return pd.Series(self._log_density(samples), samples.names, name="log_density")
 
     def score(
@@ -492,7 +488,7 @@ class FactorFit(Naming, InTime, Fit[Settings]):
         float
             In nats a sample. Higher is better.
         """
-        samples = self.study.new_samples(*self._new(views, groups, covariates, offsets, times, series))
+        samples = self._new_samples(views, groups, covariates, offsets, times, series)
         return float(self._total_density(samples) / max(samples.present.sum(), 1))
 
     def training_views(self) -> dict[str, pd.DataFrame]:
@@ -697,6 +693,9 @@ class FactorFit(Naming, InTime, Fit[Settings]):
             return [self.estimate]
         some = self.draws.thinned(math.ceil(_MEMBERS / self.draws.shape[0]))
         return [as_estimate(draw, self.study.codings) for draw in some]
+
+    def _new_samples(self, views: Any, *side: Any) -> Samples:
+        return self.study.new_samples(*self._new(views, *side))
 
     def _screened(self, samples: Samples) -> Samples:
         return self._screen(samples)[0]

@@ -201,7 +201,7 @@ def _pilot(problem: Problem, model: Settings) -> Problem | None:
     (views, design), blocks = sample, []
     for view in views:
         tally = view.tally()
-        variances = np.einsum("nd,nd->d", view.weigh(view.values), view.values) / np.maximum(tally.counts, 1)
+        variances = view.squares() / np.maximum(tally.counts, 1)
         if not view.family.conjugate:
             variances[:] = 1
         if not variances.all() or not tally.counts.all():

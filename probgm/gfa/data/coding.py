@@ -106,6 +106,10 @@ class View:
         counts[self.incomplete] = self.observed.sum(axis=0)
         return counts
 
+    def squares(self) -> np.ndarray:
+        """(features,) sums of squares, under the rows' weights."""
+        return np.einsum("nd,nd->d", self.weigh(self.values), self.values)
+
     def tally(self) -> Tally:
         return Tally(self.family, self.counts(), int(self.present.sum()), self.incomplete)
 

@@ -51,10 +51,6 @@ class VariableUpdates:
             raise InputError(f"The density of {self.name} is not finite.", "Check its parameters.")
         return Normals(loc, log_sd, float(bound), means)
 
-    def is_invariant(self, q: Normals, observed: Any, changed: Any) -> bool:
-        bounds = [self._steps(q.loc, q.log_sd, each, 0)[2] for each in (observed, changed)]
-        return math.isclose(*bounds, rel_tol=1e-9)
-
     def sites(
         self, q: Normals, n_factors: int = 0, fewer: tuple[Declaration, Any] | None = None
     ) -> dict[str, Site]:

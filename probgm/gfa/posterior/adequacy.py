@@ -251,12 +251,12 @@ def dependence(views: list[Residuals], covariance: np.ndarray) -> Finding:
 
 def related_rows(views: list[Residuals], samples: pd.Index) -> Iterator[Finding]:
     """Whether pairs of samples share their noise, by correlations far outside those of the other pairs."""
-    values = np.nan_to_num(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
+    values = np.hstack([view.values[:_MOST_PAIRED] for view in views])
+    seen, values = 1.0 * ~np.isnan(values), np.nan_to_num(values)
     if values.shape[1] < _LEAST + views[0].loadings.shape[1]:
         return
     values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
     values /= np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)
-    seen = 1.0 * ~np.isnan(np.hstack([view.values[:_MOST_PAIRED] for view in views]))
     cosines, counts = values @ values.T, seen @ seen.T
     pairs = np.triu(counts >= _LEAST, 1)
     if not pairs.any():

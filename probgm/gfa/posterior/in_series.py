@@ -45,6 +45,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
     pieces, at, rows, known = _beside_training(
         dynamics.timeline, timeline, bool(given), dynamics.precision, dynamics.linear
     )
+    as_given = np.argsort(rows)
     kernels = [Kernel(*kernel) for kernel in dynamics.kernels.tolist()]
     before = [
         Process(kernel, Precisions.of(pieces, precision[None]), linear)
@@ -55,7 +56,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
         variance = np.reshape(
             [process.covariances(0)[0, at] for process in before], (len(kernels), len(at))
         ).T
-        return Joined(mean[np.argsort(rows)], np.sqrt(variance[np.argsort(rows)]), 0.0)
+        return Joined(mean[as_given], np.sqrt(variance[as_given]), 0.0)
 
     views, moments, partials, constant = [], [], [], 0.0
     for name, own in zip(estimate.views, dynamics.partials, strict=True):
@@ -68,8 +69,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
         )
         partials.append(own if view.can_be_serial else own[:0])
         fitted = replace(fitted, noise=fitted.noise / innovation_share(partials[-1]))
-        squares = np.einsum("nd,nd->d", view.weigh(view.values), view.values)
-        block = replace(plain_block(view), counts=view.counts(), squares=squares)
+        block = replace(plain_block(view), counts=view.counts(), squares=view.squares())
         block = serial_block(block) if len(partials[-1]) else block
         views.append(view)
         moments.append(view_moments(view, block, fitted, 0, estimate.n_terms))
@@ -83,7 +83,7 @@ def joined(estimate: Estimate, samples: Samples, given: Collection[str], new: bo
         if np.abs((state := passed.state).factors.mean - last).max(initial=0) < _TOLERANCE:
             break
     mean, variance = (
-        x[np.argsort(rows), estimate.n_terms :] for x in (state.factors.mean, state.factors.covariances[0])
+        x[as_given, estimate.n_terms :] for x in (state.factors.mean, state.factors.covariances[0])
     )
     density = constant + _bound(passed, views, known) - sum(process.evidence for process in before)
     return Joined(mean, np.sqrt(variance), float(density))

@@ -81,7 +81,7 @@ def _of_rows(study: Study, chosen: np.ndarray) -> Study:
     variances = dict(study.variances)  # the solver takes its sums of squares from these
     for name, view in views.items():
         if view.family.conjugate:
-            own = np.einsum("nd,nd->d", view.weigh(view.values), view.values) / view.counts()
+            own = view.squares() / view.counts()
             variances[name] = np.where(own > 0, own, variances[name])
     samples, timeline = (
         Samples(samples.names[rows], views, design, {}, {}),
